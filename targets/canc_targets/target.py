@@ -1,0 +1,38 @@
+"""What canc knows about each processor. The facts are data, in profiles/."""
+
+from __future__ import annotations
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from canc_runtime.errors import CancError
+
+_PROFILES = Path(__file__).parent / "profiles"
+
+HOST = "x86-64"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    description: str
+    triple: str
+    cpu: str
+    kernels: Literal["vldm", "vector"]
+    vector_lanes: int = 1
+    emulator: str | None = None  # unicorn's name for the processor; None runs natively
+    host_features: list[str] = field(default_factory=list)
+    flash_bytes: int | None = None
+    ram_bytes: int | None = None
+
+
+def target_names() -> list[str]:
+    return sorted(path.stem for path in _PROFILES.glob("*.toml"))
+
+
+def find_target(name: str) -> Target:
+    if name not in target_names():
+        raise CancError(f"there is no target {name!r}; choose from {', '.join(target_names())}")
+    return Target(name=name, **tomllib.loads((_PROFILES / f"{name}.toml").read_text(encoding="utf-8")))
