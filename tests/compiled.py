@@ -1,0 +1,68 @@
+"""Compiling a lowered model and running it over rows, on any target."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import canc_runtime
+from canc.lower.lowered import LoweredModel
+from canc_runtime.emulator import Emulator
+from canc_runtime.machine import open_machine
+from canc_targets import toolchain
+from canc_targets.target import find_target
+
+_HEADERS = Path(canc_runtime.__file__).parent / "c"
+_STRICT = ("-Wall", "-Wextra", "-Werror")
+_GUARD_FLOATS = 64
+_GUARD = np.float32(-12345.0)
+
+_BATCH_LOOP = """#include <stdint.h>
+void {name}(const float *input, float *output, float *scratch);
+void run_rows(const float *input, float *output, float *scratch, uint32_t rows) {{
+  for (uint32_t row = 0; row < rows; ++row) {{
+    {name}(input + row * {inputs}u, output + row * {outputs}u, scratch);
+  }}
+}}
+"""
+
+
+class CompiledModel:
+    """`CompiledModel(lowered, "cortex-m7").run(rows)`. A row is one whole input of the model."""
+
+    def __init__(self, model: LoweredModel, target_name: str, flags: Sequence[str] = _STRICT) -> None:
+        self._model = model
+        self._inputs, self._outputs = math.prod(model.input_shape), math.prod(model.output_shape)
+        self._folder = tempfile.TemporaryDirectory()
+        folder, target = Path(self._folder.name), find_target(target_name)
+        sources = {
+            folder / "model.c": model.source,
+            folder / "rows.c": _BATCH_LOOP.format(name=model.name, inputs=self._inputs, outputs=self._outputs),
+        }
+        for path, text in sources.items():
+            path.write_text(text, encoding="utf-8")
+        objects = toolchain.compile_objects(list(sources), target, folder, [f"-I{_HEADERS}", *flags])
+        self.object = objects[0]
+        self._machine = open_machine(toolchain.link(objects, target, folder / "model"), target.emulator)
+
+    def run(self, rows: ArrayLike) -> NDArray[np.float32]:
+        """One flat output a row. Fails if the model writes past its output or its scratch."""
+        inputs = np.ascontiguousarray(rows, np.float32).reshape(-1, self._inputs)
+        outputs = np.full(len(inputs) * self._outputs + _GUARD_FLOATS, _GUARD)
+        scratch = np.full(self._model.scratch_floats + _GUARD_FLOATS, _GUARD)
+        self._machine.call("run_rows", inputs, outputs, scratch, len(inputs))
+        assert (outputs[-_GUARD_FLOATS:] == _GUARD).all(), "the model wrote past its output"
+        assert (scratch[-_GUARD_FLOATS:] == _GUARD).all(), "the model wrote past its scratch"
+        return outputs[:-_GUARD_FLOATS].reshape(len(inputs), self._outputs)
+
+    def instructions(self, rows: ArrayLike) -> list[int]:
+        """The instructions that each row takes on an emulated target."""
+        assert isinstance(self._machine, Emulator)
+        with self._machine.counting(self._model.name) as counts:
+            self.run(rows)
+        return counts[self._model.name]
