@@ -1,0 +1,1 @@
+"""What is inside a message: bit fields, counters, checksums and signals."""

@@ -1,0 +1,26 @@
+"""Everything that can be learned about one message's payload, together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from canc.payload.checksums import Checksum, find_checksum
+from canc.payload.counters import Counter, find_counters
+from canc.payload.fields import Field, Payloads
+from canc.payload.signals import find_signals
+
+
+@dataclass(frozen=True)
+class Layout:
+    signals: tuple[Field, ...]
+    counters: tuple[Counter, ...]
+    checksum: Checksum | None
+
+
+def find_layout(data: Payloads) -> Layout:
+    """Study one message's consecutive payloads. `data` is exactly as wide as the message."""
+    checksum = find_checksum(data)
+    taken = checksum.field.positions if checksum else []
+    counters = find_counters(data, taken)
+    taken += [position for counter in counters for position in counter.field.positions]
+    return Layout(find_signals(data, taken), counters, checksum)

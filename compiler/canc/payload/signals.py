@@ -1,0 +1,74 @@
+"""Finding the continuous signals in a message's payloads, from how their bits flip."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.payload.fields import MAX_FIELD_BITS, ByteOrder, Field, Payloads, bit_flips, commonest
+
+_MIN_BITS, _MIN_VALUES = 4, 12
+_MIN_CARRY = 0.4  # a bit flips with the one above it always in small steps, and half the time in large ones
+_MAX_RISE = 1.4  # flip rates fall towards a number's top bit, give or take chance
+_MAX_ROUGHNESS = 0.3  # the mean step over the standard deviation; white noise has 1.13
+_TICKING_SHARE = 0.95
+
+
+def find_signals(data: Payloads, taken: Collection[int] = ()) -> tuple[Field, ...]:
+    """Fields that move smoothly through consecutive payloads, leaving out the bit positions `taken`.
+
+    A field covers only the bits that were seen to change, so it may be narrower than the sender's own.
+    """
+    if len(data) < _MIN_VALUES:
+        return ()
+    flips = np.ascontiguousarray(bit_flips(data).T)
+    flips[list(taken)] = False
+    runs = [*_runs(flips, "little"), *_runs(flips, "big")]
+    signals: list[Field] = []
+    used: set[int] = set()
+    # The wrong byte order cuts a number at each byte's edge, so the longer reading is the right one.
+    for run in sorted(runs, key=lambda field: -field.bits):
+        if run.bits < _MIN_BITS or used.intersection(run.positions):
+            continue
+        field = min(run, replace(run, signed=True), key=lambda field: np.abs(np.diff(field.read(data))).sum())
+        values = field.read(data)
+        if _is_smooth(values):
+            used.update(field.positions)
+            if not _is_ticking(values, field.bits):
+                signals.append(field)
+    return tuple(sorted(signals, key=lambda field: field.start))
+
+
+def _runs(flips: NDArray[np.bool_], order: ByteOrder) -> Iterator[Field]:
+    """Cut the payload wherever a bit does not behave as the next digit of the one below it."""
+    counts = flips.sum(axis=1)
+    by_byte = np.arange(len(flips)).reshape(-1, 8)
+    run: list[int] = []
+    for position in (by_byte if order == "little" else by_byte[::-1]).ravel().tolist():
+        count = counts[position]
+        if run and not (
+            len(run) < MAX_FIELD_BITS
+            and 0 < count <= _MAX_RISE * counts[run[-1]]
+            and np.count_nonzero(flips[position] & flips[run[-1]]) >= _MIN_CARRY * count
+        ):
+            yield Field(run[0], len(run), order)
+            run = []
+        if count:
+            run.append(position)
+    if run:
+        yield Field(run[0], len(run), order)
+
+
+def _is_smooth(values: NDArray[np.int64]) -> bool:
+    return len(np.unique(values)) >= _MIN_VALUES and np.abs(np.diff(values)).mean() <= _MAX_ROUGHNESS * values.std()
+
+
+def _is_ticking(values: NDArray[np.int64], bits: int) -> bool:
+    """Clocks, odometers and the upper bytes of wide counters: one kind of step, or one direction and a wrap."""
+    steps = np.diff(values)
+    steps = steps[steps != 0]
+    wraps = (steps < -(1 << bits - 1)).any()
+    return commonest(steps % (1 << bits))[1] >= _TICKING_SHARE or bool(wraps and (steps > 0).mean() >= _TICKING_SHARE)

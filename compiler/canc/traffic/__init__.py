@@ -1,0 +1,1 @@
+"""Simulated bus traffic, and attacks injected into any capture."""
