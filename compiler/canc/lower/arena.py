@@ -1,0 +1,29 @@
+"""Placing temporaries in one scratch array, so that those never alive together share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from canc.lower.program import Call, Slot
+
+
+def plan_arena(calls: Sequence[Call], placed_elsewhere: Collection[Slot]) -> tuple[dict[Slot, int], int]:
+    """Each slot's offset and the arena's size, in floats."""
+    first: dict[Slot, int] = {}
+    last: dict[Slot, int] = {}
+    for index, call in enumerate(calls):
+        for slot in (tensor.storage for tensor in call.arguments):
+            if isinstance(slot, Slot) and slot not in placed_elsewhere:
+                first.setdefault(slot, index)
+                last[slot] = index
+
+    offsets: dict[Slot, int] = {}
+    for slot in sorted(first, key=lambda slot: -slot.floats):  # large ones first, as small ones fit the gaps
+        rivals = (other for other in offsets if first[other] <= last[slot] and first[slot] <= last[other])
+        offset = 0
+        for rival in sorted(rivals, key=offsets.__getitem__):
+            if offset + slot.floats <= offsets[rival]:
+                break
+            offset = max(offset, offsets[rival] + rival.floats)
+        offsets[slot] = offset
+    return offsets, max((offset + slot.floats for slot, offset in offsets.items()), default=0)

@@ -1,0 +1,69 @@
+"""Lowering a whole ONNX model: each tree ensemble by itself, and each run of tensor operators together."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+
+import onnx
+
+from canc.lower.c_file import write_c
+from canc.lower.graph import read_graph, refusal
+from canc.lower.lowered import LoweredModel
+from canc.lower.operators import is_tree
+from canc.lower.program import Call, Program, Tensor
+from canc_runtime.errors import ModelError
+from canc_targets.target import Target
+
+
+def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:
+    """Lower a model of one float input and one float output. A symbolic batch size means 1."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise ModelError(f"{name!r} cannot name a C function; use a letter and then letters, digits or underscores")
+    graph = read_graph(model)
+    program = Program(name)
+    tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
+    tensors[graph.input] = Tensor.variable(graph.input_shape)
+
+    runs = [list(nodes) for _, nodes in itertools.groupby(graph.nodes, is_tree)]
+    for index, nodes in enumerate(runs):
+        if is_tree(nodes[0]):
+            for node in nodes:
+                tensors[node.output[-1]] = _lower_trees(node, tensors[node.input[0]], program)
+            continue
+        from canc.lower.tensors import lower_tensor_nodes  # importing TVM takes seconds
+
+        read_later = {graph.output, *(value for run in runs[index + 1 :] for node in run for value in node.input)}
+        results = [value for node in nodes for value in node.output if value and value in read_later]
+        assert graph.opset is not None
+        tensors |= lower_tensor_nodes(nodes, graph.opset, tensors, results, program, target)
+    return write_c(program, tensors[graph.input], tensors[graph.output])
+
+
+def _lower_trees(node: onnx.NodeProto, features: Tensor, program: Program) -> Tensor:
+    from canc.lower.trees import lower_ensemble
+
+    if features.dtype != "float32" or len(features.shape) not in (1, 2):
+        raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
+    rows, width = math.prod(features.shape[:-1]), features.shape[-1]
+    highest = max(
+        (max(field.ints, default=0) for field in node.attribute if field.name == "nodes_featureids"), default=0
+    )
+    if highest >= width:
+        raise refusal([f"{node.op_type} reads feature {highest} of an input that has {width}"])
+
+    name = program.next_name("trees")
+    ensemble = lower_ensemble(node, name)
+    program.functions[name] = ensemble.source
+    if rows > 1:
+        one_row, name = name, f"{name}_rows"
+        program.functions[name] = (
+            f"static void {name}(const float *input, float *output) {{\n"
+            f"  for (int32_t row = 0; row < {rows}; ++row) {{\n"
+            f"    {one_row}(input + row * {width}, output + row * {ensemble.outputs});\n"
+            "  }\n}"
+        )
+    scores = Tensor.variable((rows, ensemble.outputs))
+    program.calls.append(Call(name, [features, scores]))
+    return scores

@@ -1,0 +1,175 @@
+"""Scheduling one fused kernel. No schedule changes the order of a sum, so every target computes the same bits."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from canc.lower.layers import PATCH_BLOCK, SUMS_BLOCK, operator_name
+from canc.lower.program import Program
+from canc_targets.microkernels import tile_source
+from canc_targets.target import Target
+
+_TILE_MARK = "canc_tile"
+_COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid")
+_LONGEST_UNROLLED_PATCH = 32
+
+Block = Any  # a schedule's handle to a block
+Reuse = dict[ir.Var, int]  # buffers, and how many of their leading axes only ever hold one live index
+
+
+def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -> tirx.PrimFunc:
+    """The microkernels that the scheduled function calls are added to the program."""
+    if not isinstance(function.body, s_tir.SBlockRealize):
+        return function
+    schedule = s_tir.Schedule(function)
+    for block in _blocks(schedule):
+        _inline_if_free(schedule, block)
+    reused: Reuse = {}
+    for block in reversed(_blocks(schedule)):
+        if schedule.get(block).name_hint.startswith(SUMS_BLOCK):
+            reused |= _tile(schedule, block, target)
+        elif _is_reduction(schedule, block):
+            reused |= _reduce_in_consumer(schedule, block)
+
+    def call_microkernel(loop: tirx.For) -> tirx.Stmt:
+        return _microkernel_call(loop, program, target) if _TILE_MARK in loop.annotations else loop
+
+    function = schedule.mod["main"]
+    body = tvm_ffi.structural_map(function.body, (tirx.For, call_microkernel))
+    for buffer, axes in reused.items():
+        body = _collapsed(body, buffer, axes)
+    return function.with_body(body)
+
+
+def _blocks(schedule: s_tir.Schedule) -> list[Block]:
+    return list(schedule.get_child_blocks(schedule.get_sblock("root")))
+
+
+def _find(root: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append))
+    return found
+
+
+def _is_reduction(schedule: s_tir.Schedule, block: Block) -> bool:
+    return schedule.get(block).init is not None
+
+
+def _iterations(schedule: s_tir.Schedule, block: Block) -> int:
+    return math.prod(int(axis.dom.extent) for axis in schedule.get(block).iter_vars)
+
+
+def _written(schedule: s_tir.Schedule, block: Block) -> Any:
+    return schedule.get(block).writes[0].source
+
+
+def _loads(schedule: s_tir.Schedule, reader: Block, buffer: Any) -> list[Any]:
+    return [load for load in _find(schedule.get(reader).body, ir.TensorLoad) if load.source.same_as(buffer)]
+
+
+def _only_reader(schedule: s_tir.Schedule, block: Block) -> Block | None:
+    """The block that reads this one's temporary, if it is alone and makes no more reads than there are elements."""
+    consumers = schedule.get_consumers(block)
+    if len(consumers) != 1 or len(schedule.get(block).writes) != 1:
+        return None
+    buffer = _written(schedule, block)
+    if any(buffer.same_as(parameter) for parameter in schedule.mod["main"].params):
+        return None
+    reads = len(_loads(schedule, consumers[0], buffer)) * _iterations(schedule, consumers[0])
+    return consumers[0] if reads <= math.prod(int(size) for size in buffer.shape) else None
+
+
+def _inline_if_free(schedule: s_tir.Schedule, block: Block) -> None:
+    reader = _only_reader(schedule, block)
+    if reader is None or _is_reduction(schedule, block) or schedule.get(reader).name_hint.startswith(SUMS_BLOCK):
+        return
+    if isinstance(schedule.get(block).body, tirx.BufferStore):
+        schedule.compute_inline(block)
+
+
+def _reduce_in_consumer(schedule: s_tir.Schedule, block: Block) -> Reuse:
+    """Finish each sum where it is used, so that it needs a register instead of a tensor."""
+    reader = _only_reader(schedule, block)
+    if reader is None or _is_reduction(schedule, reader) or not schedule.get_loops(reader):
+        return {}
+    buffer = _written(schedule, block)
+    load, *others = _loads(schedule, reader, buffer)
+    if others or not all(isinstance(index, ir.Var | tirx.IntImm) for index in load.indices):
+        return {}
+    schedule.compute_at(block, schedule.get_loops(reader)[-1], preserve_unit_loops=True)
+    return {buffer: len(buffer.shape)}
+
+
+def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
+    """For each row: gather its patch, if it has one; then for each tile, sum and apply the fused operators."""
+    (epilogue,) = schedule.get_consumers(sums)
+    patches = [block for block in schedule.get_producers(sums) if schedule.get(block).name_hint.startswith(PATCH_BLOCK)]
+    columns = int(_written(schedule, sums).shape[-1])
+    rows = list(schedule.get_loops(epilogue))
+    outputs = rows.pop(1 if patches else -1)
+    schedule.reorder(*rows, outputs)
+    tile, column = schedule.split(outputs, [None, min(columns, int(schedule.get(outputs).extent))])
+    schedule.compute_at(sums, tile, preserve_unit_loops=True)
+    schedule.annotate(schedule.get_loops(sums)[len(rows) + 1], _TILE_MARK, 1)
+
+    calls = _find(schedule.get(epilogue).body, ir.Call)
+    if target.kernels == "vldm" and not any(operator_name(call) in _COSTLY_FUNCTIONS for call in calls):
+        schedule.unroll(column)  # keeps the sums in registers
+
+    for patch in patches:
+        schedule.compute_at(patch, rows[-1], preserve_unit_loops=True)
+        size = 1
+        for loop in reversed(schedule.get_loops(patch)[len(rows) :]):
+            size *= int(schedule.get(loop).extent)
+            if size <= _LONGEST_UNROLLED_PATCH:
+                schedule.unroll(loop)
+    return {_written(schedule, sums): len(rows) + 1} | {_written(schedule, patch): len(rows) for patch in patches}
+
+
+def _collapsed(body: tirx.Stmt, buffer: Any, axes: int) -> tirx.Stmt:
+    """Shrink a buffer's leading axes to size 1. TVM's own compaction cannot see how much a microkernel writes."""
+    zeros = [tirx.const(0, "int64")] * axes
+    small = tirx.decl_buffer([zero + 1 for zero in zeros] + list(buffer.shape)[axes:], buffer.dtype, buffer.name)
+
+    def load(node: Any) -> Any:
+        return tirx.BufferLoad(small, zeros + list(node.indices)[axes:]) if node.source.same_as(small) else node
+
+    def store(node: Any) -> Any:
+        if not node.buffer.same_as(small):
+            return node
+        return tirx.BufferStore(small, node.value, zeros + list(node.indices)[axes:])
+
+    body = tvm_ffi.structural_map(body, (ir.Var, lambda variable: small if variable.same_as(buffer) else variable))
+    return tvm_ffi.structural_map(body, [(ir.TensorLoad, load), (tirx.BufferStore, store)])
+
+
+def _microkernel_call(nest: tirx.For, program: Program, target: Target) -> tirx.Stmt:
+    """Replace a tile's loops. TVM's tensorize cannot: it splits off the bias, and it refuses a partial last tile."""
+    (realized,) = _find(nest, s_tir.SBlockRealize)
+    block = realized.block
+    sums = block.writes[0].source
+    product = block.body.value.b
+    x, weights = product.a.source, product.b.source
+    depth, columns = int(weights.shape[1]) - 1, int(weights.shape[2])
+    name = f"{program.name}_tile_{depth}x{columns}"
+    program.functions.setdefault(name, tile_source(target, name, depth, columns))
+
+    # The nest's loops over rows and tiles run once.
+    starts = {loop.loop_var: loop.min for loop in _find(nest, tirx.For)}
+    place = tvm_ffi.structural_map(realized.iter_values, (ir.Var, lambda variable: starts.get(variable, variable)))
+    *row, tile = list(place)[: len(sums.shape) - 1]
+    regions = [_slab(sums, [*row, tile]), _slab(x, row), _slab(weights, [tile])]
+    pointers = [tirx.address_of(slab.source[tuple(axis.min for axis in slab.region)]) for slab in regions]
+    call = tirx.Evaluate(tirx.call_extern("int32", name, *pointers))
+    return s_tir.SBlockRealize([], True, s_tir.SBlock([], regions[1:], regions[:1], "microkernel", call))
+
+
+def _slab(buffer: Any, leading: list[Any]) -> Any:
+    """Everything in the buffer under these leading indices."""
+    points = [ir.Range.from_min_extent(index, tirx.const(1, "int64")) for index in leading]
+    rest = [ir.Range.from_min_extent(tirx.const(0, "int64"), size) for size in buffer.shape[len(leading) :]]
+    return tirx.BufferRegion(buffer, [*points, *rest])
