@@ -1,0 +1,140 @@
+"""Attacks that add frames. Each returns the frames at the times when the attacker wants to send them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.payload.fields import Payloads
+from canc.traffic.victims import Capture, Edit, Victim, Window
+from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
+
+_FLOOD_RATES, _FUZZ_RATES = (1000, 3000), (50, 1000)  # frames a second
+_MIN_FRAMES = 3
+_MAX_JITTER = 0.15  # of the attacker's period
+_MAX_REACTION_US = 600
+_SEQUENCE_FRAMES = (4, 32)
+
+
+def flood(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+    """One ID that wins every arbitration: zero, another below all on the bus, or the bus's own lowest."""
+    rows = capture.rows_in(window)
+    if not len(rows):
+        return None
+    streams = capture.frames[rows].stream
+    bus = capture.frames.bus[rows]
+    on_bus = bus == random.choice(bus)
+    lowest = rows[on_bus][streams[on_bus].argmin()]
+    times = _steady_times(window, SECOND / _log_uniform(_FLOOD_RATES, random), random)
+    frames = _at(capture.frames[np.full(len(times), lowest)], times)
+    lowest_id = int(capture.frames.id[lowest])
+    frames.id[:] = random.choice((0, 0, random.integers(lowest_id + 1), lowest_id))
+    _fill(frames, random.integers(256, size=frames.data.shape[1], dtype=np.uint8) * np.uint8(random.random() < 0.5))
+    return Edit(int(frames.stream[0]), frames)
+
+
+def fuzz(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+    """Random payloads, on random IDs, on known IDs or on both."""
+    rows = capture.rows_in(window)
+    if not len(rows):
+        return None
+    bus = capture.frames.bus[rows]
+    rows = rows[bus == random.choice(bus)]
+    times = _steady_times(window, SECOND / _log_uniform(_FUZZ_RATES, random), random)
+    # Real frames lend their length and flags, so that the attack looks as this logger would have written it.
+    frames = _at(capture.frames[random.choice(rows, len(times))], times)
+    renamed = random.random(len(frames)) < random.choice((1.0, 0.5, 0.0))
+    highest = np.where(frames.flags & EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID)
+    frames.id[renamed] = random.integers(highest[renamed] + 1)
+    _fill(frames, random.integers(256, size=frames.data.shape, dtype=np.uint8))
+    return Edit(None, frames)
+
+
+def spoof(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+    """A known ID's latest payload with a value forged, right behind each real frame or on the attacker's own clock."""
+    for victim, span in capture.victims_in(window, _MIN_FRAMES, random):
+        if not victim.data.shape[1]:
+            continue
+        real_times = victim.times[span]
+        if random.random() < 0.5:
+            reaction = random.uniform(0.1, 1) * _MAX_REACTION_US * random.uniform(0.7, 1, len(real_times))
+            times = real_times + reaction.astype(np.int64)
+        else:
+            times = _steady_times(window, window.length_us / len(real_times) * _log_uniform((0.3, 2), random), random)
+        latest = np.maximum(np.searchsorted(victim.times, times, side="right") - 1, 0)
+        data = _forge(victim, victim.data[latest], random)
+        forged = (data != victim.data[latest]).any(axis=1)
+        if forged.any():
+            _disguise(victim, data, random)
+            return Edit(victim.stream, _at(capture.with_payloads(victim.rows[latest], data), times)[forged])
+    return None
+
+
+def replay(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+    """Exact copies of earlier frames: one ID with its recorded timing, or a short sequence of the bus, looped."""
+    recording_start = int(random.integers(capture.genuine_times[0], window.start_us))
+    recording = Window(recording_start, min(recording_start + window.length_us, window.start_us))
+    if random.random() < 0.5:
+        for victim, span in capture.victims_in(recording, _MIN_FRAMES, random):
+            return Edit(victim.stream, _looped(capture.frames[victim.rows[span]], recording.length_us, window, random))
+    rows = capture.rows_in(recording)
+    if not len(rows):
+        return None
+    bus = capture.frames.bus[rows]
+    sequence = capture.frames[rows[bus == bus[0]][: random.integers(*_SEQUENCE_FRAMES)]]
+    period_us = sequence.duration_us + _log_uniform((10_000, 200_000), random)
+    return Edit(None, _looped(sequence, period_us, window, random))
+
+
+def _forge(victim: Victim, data: Payloads, random: np.random.Generator) -> Payloads:
+    """Hold one signal, or some bytes, at a value of the attacker's choice."""
+    signals, length = victim.layout.signals, data.shape[1]
+    if signals and random.random() < 0.6:
+        signal = signals[random.integers(len(signals))]
+        signal.write(data, random.choice((signal.highest, random.integers(signal.lowest, signal.highest + 1))))
+        return data
+    columns = random.choice(length, random.choice((1, random.integers(length) + 1)), replace=False)
+    forged = data.copy()
+    forged[:, columns] = random.integers(256, size=len(columns))
+    layout = victim.layout
+    for guard in (*layout.counters, *([layout.checksum] if layout.checksum else [])):
+        guard.field.write(forged, guard.field.read(data))
+    return forged
+
+
+def _disguise(victim: Victim, data: Payloads, random: np.random.Generator) -> None:
+    """Attackers differ in skill: some take the next counter value, and most repair the checksum."""
+    if random.random() < 0.5:
+        for counter in victim.layout.counters:
+            counter.advance(data)
+    if victim.layout.checksum and random.random() < 0.75:
+        victim.layout.checksum.repair(data)
+
+
+def _looped(recorded: Frames, period_us: float, window: Window, random: np.random.Generator) -> Frames:
+    loops = math.ceil(window.length_us / period_us)
+    offsets = (period_us * np.arange(loops)[:, None] + (recorded.time_us - recorded.time_us[0])).ravel()
+    times = window.start_us + (offsets + random.uniform(0, _MAX_REACTION_US, len(offsets))).astype(np.int64)
+    return _at(recorded[np.tile(np.arange(len(recorded)), loops)], times)
+
+
+def _steady_times(window: Window, period_us: float, random: np.random.Generator) -> NDArray[np.int64]:
+    """The attacker's own clock, which knows nothing of the real frames' times."""
+    ticks = np.arange(random.uniform(0, min(period_us, window.length_us)), window.length_us, period_us)
+    jitter = random.uniform(0, _MAX_JITTER) * period_us * random.random(len(ticks))
+    return window.start_us + (ticks + jitter).astype(np.int64)
+
+
+def _at(frames: Frames, times: NDArray[np.int64]) -> Frames:
+    return replace(frames, time_us=times)
+
+
+def _fill(frames: Frames, data: Payloads) -> None:
+    frames.data[:] = data * (np.arange(frames.data.shape[1]) < frames.length[:, None])
+
+
+def _log_uniform(bounds: tuple[float, float], random: np.random.Generator) -> float:
+    return math.exp(random.uniform(math.log(bounds[0]), math.log(bounds[1])))
