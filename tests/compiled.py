@@ -7,15 +7,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
-
 import canc_runtime
+import numpy as np
 from canc.lower.lowered import LoweredModel
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import open_machine
 from canc_targets import toolchain
-from canc_targets.target import find_target
+from canc_targets.target import Target, find_target
+from numpy.typing import ArrayLike, NDArray
 
 _HEADERS = Path(canc_runtime.__file__).parent / "c"
 _STRICT = ("-Wall", "-Wextra", "-Werror")
@@ -46,9 +45,12 @@ class CompiledModel:
         }
         for path, text in sources.items():
             path.write_text(text, encoding="utf-8")
-        objects = toolchain.compile_objects(list(sources), target, folder, [f"-I{_HEADERS}", *flags])
+        self._machine = open_machine(self.build(list(sources), target, [f"-I{_HEADERS}", *flags]), target.emulator)
+
+    def build(self, sources: list[Path], target: Target, flags: list[str]) -> Path:
+        objects = toolchain.compile_objects(sources, target, sources[0].parent, flags)
         self.object = objects[0]
-        self._machine = open_machine(toolchain.link(objects, target, folder / "model"), target.emulator)
+        return toolchain.link(objects, target, sources[0].with_suffix(""))
 
     def run(self, rows: ArrayLike) -> NDArray[np.float32]:
         """One flat output a row. Fails if the model writes past its output or its scratch."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from canc_runtime.errors import ModelError
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from canc.lower.operators import STANDARD_DOMAINS, is_supported, is_tree
-from canc_runtime.errors import ModelError
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     outputs = [value for value in graph.output if value.name not in labels]
     nodes = _needed(graph.node, {value.name for value in outputs})
 
-    problems = [*_operator_problems(nodes), *_port_problems("input", inputs), *_port_problems("output", outputs)]
+    problems = [*_operator_problems(nodes), *_cast_problems(nodes, {value.name for value in inputs})]
+    problems += [*_port_problems("input", inputs), *_port_problems("output", outputs)]
     problems += [problem for value in inputs for problem in _shape_problems(value)]
     if any(name in labels for node in nodes for name in node.input):
         problems.append("a tree classifier's label feeds another node (only its probabilities can)")
@@ -86,6 +87,20 @@ def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
     if counts:
         names = (name if count == 1 else f"{name} ({count} nodes)" for name, count in sorted(counts.items()))
         yield f"unsupported operator{'s' if len(counts) > 1 else ''} {', '.join(names)}"
+
+
+def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[str]:
+    """Constants and shapes may have any type, as they fold away. Data may not, so no shape can depend on it."""
+    data, types = set(inputs), set()
+    for node in nodes:
+        if node.op_type != "Shape" and data.intersection(node.input):
+            data.update(filter(None, node.output))
+            types.update(field.i for field in node.attribute if node.op_type == "Cast" and field.name == "to")
+    return [
+        f"unsupported operator Cast to {name.lower()}"
+        for name, number in onnx.TensorProto.DataType.items()
+        if number in types and name not in ("FLOAT", "BOOL")
+    ]
 
 
 def _port_problems(role: str, values: Sequence[onnx.ValueInfoProto]) -> Iterator[str]:
