@@ -91,7 +91,8 @@ def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
 
 def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[str]:
     """Constants and shapes may have any type, as they fold away. Data may not, so no shape can depend on it."""
-    data, types = set(inputs), set()
+    data = set(inputs)
+    types: set[int] = set()
     for node in nodes:
         if node.op_type != "Shape" and data.intersection(node.input):
             data.update(filter(None, node.output))

@@ -15,6 +15,7 @@ from canc.lower.graph import read_graph, refusal
 from canc.lower.lowered import LoweredModel
 from canc.lower.operators import is_tree
 from canc.lower.program import Call, Program, Tensor
+from canc.lower.trees import lower_ensemble
 
 
 def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:
@@ -42,19 +43,14 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredMod
 
 
 def _lower_trees(node: onnx.NodeProto, features: Tensor, program: Program) -> Tensor:
-    from canc.lower.trees import lower_ensemble
-
     if features.dtype != "float32" or len(features.shape) not in (1, 2):
         raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
     rows, width = math.prod(features.shape[:-1]), features.shape[-1]
-    highest = max(
-        (max(field.ints, default=0) for field in node.attribute if field.name == "nodes_featureids"), default=0
-    )
-    if highest >= width:
-        raise refusal([f"{node.op_type} reads feature {highest} of an input that has {width}"])
-
     name = program.next_name("trees")
     ensemble = lower_ensemble(node, name)
+    if ensemble.inputs > width:
+        raise refusal([f"{node.op_type} reads feature {ensemble.inputs - 1} of an input that has {width}"])
+
     program.functions[name] = ensemble.source
     if rows > 1:
         one_row, name = name, f"{name}_rows"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import string
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +25,7 @@ from canc.lower.program import Call, Program, Slot, Tensor
 from canc.lower.schedule import schedule_kernel
 
 _OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
-_LONGEST_KERNEL_NAME = 40
+_WORDS_IN_A_KERNEL_NAME = 4
 
 
 def lower_tensor_nodes(
@@ -136,8 +137,8 @@ class _CallWriter:
 
     def _kernel(self, tvm_name: str, inputs: int) -> tuple[str, list[Tensor]]:
         if tvm_name not in self._kernels:
-            kind = tvm_name.removeprefix("fused_").replace("tir_", "")[:_LONGEST_KERNEL_NAME].rstrip("_")
-            name = self._program.next_name(kind)
+            words = [word.rstrip(string.digits) for word in tvm_name.split("_") if word not in ("fused", "tir")]
+            name = self._program.next_name("_".join(words[:_WORDS_IN_A_KERNEL_NAME]))
             function = schedule_kernel(self._module[tvm_name], self._program, self._target)
             self._program.functions[name], temporaries = write_kernel(function, name, inputs)
             self._kernels[tvm_name] = name, temporaries
