@@ -113,10 +113,10 @@ def random_ensemble(trees: int, scores: list[int], lowest_weight: float = -1.0, 
     ("classes", "rounds", "parameters"),
     [
         (2, 8, {"objective": "binary:logistic", "tree_method": "exact", "gamma": 2}),
-        (2, 90, {"objective": "binary:logistic"}),
+        (2, 220, {"objective": "binary:logistic"}),
         (2, 1, {"objective": "binary:logistic", "base_score": 0.2, "min_child_weight": 1000, "eta": 1.3}),
         (2, 5, {"objective": "multi:softprob", "num_class": 2}),
-        (4, 25, {"objective": "multi:softprob", "num_class": 4, "num_parallel_tree": 2, "subsample": 0.8}),
+        (4, 30, {"objective": "multi:softprob", "num_class": 4, "num_parallel_tree": 2, "subsample": 0.8}),
     ],
     ids=["pruned", "large", "positive-stump", "two-class-softmax", "four-classes"],
 )

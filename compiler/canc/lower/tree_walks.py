@@ -10,7 +10,7 @@ import numpy as np
 
 from canc.lower.tree_graph import Branch, Key, Leaf, TreeGraph
 
-_MAX_UNROLLED_NODES = 2_000  # code is faster than tables, but larger and slow to compile
+_MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
 _MAX_UNROLLED_DEPTH = 48  # C99 promises only 63 nested if statements
 
 
@@ -63,10 +63,10 @@ def _nested_ifs(graph: TreeGraph, keys: dict[Key, int], number: int, indent: str
 
 
 def _table_walk(graph: TreeGraph, keys: dict[Key, int], name: str) -> Walk:
-    """Leaves are numbered first and branches after them, so one compare ends the descent."""
+    """Branches are numbered first and leaves after them, so one compare ends the descent."""
     leaves = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
     branches = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Branch)}
-    place = {number: index for index, number in enumerate([*leaves, *branches])}
+    place = {number: index for index, number in enumerate([*branches, *leaves])}
     leaf_tables, adding = _leaf_tables(graph, list(leaves.values()), name)
     tables = [
         index_table(f"{name}_roots", [place[root] for root in graph.roots]),
@@ -79,10 +79,10 @@ def _table_walk(graph: TreeGraph, keys: dict[Key, int], name: str) -> Walk:
     statements = [
         f"for (uint32_t tree = 0; tree < {len(graph.roots)}u; ++tree) {{",
         f"  uint32_t node = {name}_roots[tree];",
-        f"  while (node >= {len(leaves)}u) {{",
-        f"    const uintptr_t branch = (uintptr_t)node - {len(leaves)}u;",
-        f"    node = key[{name}_keys[branch]] <= {name}_thresholds[branch] ? {name}_low[branch] : {name}_high[branch];",
+        f"  while (node < {len(branches)}u) {{",
+        f"    node = key[{name}_keys[node]] <= {name}_thresholds[node] ? {name}_low[node] : {name}_high[node];",
         "  }",
+        f"  node -= {len(branches)}u;",
         *(f"  {line}" for line in adding),
         "}",
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -37,6 +38,7 @@ class Checksum:
     method: Method
     constant: int = 0
     polynomial: int = 0
+    suffix_bytes: int = 0  # constant bytes that a CRC covers after the payload, as some data IDs are
 
     def expected(self, data: Payloads) -> NDArray[np.uint8]:
         """What the field should hold. `data` is exactly as wide as the message."""
@@ -48,7 +50,8 @@ class Checksum:
             return np.uint8(self.constant) - others.sum(axis=1, dtype=np.uint8) & self.field.highest
         if self.method == "xor":
             return np.bitwise_xor.reduce(others, axis=1) ^ self.constant
-        return crc8(others, self.polynomial, reflected=self.method == "reflected_crc") ^ self.constant
+        covered = np.pad(others, ((0, 0), (0, self.suffix_bytes))) if self.suffix_bytes else others
+        return crc8(covered, self.polynomial, reflected=self.method == "reflected_crc") ^ np.uint8(self.constant)
 
     def repair(self, data: Payloads) -> None:
         self.field.write(data, self.expected(data))
@@ -102,7 +105,8 @@ def _likely_fields(changes: Payloads) -> list[Field]:
 def _candidates(field: Field) -> Iterator[Checksum]:
     yield from (Checksum(field, method) for method in _PLAIN_METHODS)
     if field.bits == 8:
-        yield from (Checksum(field, method, 0, polynomial) for method in _CRC_METHODS for polynomial in _POLYNOMIALS)
+        for suffix_bytes, method, polynomial in itertools.product((0, 1), _CRC_METHODS, _POLYNOMIALS):
+            yield Checksum(field, method, 0, polynomial, suffix_bytes)
 
 
 @functools.cache

@@ -16,6 +16,11 @@ class Layout:
     counters: tuple[Counter, ...]
     checksum: Checksum | None
 
+    @property
+    def guards(self) -> list[Field]:
+        """The fields that protect the message and carry no value."""
+        return [counter.field for counter in self.counters] + ([self.checksum.field] if self.checksum else [])
+
 
 def find_layout(data: Payloads) -> Layout:
     """Study one message's consecutive payloads. `data` is exactly as wide as the message."""

@@ -13,6 +13,7 @@ from canc.payload.fields import MAX_FIELD_BITS, ByteOrder, Field, Payloads, bit_
 _MIN_BITS, _MIN_VALUES = 4, 12
 _MIN_CARRY = 0.4  # a bit flips with the one above it always in small steps, and half the time in large ones
 _MAX_RISE = 1.4  # flip rates fall towards a number's top bit, give or take chance
+_BUSY_RATE = 0.4  # bits below the size of a step follow no such order
 _MAX_ROUGHNESS = 0.3  # the mean step over the standard deviation; white noise has 1.13
 _TICKING_SHARE = 0.95
 
@@ -44,22 +45,23 @@ def find_signals(data: Payloads, taken: Collection[int] = ()) -> tuple[Field, ..
 
 def _runs(flips: NDArray[np.bool_], order: ByteOrder) -> Iterator[Field]:
     """Cut the payload wherever a bit does not behave as the next digit of the one below it."""
-    counts = flips.sum(axis=1)
     by_byte = np.arange(len(flips)).reshape(-1, 8)
     run: list[int] = []
     for position in (by_byte if order == "little" else by_byte[::-1]).ravel().tolist():
-        count = counts[position]
-        if run and not (
-            len(run) < MAX_FIELD_BITS
-            and 0 < count <= _MAX_RISE * counts[run[-1]]
-            and np.count_nonzero(flips[position] & flips[run[-1]]) >= _MIN_CARRY * count
-        ):
+        if run and (len(run) == MAX_FIELD_BITS or not _is_next_digit(flips[run[-1]], flips[position])):
             yield Field(run[0], len(run), order)
             run = []
-        if count:
+        if flips[position].any():
             run.append(position)
     if run:
         yield Field(run[0], len(run), order)
+
+
+def _is_next_digit(lower: NDArray[np.bool_], upper: NDArray[np.bool_]) -> bool:
+    below, above, both = (int(np.count_nonzero(flips)) for flips in (lower, upper, lower & upper))
+    if min(below, above) >= _BUSY_RATE * len(lower):
+        return True
+    return 0 < above <= _MAX_RISE * below and both >= _MIN_CARRY * above
 
 
 def _is_smooth(values: NDArray[np.int64]) -> bool:

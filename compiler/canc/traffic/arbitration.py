@@ -5,9 +5,8 @@ from __future__ import annotations
 import heapq
 
 import numpy as np
-from numpy.typing import NDArray
-
 from canc_runtime.frames import EXTENDED, Frames
+from numpy.typing import NDArray
 
 _STANDARD_HEADER_BITS, _EXTENDED_HEADER_BITS = 34, 54  # every stuffed field but the data
 _TRAILER_BITS = 13  # delimiters, acknowledgement, end of frame and intermission

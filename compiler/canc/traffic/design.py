@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from canc_runtime.errors import CancError
+from canc_runtime.frames import CLASSIC_BYTES
 
 from canc.payload.checksums import SAE_J1850, Checksum, crc8
 from canc.payload.counters import Counter
 from canc.payload.fields import ByteOrder, Field
 from canc.traffic.driving import QUANTITIES, STATE_BITS, WHEELS
-from canc_runtime.errors import CancError
-from canc_runtime.frames import CLASSIC_BYTES
 
 MAX_ECUS = 64
 _MESSAGES_PER_ECU = 4
@@ -138,7 +138,7 @@ def _periodic_message(
             state = str(random.choice(list(STATE_BITS)))
             signals.append(Signal(state, Field(8 * byte + int(random.integers(6)), STATE_BITS[state])))
         else:
-            background[byte] = int(random.choice((0, 0xFF, random.integers(256))))
+            background[byte] = int(random.choice((0, 0xFF, int(random.integers(256)))))
     return Message(id, extended, 1000 * period_ms, bytes(background), tuple(signals), counter, checksum)
 
 

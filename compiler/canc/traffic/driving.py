@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Series = NDArray[np.float64]
+Series = NDArray[np.floating]
 
 STEP_SECONDS = 0.02
 WHEELS = ("wheel_front_left", "wheel_front_right", "wheel_rear_left", "wheel_rear_right")
@@ -41,7 +41,7 @@ STATE_BITS = {"brake": 1, "indicator": 2, "gear": 3}
 
 def drive(seconds: float, random: np.random.Generator) -> dict[str, Series]:
     """Every quantity and state, once each `STEP_SECONDS`."""
-    time = np.arange(int(seconds / STEP_SECONDS) + 2) * STEP_SECONDS
+    time = STEP_SECONDS * np.arange(int(seconds / STEP_SECONDS) + 2, dtype=np.float64)
     wanted_speed = np.maximum(_wander(time, 14, -4, 34, random) + _wander(time, 2.5, -1.5, 1.5, random), 0)
     pedal, brake, speed, rpm, gear = _follow(wanted_speed)
 

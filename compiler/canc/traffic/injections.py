@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads
 from canc.traffic.victims import Capture, Edit, Victim, Window
-from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 
 _FLOOD_RATES, _FUZZ_RATES = (1000, 3000), (50, 1000)  # frames a second
 _MIN_FRAMES = 3
@@ -31,8 +31,9 @@ def flood(capture: Capture, window: Window, random: np.random.Generator) -> Edit
     times = _steady_times(window, SECOND / _log_uniform(_FLOOD_RATES, random), random)
     frames = _at(capture.frames[np.full(len(times), lowest)], times)
     lowest_id = int(capture.frames.id[lowest])
-    frames.id[:] = random.choice((0, 0, random.integers(lowest_id + 1), lowest_id))
-    _fill(frames, random.integers(256, size=frames.data.shape[1], dtype=np.uint8) * np.uint8(random.random() < 0.5))
+    frames.id[:] = random.choice((0, 0, int(random.integers(lowest_id + 1)), lowest_id))
+    byte_values = 256 if random.random() < 0.5 else 1
+    _fill(frames, random.integers(byte_values, size=(1, frames.data.shape[1]), dtype=np.uint8))
     return Edit(int(frames.stream[0]), frames)
 
 
@@ -94,14 +95,13 @@ def _forge(victim: Victim, data: Payloads, random: np.random.Generator) -> Paylo
     signals, length = victim.layout.signals, data.shape[1]
     if signals and random.random() < 0.6:
         signal = signals[random.integers(len(signals))]
-        signal.write(data, random.choice((signal.highest, random.integers(signal.lowest, signal.highest + 1))))
+        signal.write(data, signal.highest if random.random() < 0.5 else random.integers(signal.lowest, signal.highest))
         return data
-    columns = random.choice(length, random.choice((1, random.integers(length) + 1)), replace=False)
+    columns = random.permutation(length)[: 1 if random.random() < 0.5 else random.integers(length) + 1]
     forged = data.copy()
     forged[:, columns] = random.integers(256, size=len(columns))
-    layout = victim.layout
-    for guard in (*layout.counters, *([layout.checksum] if layout.checksum else [])):
-        guard.field.write(forged, guard.field.read(data))
+    for guard in victim.layout.guards:
+        guard.write(forged, guard.read(data))
     return forged
 
 

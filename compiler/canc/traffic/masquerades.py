@@ -36,7 +36,8 @@ class _Signal:
 
     @property
     def is_moving(self) -> bool:
-        return np.ptp(self.values) >= max(self.least_travel, _MIN_TRAVEL_STEPS * np.abs(np.diff(self.values)).mean())
+        mean_step = float(np.abs(np.diff(self.values)).mean())
+        return int(np.ptp(self.values)) >= max(self.least_travel, _MIN_TRAVEL_STEPS * mean_step)
 
 
 def plateau(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:

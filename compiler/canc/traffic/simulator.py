@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from canc_runtime.errors import CancError
+from canc_runtime.frames import EXTENDED, SECOND, Frames
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads
 from canc.traffic.arbitration import arbitrate, frame_bits
 from canc.traffic.design import Ecu, Message, design_vehicle
 from canc.traffic.driving import QUANTITIES, STEP_SECONDS, Series, drive
-from canc_runtime.errors import CancError
-from canc_runtime.frames import EXTENDED, SECOND, Frames
 
 _STEP_US = round(STEP_SECONDS * SECOND)
 _TICK_US = 5_000  # an ECU starts its messages on its scheduler's ticks, so some queue together
@@ -70,6 +70,7 @@ def _payloads(
     message: Message, times: NDArray[np.int64], state: dict[str, Series], random: np.random.Generator
 ) -> Payloads:
     data = np.tile(np.frombuffer(message.background, np.uint8), (len(times), 1))
+    values: Series
     for signal in message.signals:
         series = state[signal.quantity]
         if quantity := QUANTITIES.get(signal.quantity):
