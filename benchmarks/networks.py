@@ -16,13 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from canc.lower.lowered import LoweredModel
-from canc.lower.model import lower_model
-from canc_targets.target import Target, find_target
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
+from canc.lower.lowered import LoweredModel
+from canc.lower.model import lower_model
+from canc_targets.target import Target, find_target
 from tests.compiled import CompiledModel
 from tests.onnx_models import cnn, mlp, reference
 

@@ -7,14 +7,15 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import canc_runtime
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import canc_runtime
 from canc.lower.lowered import LoweredModel
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import open_machine
 from canc_targets import toolchain
 from canc_targets.target import Target, find_target
-from numpy.typing import ArrayLike, NDArray
 
 _HEADERS = Path(canc_runtime.__file__).parent / "c"
 _STRICT = ("-Wall", "-Wextra", "-Werror")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+
 from canc.traffic.attacks import ATTACK_KINDS, Attack, Injection, inject
 from canc.traffic.design import design_vehicle
 from canc.traffic.simulator import simulate

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 import pytest
+
 from canc.payload.checksums import crc8, find_checksum
 from canc.payload.counters import Counter, find_counters
 from canc.payload.fields import ByteOrder, Field

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pytest
+from test_payload import bitwise_crc
+
 from canc.traffic.arbitration import arbitrate
 from canc.traffic.design import design_vehicle
 from canc.traffic.driving import WHEELS
 from canc.traffic.simulator import simulate
 from canc_runtime.errors import CancError
 from canc_runtime.frames import EXTENDED, Frames
-from test_payload import bitwise_crc
 
 DESIGN = design_vehicle()
 

@@ -9,13 +9,14 @@ import onnx
 import onnxruntime
 import pytest
 import xgboost
+from compiled import CompiledModel
+from onnx import helper
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+
 from canc.export.trees import export_forest, export_xgboost
 from canc.lower.lowered import LoweredModel
 from canc.lower.trees import lower_ensemble
 from canc_runtime.errors import ModelError
-from compiled import CompiledModel
-from onnx import helper
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 FEATURES = 5
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")

@@ -1,0 +1,22 @@
+"""A compiler for CAN-bus intrusion detectors. Each command is also a function here."""
+
+from typing import TYPE_CHECKING
+
+from canc_runtime.errors import CancError
+from canc_runtime.exports import lazy_exports
+
+__all__ = ["CancError", "SpecError", "build", "build_until", "check", "compile", "init", "test"]
+
+if TYPE_CHECKING:
+    from canc.building import build, build_until
+    from canc.compiling import compile
+    from canc.language.checker import SpecError, check
+    from canc.starter import init
+    from canc.testing import test
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {"compile": "compiling", "init": "starter", "test": "testing"}
+        | dict.fromkeys(("build", "build_until"), "building")
+        | dict.fromkeys(("SpecError", "check"), "language.checker"),
+    )

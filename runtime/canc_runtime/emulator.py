@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import unicorn
@@ -30,7 +31,7 @@ _FIRST_WIDE_OPCODE = 0xE8  # a Thumb instruction whose high byte is at least thi
 
 class Emulator:
     def __init__(self, firmware: Path, processor: str) -> None:
-        self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)  # UC_MODE_MCLASS loses doubles
+        self._cpu: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)  # UC_MODE_MCLASS loses doubles
         self._cpu.ctl_set_cpu_model(getattr(arm_const, f"UC_CPU_ARM_{processor}"))
         self._cpu.mem_map(_FLASH, _FLASH_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         self._cpu.mem_map(_RAM, _RAM_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)

@@ -4,6 +4,10 @@
 class CancError(Exception):
     """The message names the cause and, where there is one, the remedy."""
 
+    def report(self) -> str:
+        """The message as the command prints it."""
+        return f"error: {self}"
+
 
 class LogError(CancError):
     """A log is missing, empty, damaged or ambiguous."""

@@ -102,7 +102,8 @@ class Frames:
         return len(self.time_us)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Frames:
-        return replace(self, **{name: np.ascontiguousarray(getattr(self, name)[rows]) for name in _COLUMNS})
+        columns = {name: np.ascontiguousarray(getattr(self, name)[rows]) for name in _COLUMNS}
+        return Frames(**columns, buses=self.buses, classes=self.classes)
 
     @property
     def is_attack(self) -> NDArray[np.bool_]:

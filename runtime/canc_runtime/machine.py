@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import platform
+import weakref
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from canc_runtime.errors import CancError
 
 Argument = int | NDArray[Any]
 
@@ -19,7 +24,12 @@ class Machine(Protocol):
 
 class NativeMachine:
     def __init__(self, library: Path) -> None:
-        self._library = ctypes.CDLL(str(library.resolve()))
+        # dlopen goes by name, so it would hand back the old code of an artifact that was rebuilt in place.
+        copy = os.memfd_create(library.name)
+        with open(copy, "wb", closefd=False) as file:
+            file.write(library.read_bytes())
+        self._library = ctypes.CDLL(f"/proc/self/fd/{copy}")
+        weakref.finalize(self, _unload, self._library._handle, copy)
 
     def call(self, function: str, *arguments: Argument) -> int:
         values = [
@@ -27,6 +37,20 @@ class NativeMachine:
             for argument in arguments
         ]
         return int(getattr(self._library, function)(*values)) & 0xFFFFFFFF
+
+
+def _unload(handle: int, descriptor: int) -> None:
+    ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
+    os.close(descriptor)
+
+
+def require_host_features(features: list[str]) -> None:
+    """Refuse to run native code that this processor would die on."""
+    if not features:
+        return
+    on_x86_linux = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+    if not on_x86_linux or set(features) - set(Path("/proc/cpuinfo").read_text(encoding="ascii").split()):
+        raise CancError(f"this code needs x86-64 Linux and a processor with {', '.join(features)}")
 
 
 def open_machine(binary: Path, emulator: str | None) -> Machine:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-from canc_runtime.errors import ModelError
 
 from canc.lower.tree_graph import round_down
+from canc_runtime.errors import ModelError
 
 if TYPE_CHECKING:
     import xgboost

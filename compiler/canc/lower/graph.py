@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from canc_runtime.errors import ModelError
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from canc.lower.operators import STANDARD_DOMAINS, is_supported, is_tree
+from canc_runtime.errors import ModelError
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import tvm
-from canc_targets.microkernels import tile_columns
-from canc_targets.target import Target
 from numpy.typing import NDArray
 from tvm import ir, relax, te, topi
+
+from canc_targets.microkernels import tile_columns
+from canc_targets.target import Target
 
 SUMS_BLOCK = "tile_sums"
 PATCH_BLOCK = "patch"

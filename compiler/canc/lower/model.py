@@ -7,8 +7,6 @@ import math
 import re
 
 import onnx
-from canc_runtime.errors import ModelError
-from canc_targets.target import Target
 
 from canc.lower.c_file import write_c
 from canc.lower.graph import read_graph, refusal
@@ -16,6 +14,8 @@ from canc.lower.lowered import LoweredModel
 from canc.lower.operators import is_tree
 from canc.lower.program import Call, Program, Tensor
 from canc.lower.trees import lower_ensemble
+from canc_runtime.errors import ModelError
+from canc_targets.target import Target
 
 
 def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:

@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 import tvm_ffi
-from canc_targets.microkernels import tile_source
-from canc_targets.target import Target
 from tvm import ir, s_tir, tirx
 
 from canc.lower.layers import PATCH_BLOCK, SUMS_BLOCK, operator_name
 from canc.lower.program import Program
+from canc_targets.microkernels import tile_source
+from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
 _COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid")

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
-from canc_targets.target import Target
 from onnx import helper, numpy_helper, version_converter
 from tvm import ir, relax, tirx
 from tvm.relax.frontend.onnx import from_onnx
@@ -23,6 +22,7 @@ from canc.lower.graph import first_line, refusal, rewired
 from canc.lower.layers import operator_name, pack_layers
 from canc.lower.program import Call, Program, Slot, Tensor
 from canc.lower.schedule import schedule_kernel
+from canc_targets.target import Target
 
 _OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
 _WORDS_IN_A_KERNEL_NAME = 4

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from canc_runtime.errors import ModelError
 
 from canc.lower.tree_graph import Branch, Key, Leaf, NodePool, Transform, TreeGraph, key_bounds
+from canc_runtime.errors import ModelError
 
 NodeId = tuple[int, int]  # a tree's ID and the node's ID in it
 Weights = dict[NodeId, dict[int, float]]

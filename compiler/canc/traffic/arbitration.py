@@ -5,8 +5,9 @@ from __future__ import annotations
 import heapq
 
 import numpy as np
-from canc_runtime.frames import EXTENDED, Frames
 from numpy.typing import NDArray
+
+from canc_runtime.frames import EXTENDED, Frames
 
 _STANDARD_HEADER_BITS, _EXTENDED_HEADER_BITS = 34, 54  # every stuffed field but the data
 _TRAILER_BITS = 13  # delimiters, acknowledgement, end of frame and intermission

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from canc_runtime.errors import CancError
-from canc_runtime.frames import NORMAL, SECOND, Frames
 
 from canc.traffic import injections, masquerades
 from canc.traffic.placement import Bus
 from canc.traffic.victims import Capture, Edit, Window
 from canc.traffic.windows import plan_windows
+from canc_runtime.errors import CancError
+from canc_runtime.frames import NORMAL, SECOND, Frames
 
 ATTACK_KINDS = ("flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress")
 

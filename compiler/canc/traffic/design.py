@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from canc_runtime.errors import CancError
-from canc_runtime.frames import CLASSIC_BYTES
 
 from canc.payload.checksums import SAE_J1850, Checksum, crc8
 from canc.payload.counters import Counter
 from canc.payload.fields import ByteOrder, Field
 from canc.traffic.driving import QUANTITIES, STATE_BITS, WHEELS
+from canc_runtime.errors import CancError
+from canc_runtime.frames import CLASSIC_BYTES
 
 MAX_ECUS = 64
 _MESSAGES_PER_ECU = 4

@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads
 from canc.traffic.victims import Capture, Edit, Victim, Window
+from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 
 _FLOOD_RATES, _FUZZ_RATES = (1000, 3000), (50, 1000)  # frames a second
 _MIN_FRAMES = 3

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from canc_runtime.frames import Frames
 
 from canc.traffic.arbitration import frame_bits
 from canc.traffic.victims import Window
+from canc_runtime.frames import Frames
 
 _SLOWEST_BIT_US = 8.0  # 125 kbit/s
 _BACK_TO_BACK_QUANTILE = 0.02

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from canc_runtime.errors import CancError
-from canc_runtime.frames import EXTENDED, SECOND, Frames
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads
 from canc.traffic.arbitration import arbitrate, frame_bits
 from canc.traffic.design import Ecu, Message, design_vehicle
 from canc.traffic.driving import QUANTITIES, STEP_SECONDS, Series, drive
+from canc_runtime.errors import CancError
+from canc_runtime.frames import EXTENDED, SECOND, Frames
 
 _STEP_US = round(STEP_SECONDS * SECOND)
 _TICK_US = 5_000  # an ECU starts its messages on its scheduler's ticks, so some queue together

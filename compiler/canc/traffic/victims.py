@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from canc_runtime.frames import Frames
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads, commonest
 from canc.payload.layout import Layout, find_layout
+from canc_runtime.frames import Frames
 
 Rows = NDArray[np.intp]
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from canc_runtime.errors import CancError
-from canc_runtime.frames import SECOND
 
 from canc.traffic.victims import Capture, Window
+from canc_runtime.errors import CancError
+from canc_runtime.frames import SECOND
 
 CLEAN_START_US = 3 * SECOND
 SEPARATION_US = 3 * SECOND + 1

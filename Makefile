@@ -1,0 +1,31 @@
+PYTHON ?= python3
+CANC := .venv/bin/canc
+
+.PHONY: demo test lint setup lock
+
+demo: setup
+	$(CANC) build specs/quickstart.canspec --target x86-64
+	$(CANC) build specs/quickstart.canspec --target cortex-m7
+	$(CANC) simulate --seconds 30 --seed 5 --attacks flood spoof suppress -o build/attack.csv
+	$(CANC) run build/quickstart-cortex-m7 build/attack.csv
+
+test: setup
+	.venv/bin/pytest -n 2 --dist loadfile
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+# Needs uv. The one file pins every supported Python.
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		pyproject.toml -o requirements.lock

@@ -1,0 +1,84 @@
+"""`canc build`: a spec to an artifact, phase by phase."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from canc.language.blocks import Budget
+from canc.language.checker import check
+from canc.language.spec import Spec
+from canc.package.folder import require_replaceable
+from canc.phases import PHASES
+from canc.progress import Progress, quiet
+from canc_runtime.errors import CancError
+from canc_targets.target import HOST, find_target
+
+if TYPE_CHECKING:
+    from canc_runtime.artifact import Artifact
+
+
+def build(
+    spec: str | PathLike[str] | Spec,
+    target: str = HOST,
+    output: str | PathLike[str] | None = None,
+    *,
+    progress: Progress = quiet,
+    cache: bool = True,
+) -> Artifact:
+    """Train the spec's detector, compile it for `target` and write it to `output`."""
+    return build_until("compile", spec, target, output, progress=progress, cache=cache)
+
+
+def build_until(
+    phase: str,
+    spec: str | PathLike[str] | Spec,
+    target: str = HOST,
+    output: str | PathLike[str] | None = None,
+    *,
+    progress: Progress = quiet,
+    cache: bool = True,
+) -> Any:
+    """Stop after one of PHASES and return its result, which prints readably. Only the last writes to `output`."""
+    if phase not in PHASES:
+        raise CancError(f"there is no phase {phase!r}; choose from {', '.join(PHASES)}")
+    checked = spec if isinstance(spec, Spec) else check(spec)
+    folder = Path(output or Path("build", f"{checked.path.stem}-{target}"))
+    if phase == PHASES[-1]:
+        require_replaceable(folder)
+    results = _phases(checked, target, folder, progress, cache)
+    return next(result for name, result in zip(PHASES, results, strict=True) if name == phase)
+
+
+def _phases(spec: Spec, target_name: str, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
+    target = find_target(target_name)
+    yield spec.document
+    yield spec
+
+    from canc.emit.detector import detector_sources
+    from canc.package.artifact import write_artifact
+    from canc.package.contents import detector_contents
+    from canc.train.training import train
+
+    trained = train(spec, progress, reuse=cache)
+    yield trained
+    yield _OnnxModels({stage: model.onnx for stage, model in trained.detector.models.items()})
+    progress(f"lowering for {target.name}")
+    sources = detector_sources(trained.detector, target)
+    yield sources
+    progress(f"compiling for {target.name} and measuring the cost")
+    yield write_artifact(
+        detector_contents(spec, trained, sources), target, spec.budgets.get(target.name, Budget()), output
+    )
+
+
+class _OnnxModels(dict[str, bytes]):
+    """Each model stage's serialised ONNX."""
+
+    def __str__(self) -> str:
+        import onnx
+
+        texts = (f"# {stage}\n{onnx.printer.to_text(onnx.load_from_string(model))}" for stage, model in self.items())
+        return "\n".join(texts) or "# this detector has no model stage"

@@ -1,0 +1,49 @@
+"""The `canc` command. One module a subcommand, each importing its libraries only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from canc.cli import build, check, compile, init, run, simulate, test
+from canc_runtime.errors import CancError
+
+_COMMANDS = (init, check, build, compile, run, test, simulate)
+_USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="canc", description="A compiler for CAN-bus intrusion detectors.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in _COMMANDS:
+        subparser = subparsers.add_parser(
+            command.__name__.rpartition(".")[2], help=command.__doc__, description=command.__doc__
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(execute=command.execute)
+    options = parser.parse_args(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary folders are removed
+    try:
+        status = options.execute(options)
+        sys.stdout.flush()
+    except CancError as error:
+        return _fail(error.report(), _USER_ERROR)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return _CLOSED_PIPE
+    except OSError as error:
+        return _fail(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", _USER_ERROR)
+    except KeyboardInterrupt:
+        return _fail("interrupted", _INTERRUPTED)
+    except Exception:  # noqa: BLE001
+        return _fail(f"{traceback.format_exc()}\nThis is a bug in canc, not in your input. Please report it.", _BUG)
+    return status or 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,62 @@
+"""The few lines that end a build."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from canc_runtime.artifact import Artifact
+
+
+def summarise(artifact: Artifact) -> str:
+    manifest = artifact.manifest
+    rows = [*_detection(manifest.get("validation")), *_cost(manifest["cost"], manifest["budget"], manifest["kind"])]
+    if unused := manifest.get("unused_stages"):
+        rows.append(("Left out", f"{', '.join(unused)}: not in the cascade"))
+    rows += [("Warning", f"`{line}` can never alert: normal frames score as high") for line in _dead_lines(artifact)]
+    rows.append(("Files", f"{artifact.folder}: {manifest['binary']}, src/{manifest['prefix']}.h, manifest.json"))
+    return "\n".join([f"Built for {manifest['target']}", *(f"  {label:13}{text}" for label, text in rows)])
+
+
+def _dead_lines(artifact: Artifact) -> list[str]:
+    return [line for line in artifact.manifest.get("cascade", []) if line.endswith("alert if score > 1")]
+
+
+def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
+    if not validation:
+        return
+    recorded = validation["recorded"]
+    if recorded["quiet_seconds"]:
+        count, bound = recorded["false_alarms"], recorded["false_alarms_per_hour_bound"]
+        yield (
+            "False alarms",
+            f"{count} in {recorded['quiet_seconds']:,.0f} s of validation data: under {bound:,.1f}/h at 95%",
+        )
+    else:
+        yield "False alarms", "not measured: the validation data has no attack-free time"
+    for label, found in (("Attacks", recorded), ("Simulated", validation["injected"])):
+        if events := found["events"]:
+            caught = ", ".join(f"{name} {count['caught']}/{count['of']}" for name, count in events.items())
+            yield label, f"caught {caught}" + (f"; frame F1 {found['f1']:.3f}" if found["f1"] is not None else "")
+    if validation["then_learned"]:
+        yield "", "(measured on held-out tails, which the profile then learned too)"
+
+
+def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Iterator[tuple[str, str]]:
+    for label, key in (("Flash", "flash_bytes"), ("RAM", "ram_bytes")):
+        parts = [f"{stage.strip('()')} {_size(own[key])}" for stage, own in cost["stages"].items() if own[key]]
+        parts += [f"stack {_size(cost['stack_bytes'])}"] * (label == "RAM")
+        limit = budget[key]
+        yield label, f"{_size(cost[key])}{f' of {_size(limit)}' if limit else ''}  ({', '.join(parts)})"
+    if "instructions" not in cost:
+        yield "Instructions", "counted only for emulated targets, such as cortex-m7"
+    elif kind == "model":
+        yield "Instructions", f"{cost['instructions']:,} an inference, counted in the emulator"
+    else:
+        worst = cost["worst_step_instructions"]
+        yield "Instructions", f"{cost['instructions']:,} a frame, worst step seen {worst:,}, counted in the emulator"
+
+
+def _size(size: int) -> str:
+    return f"{size} B" if size < 1024 else f"{size / 1024:,.1f} KiB"

@@ -1,0 +1,49 @@
+"""A trained detector: everything that the emitter needs, and nothing about a target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.language.cascade import Line
+from canc.language.operator import Column
+from canc.profile.model import Profile
+from canc_runtime.frames import NORMAL
+from canc_runtime.manifest import Interface
+from canc_runtime.replay import ANOMALY
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    onnx: bytes
+    columns: list[Column]
+    classes: list[str]
+    # Some training rows and the training library's probabilities for them. Every build checks its code against these.
+    sample_rows: NDArray[np.float32]
+    sample_probabilities: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Detector:
+    buses: tuple[str, ...]
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    models: dict[str, Model] = field(default_factory=dict)
+    cascade: list[Line] = field(default_factory=list)
+    prefix: str = "detector"
+    # Features to compute for every frame and hand back. Training reads device code's values this way.
+    trace: list[Column] = field(default_factory=list)
+
+    @property
+    def stages(self) -> list[str]:
+        return [*self.profiles, *self.models]
+
+    @property
+    def classes(self) -> list[str]:
+        learned = {name for model in self.models.values() for name in model.classes}
+        return [NORMAL, ANOMALY, *sorted(learned - {NORMAL, ANOMALY})]
+
+    @property
+    def interface(self) -> Interface:
+        return {"classes": self.classes, "buses": list(self.buses), "stages": self.stages}

@@ -1,0 +1,40 @@
+"""Spelling values and names in C."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from string import Template
+
+import numpy as np
+
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def render(template: str, **values: object) -> str:
+    text = Template((_TEMPLATES / f"{template}.in").read_text(encoding="utf-8")).substitute(values)
+    return re.sub(r"\n{3,}", "\n\n", text)
+
+
+def lines(statements: Iterable[str], indent: int = 1) -> str:
+    return "\n".join("  " * indent + line if line else "" for text in statements for line in text.split("\n"))
+
+
+def block(head: str, body: Iterable[str]) -> str:
+    return f"{head} {{\n{lines(body)}\n}}"
+
+
+def c_float(value: float) -> str:
+    return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
+
+
+def constants(prefix: str, kind: str, names: Sequence[str]) -> list[str]:
+    """An identifier for each name. Names come from users' files, so nothing else of them reaches the C."""
+    taken: dict[str, None] = {}
+    for name in names:
+        identifier = f"{prefix}_{kind}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}".upper()
+        while identifier in taken:
+            identifier += f"_{len(taken)}"
+        taken[identifier] = None
+    return list(taken)

@@ -1,0 +1,179 @@
+"""A detector's header, its step and poll functions, and the harness around them."""
+
+from __future__ import annotations
+
+import functools
+
+from canc.detector import Detector
+from canc.emit.c_text import block, c_float, constants, lines, render
+from canc.emit.profile import ProfileCode
+from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
+from canc.language.cascade import Line
+from canc.language.operator import Column
+from canc.lower.lowered import LoweredModel
+from canc_targets.target import Target, find_target
+
+
+def detector_sources(detector: Detector, target: Target) -> Sources:
+    return _Emitter(detector, target).sources()
+
+
+@functools.lru_cache(maxsize=32)
+def _lower(model: bytes, name: str, target: str) -> LoweredModel:
+    """Cached, because calibration compiles one model several times."""
+    import onnx
+
+    from canc.lower.model import lower_model
+
+    return lower_model(onnx.load_from_string(model), name, find_target(target))
+
+
+class _Emitter:
+    def __init__(self, detector: Detector, target: Target) -> None:
+        self._detector = detector
+        self._prefix = prefix = detector.prefix
+        self._profiles = {
+            stage: ProfileCode(profile, stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
+        }
+        self._models = {
+            stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name)
+            for stage, model in detector.models.items()
+        }
+        self._stages = dict(zip(detector.stages, constants(prefix, "stage", detector.stages), strict=True))
+        self._classes = dict(zip(detector.classes, constants(prefix, "class", detector.classes), strict=True))
+
+    def sources(self) -> Sources:
+        prefix = self._prefix
+        owners = {member: stage for stage, code in self._profiles.items() for member in code.members()}
+        if self._models:
+            # The models run one after another and share their buffers, so the hungriest sets the size.
+            hungriest = max(self._models, key=lambda stage: self._models[stage].scratch_floats)
+            owners |= dict.fromkeys(self._buffers(), hungriest)
+        sizes = [f"sizes[{n}] = sizeof(((CANC_STATE *)0)->{member});" for n, member in enumerate(owners, 1)]
+        calls = [
+            '#include "canc_harness.h"\n',
+            f"void canc_state_sizes(uint32_t *sizes) {{\n{lines(['sizes[0] = sizeof(CANC_STATE);', *sizes])}\n}}\n",
+            *map(batch_loop, self._models.values()),
+        ]
+        files = {
+            f"src/{prefix}.h": self._header(),
+            f"src/{prefix}.c": self._body(),
+            **{f"src/{prefix}_{stage}.c": model.source for stage, model in self._models.items()},
+            "harness/canc_harness.h": render("canc_harness.h", prefix=prefix, trace_columns=len(self._detector.trace)),
+            "harness/canc_replay.c": runtime_file("canc_replay.c"),
+            "harness/canc_calls.c": "\n".join(calls),
+        }
+        return Sources(prefix, with_runtime_headers(files), self._models, [f"{prefix}_step", f"{prefix}_poll"], owners)
+
+    def _buffers(self) -> dict[str, int]:
+        models = self._detector.models.values()
+        sizes = {
+            "features": max([len(self._detector.trace), *(len(model.columns) for model in models)]),
+            "probabilities": max((len(model.classes) for model in models), default=0),
+            "scratch": max((max(1, model.scratch_floats) for model in self._models.values()), default=0),
+        }
+        return {name: size for name, size in sizes.items() if size}
+
+    def _header(self) -> str:
+        detector, prefix = self._detector, self._prefix
+        groups = {
+            "canc_frame.bus": constants(prefix, "bus", detector.buses),
+            "canc_verdict.label": self._classes.values(),
+            "canc_verdict.stage": self._stages.values(),
+        }
+        members = [
+            "canc_alarms alarms",
+            f"canc_clock clocks[{len(detector.buses) + 1}]",
+            *(member for code in self._profiles.values() for member in code.members().values()),
+            *(f"float {name}[{size}]" for name, size in self._buffers().items()),
+        ]
+        return render(
+            "detector.h",
+            prefix=prefix,
+            guard=f"{prefix.upper()}_H",
+            includes=f'#include "canc_{"profile" if self._profiles else "alarms"}.h"',
+            constants="\n".join(
+                f"/* {use} */\nenum {{\n{lines(f'{name} = {n},' for n, name in enumerate(names))}\n}};\n"
+                for use, names in groups.items()
+                if names
+            ),
+            members=lines(f"{member};" for member in members),
+            models="\n".join(
+                f"/* The model of one stage, which {prefix}_step calls. */\n"
+                f"void {model.name}(const float *input, float *output, float *scratch);"
+                for model in self._models.values()
+            ),
+        )
+
+    def _body(self) -> str:
+        detector = self._detector
+        step = [line for stage, code in self._profiles.items() for line in code.observe(self._stages[stage])]
+        step += _encode(detector.trace)
+        scored: set[str] = set()
+        for line in detector.cascade:
+            if line.stage in self._models and not scored:
+                step += [
+                    "",
+                    "if ((frame->flags & CANC_ERROR) != 0u) {\n  return verdict; /* it has no ID to score */\n}",
+                ]
+            step += ["", f"/* {line} */"]
+            if line.stage in self._models and line.stage not in scored:
+                step += self._score(line.stage)
+                scored.add(line.stage)
+            step.append(self._model_line(line) if line.stage in self._models else self._rule_line(line))
+        alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
+        polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
+        return render(
+            "detector.c",
+            prefix=self._prefix,
+            buses=len(detector.buses),
+            definitions="\n".join(code.definitions() for code in self._profiles.values()),
+            step=lines(step),
+            poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *polls]),
+        )
+
+    def _score(self, stage: str) -> list[str]:
+        model = self._detector.models[stage]
+        labels = ", ".join(self._classes[name] for name in model.classes)
+        return [
+            *_encode(model.columns),
+            f"{self._models[stage].name}(state->features, state->probabilities, state->scratch);",
+            f"static const uint8_t {stage}_labels[] = {{{labels}}};",
+            f"const uint8_t {stage}_label = "
+            f"{stage}_labels[canc_likeliest_attack(state->probabilities, {len(model.classes)}u)];",
+            f"const float {stage}_score = verdict.score = 1.0f - state->probabilities[0];",
+        ]
+
+    def _model_line(self, line: Line) -> str:
+        assert line.threshold is not None
+        stage, threshold = line.stage, c_float(line.threshold)
+        decide = [f"verdict.stage = {self._stages[stage]};", f"verdict.score = {stage}_score;"]
+        if line.action == "alert":
+            decide += [
+                f"verdict.label = {stage}_label;",
+                f"const canc_alert alert = {{(int32_t)({stage}_score * 1e6f), {round(line.threshold * 1e6)}, "
+                "CANC_RULE_SCORE, verdict.stage, verdict.label};",
+                "canc_alarms_raise(&state->alarms, frame, &alert);",
+            ]
+        return _if(f"{stage}_score {line.comparison} {threshold}", [*decide, "return verdict;"])
+
+    def _rule_line(self, line: Line) -> str:
+        finding, decided = f"{line.stage}_finding", f"verdict.stage = {self._stages[line.stage]};"
+        if line.action == "pass":
+            return _if(f"canc_is_clean(&{finding})", [decided, "return verdict;"])
+        blame_this = ["verdict.label = CANC_ANOMALY;", "verdict.score = 1.0f;", "return verdict;"]
+        body = [
+            f"canc_alarms_raise(&state->alarms, frame, &{finding}.alert);",
+            decided,
+            _if(f"{finding}.blames_back == 0u", blame_this),
+            f"verdict.blames_back = {finding}.blames_back;",
+        ]
+        return _if(f"{finding}.alert.rule != CANC_RULE_NONE", body)
+
+
+def _if(condition: str, body: list[str]) -> str:
+    return block(f"if ({condition})", body)
+
+
+def _encode(columns: list[Column]) -> list[str]:
+    return [f"state->features[{n}] = {column.expression}; /* {column.name} */" for n, column in enumerate(columns)]

@@ -1,0 +1,62 @@
+"""The C files of an artifact: src/ is what firmware compiles, harness/ is what the runtime calls it through."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import canc_runtime
+from canc.emit.c_text import render
+from canc.lower.lowered import LoweredModel
+
+_RUNTIME = Path(canc_runtime.__file__).parent / "c"
+
+
+@dataclass(frozen=True)
+class Sources:
+    prefix: str
+    files: dict[str, str]  # by path inside the artifact
+    models: dict[str, LoweredModel]
+    entry_points: list[str]
+    state_members: dict[str, str] = field(default_factory=dict)  # each member of the state that a stage owns
+
+    def __str__(self) -> str:
+        own = {path: text for path, text in self.files.items() if Path(path).name.startswith(self.prefix)}
+        return "\n".join(f"/* ---- {path} ---- */\n{text}" for path, text in own.items())
+
+
+def runtime_file(name: str) -> str:
+    return (_RUNTIME / name).read_text(encoding="utf-8")
+
+
+def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
+    """Add the runtime headers that the files include, directly or not."""
+    wanted = {name for text in files.values() for name in re.findall(r'#include "(canc\w*\.h)"', text)}
+    new = {f"src/{name}": runtime_file(name) for name in sorted(wanted) if (_RUNTIME / name).exists()}
+    return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
+
+
+def batch_loop(model: LoweredModel) -> str:
+    inputs, outputs = math.prod(model.input_shape), math.prod(model.output_shape)
+    return render("rows.c", function=model.name, inputs=inputs, outputs=outputs)
+
+
+def model_sources(model: LoweredModel, prefix: str) -> Sources:
+    header = render(
+        "model.h",
+        upper=prefix.upper(),
+        function=model.name,
+        inputs=math.prod(model.input_shape),
+        outputs=math.prod(model.output_shape),
+        input_shape=list(model.input_shape),
+        output_shape=list(model.output_shape),
+        scratch=max(1, model.scratch_floats),
+    )
+    files = {
+        f"src/{prefix}.h": header,
+        f"src/{prefix}.c": model.source,
+        "harness/canc_calls.c": f'#include <stdint.h>\n\n#include "../src/{prefix}.h"\n\n{batch_loop(model)}',
+    }
+    return Sources(prefix, with_runtime_headers(files), {prefix: model}, [model.name])

@@ -1,0 +1,1 @@
+"""Measuring a compiled detector against labelled traffic."""

@@ -1,0 +1,94 @@
+"""How well a detector did on labelled captures. A figure with nothing behind it is None."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from canc.evaluate.timeline import Timeline, alert_times
+from canc.train.capture import Capture
+from canc_runtime.frames import NORMAL, SECOND, Frames
+from canc_runtime.replay import Result
+
+_HOUR = 3600 * SECOND
+
+
+@dataclass
+class Detection:
+    """Counts by true class. An alert of any class counts as a detection."""
+
+    frames: Counter[str] = field(default_factory=Counter)
+    alerted: Counter[str] = field(default_factory=Counter)
+    events: Counter[str] = field(default_factory=Counter)
+    caught: Counter[str] = field(default_factory=Counter)
+    false_alarms: int = 0
+    quiet_us: int = 0
+
+    def add(self, capture: Capture, result: Result) -> None:
+        frames, timeline, alerts = capture.frames, Timeline(capture), alert_times(result)
+        for counter, labels in ((self.frames, frames.label), (self.alerted, frames.label[result.alerted])):
+            counter.update(dict(zip(frames.classes, np.bincount(labels).tolist(), strict=False)))
+        for event in timeline.events:
+            first, last = np.searchsorted(alerts, [event.start_us, event.end_us + SECOND + 1])
+            self.events[event.name] += 1
+            self.caught[event.name] += int(last > first)
+        self.false_alarms += timeline.false_alarms(result)
+        self.quiet_us += timeline.quiet_us
+
+    def share_caught(self, name: str | None = None) -> float | None:
+        return _ratio(_attacks(self.caught, name), _attacks(self.events, name))
+
+    def recall(self, name: str | None = None) -> float | None:
+        return _ratio(_attacks(self.alerted, name), _attacks(self.frames, name))
+
+    @property
+    def precision(self) -> float | None:
+        return _ratio(_attacks(self.alerted), self.alerted.total())
+
+    @property
+    def f1(self) -> float | None:
+        attacks = _attacks(self.frames)
+        return _ratio(2 * _attacks(self.alerted), attacks + self.alerted.total()) if attacks else None
+
+    @property
+    def false_alarms_per_hour(self) -> float | None:
+        return _ratio(self.false_alarms * _HOUR, self.quiet_us)
+
+    @property
+    def false_alarms_per_hour_bound(self) -> float | None:
+        """The highest rate that this count leaves likely at 95%, if false alarms come independently (Poisson)."""
+        from scipy.special import gammaincinv
+
+        return _ratio(float(gammaincinv(self.false_alarms + 1, 0.95)) * _HOUR, self.quiet_us)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "frames": self.frames.total(),
+            "precision": self.precision,
+            "recall": self.recall(),
+            "f1": self.f1,
+            "events": {name: {"caught": self.caught[name], "of": count} for name, count in sorted(self.events.items())},
+            "false_alarms": self.false_alarms,
+            "quiet_seconds": self.quiet_us / SECOND,
+            "false_alarms_per_hour": self.false_alarms_per_hour,
+            "false_alarms_per_hour_bound": self.false_alarms_per_hour_bound,
+        }
+
+
+def measure(run: Callable[[Frames], Result], captures: Iterable[Capture]) -> Detection:
+    detection = Detection()
+    for capture in captures:
+        detection.add(capture, run(capture.frames))
+    return detection
+
+
+def _attacks(counts: Counter[str], name: str | None = None) -> int:
+    return counts[name] if name else counts.total() - counts[NORMAL]
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,1 @@
+"""Checking a spec: its names, arguments, units, shapes and files, before any work starts."""

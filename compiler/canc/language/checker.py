@@ -1,0 +1,135 @@
+"""Checking a whole spec. It reads no log and trains nothing."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from canc.language.arguments import AlreadyReported, Arguments
+from canc.language.binding import Binder
+from canc.language.blocks import Alarm, Budget, Build, Data
+from canc.language.cascade import check_cascade, default_cascade
+from canc.language.expectations import check_expectations
+from canc.language.operator import Scope
+from canc.language.pipelines import check_declaration
+from canc.language.spec import Spec
+from canc_runtime.errors import CancError
+from canc_targets.target import target_names
+from canspec import syntax
+from canspec.diagnostics import Diagnostic, suggest
+from canspec.parser import parse
+
+LANGUAGE_VERSION = 1
+MAX_SPEC_BYTES = 1 << 20
+
+_SETTINGS: dict[str, type[Arguments]] = {"data": Data, "alarm": Alarm, "build": Build, "target": Budget}
+_BLOCKS = (*_SETTINGS, "cascade", "expect")
+_START = syntax.Span(1, 1, 1, 1)
+
+
+class SpecError(CancError):
+    """Every mistake in a spec, in the order of the file."""
+
+    def __init__(self, path: Path, source: str, diagnostics: list[Diagnostic]) -> None:
+        self.diagnostics = sorted(diagnostics, key=lambda mistake: (mistake.span.line, mistake.span.column))
+        super().__init__("\n".join(mistake.render(str(path), source) for mistake in self.diagnostics))
+
+    def report(self) -> str:
+        return str(self)
+
+
+def check(path: str | PathLike[str]) -> Spec:
+    """Parse and check a spec. Raises SpecError with all of its mistakes."""
+    path = Path(path)
+    source = _read(path)
+    document, diagnostics = parse(source)
+    scope = Scope(path.parent, broken=set(document.unparsed_names))
+    scope.later = {item.name.text for item in document.items if isinstance(item, syntax.Declaration)}
+    binder = Binder(scope, diagnostics)
+    parsed_whole = not diagnostics
+    if not _check_version(document, binder):
+        raise SpecError(path, source, diagnostics[-1:])
+
+    blocks: dict[tuple[str, str], Any] = {}
+    for item in document.items:
+        if isinstance(item, syntax.Declaration):
+            check_declaration(item, binder)
+        elif isinstance(item, syntax.Block):
+            with suppress(AlreadyReported):
+                _check_block(item, binder, blocks)
+
+    detectors = [pipeline for pipeline in scope.declared.values() if pipeline.kind == "detector"]
+    if parsed_whole and ("data", "") not in blocks and all(kind in _BLOCKS for kind, _ in blocks):
+        binder.report(_START, "the spec has no `data` block", 'add `data { train = "logs/*.log" }`')
+    if parsed_whole and not detectors and not scope.broken:
+        binder.report(_START, "the spec declares no detector", "add `detector rules = profile()`")
+    if diagnostics:
+        raise SpecError(path, source, diagnostics)
+    return Spec(
+        path=path,
+        source=source,
+        document=document,
+        data=blocks["data", ""],
+        declared=scope.declared,
+        cascade=blocks.get(("cascade", "")) or default_cascade(detectors),
+        alarm=blocks.get(("alarm", "")) or Alarm(),
+        build=blocks.get(("build", "")) or Build(),
+        budgets={label: block for (kind, label), block in blocks.items() if kind == "target"},
+        expectations=blocks.get(("expect", ""), []),
+    )
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            source = file.read(MAX_SPEC_BYTES + 1)
+    except OSError as error:
+        raise CancError(f"cannot read {path}: {error.strerror}") from None
+    if len(source) > MAX_SPEC_BYTES:
+        raise CancError(f"{path} is larger than 1 MiB, the limit for a spec")
+    return source
+
+
+def _check_version(document: syntax.Document, binder: Binder) -> bool:
+    """Whether the rest is in a language that this canc knows."""
+    first, *rest = document.items or (None,)
+    hint = f"start the file with `canspec {LANGUAGE_VERSION}`"
+    for item in rest:
+        if isinstance(item, syntax.Version):
+            binder.report(item.span, f"unexpected `{item}`", "only the first line has this form")
+    if not isinstance(first, syntax.Version) or first.keyword != "canspec":
+        if "canspec" not in document.unparsed_names:
+            binder.report(first.span if first else _START, "the spec does not say its language version", hint)
+    elif first.number != LANGUAGE_VERSION:
+        hint = "upgrade canc" if first.number > LANGUAGE_VERSION else hint
+        binder.report(first.span, f"this canc reads language version {LANGUAGE_VERSION}, not {first.number}", hint)
+        return False
+    return True
+
+
+def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
+    kind, label = block.kind.text, str(block.label or "").strip('"')
+    key = (kind, label if kind == "target" else "")
+    if key in blocks:
+        raise binder.report(block.kind.span, f"there are two `{' '.join(key).strip()}` blocks", "merge them")
+    blocks[key] = None
+    if kind not in _BLOCKS:
+        raise binder.report(block.kind.span, f"there is no `{kind}` block", suggest(kind, _BLOCKS))
+    if kind == "target" and label not in target_names():
+        cause = f"there is no target `{label}`" if label else "this block must name its target"
+        binder.report((block.label or block.kind).span, cause, suggest(label, target_names()))
+    elif kind != "target" and block.label:
+        binder.report(block.label.span, f"`{kind}` takes no name", f"write `{kind} {{`")
+
+    if kind == "cascade":
+        blocks[key] = check_cascade(block, binder)
+    elif kind == "expect":
+        blocks[key] = check_expectations(block, binder)
+    else:
+        settings = [entry for entry in block.entries if isinstance(entry, syntax.Setting)]
+        for entry in block.entries:
+            if not isinstance(entry, syntax.Setting):
+                binder.report(entry.span, f"`{kind}` holds only settings", "write `name = value`")
+        blocks[key] = binder.bind(_SETTINGS[kind], block.kind, settings)

@@ -1,0 +1,83 @@
+"""The `expect` block: claims about the compiled artifact that `canc test` checks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from canc.language.arguments import COUNT, RATE, SHARE, SIZE, AlreadyReported, Dimension
+from canc.language.binding import Binder
+from canspec import syntax
+from canspec.diagnostics import suggest
+
+if TYPE_CHECKING:
+    from canc.evaluate.detection import Detection
+
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Read from the manifest's cost, or else measured on the test data."""
+
+    dimension: Dimension
+    cost_key: str | None = None
+    measure: Callable[[Detection, Any], float | None] | None = None
+    takes_class: bool = False
+
+
+METRICS = {
+    "events_caught": Metric(SHARE, measure=lambda found, name: found.share_caught(name), takes_class=True),
+    "recall": Metric(SHARE, measure=lambda found, name: found.recall(name), takes_class=True),
+    "precision": Metric(SHARE, measure=lambda found, _: found.precision),
+    "f1": Metric(SHARE, measure=lambda found, _: found.f1),
+    "false_alarms": Metric(RATE, measure=lambda found, _: found.false_alarms_per_hour),
+    "flash": Metric(SIZE, "flash_bytes"),
+    "ram": Metric(SIZE, "ram_bytes"),
+    "instructions": Metric(COUNT, "instructions"),
+}
+
+
+@dataclass(frozen=True)
+class Expectation:
+    text: str
+    metric: str
+    attack: str | None
+    comparison: str
+    bound: float
+
+    def holds_for(self, measured: float | None) -> bool:
+        return measured is not None and _COMPARISONS[self.comparison](measured, self.bound)
+
+
+def check_expectations(block: syntax.Block, binder: Binder) -> list[Expectation]:
+    expectations = []
+    for entry in block.entries:
+        with suppress(AlreadyReported):
+            expectations.append(_check_expectation(entry, binder))
+    return expectations
+
+
+def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
+    if not isinstance(entry, syntax.Condition):
+        raise binder.report(entry.span, "this is not a comparison", "write it like `events_caught >= 95%`")
+    name, arguments = (
+        (entry.left.name, entry.left.arguments) if isinstance(entry.left, syntax.Call) else (entry.left, ())
+    )
+    if str(name) not in METRICS:
+        raise binder.report(name.span, f"canc does not measure `{name}`", suggest(str(name), METRICS))
+    metric, attack = METRICS[str(name)], None
+    match arguments:
+        case [syntax.Text(text=text) | syntax.Name(text=text)] if metric.takes_class:
+            attack = text
+        case [first, *_]:
+            hint = f'write `{name}` or `{name}("flood")`' if metric.takes_class else f"write `{name}` alone"
+            raise binder.report(first.span, f"`{name}` does not take these arguments", hint)
+    with binder.at(entry.right.span):
+        bound = metric.dimension(binder.value(entry.right))
+    if metric.dimension is SHARE and not 0 <= bound <= 1:
+        raise binder.report(entry.right.span, "a share lies between 0 and 1", "for a percentage, add `%`")
+    return Expectation(str(entry), str(name), attack, entry.comparison, bound)

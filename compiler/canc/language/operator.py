@@ -1,0 +1,201 @@
+"""The roles that an operator can have, and the pipelines that operators make."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+from pydantic import PlainValidator, ValidationInfo
+
+import canc.operators
+from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
+from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type
+from canspec.diagnostics import suggest
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from canc.export.graph import Graph
+    from canc.profile.model import Profile
+    from canc.train.capture import Capture
+    from canc.train.examples import Examples, Session
+
+_REGISTRY: dict[str, type[Operator]] = {}
+
+
+class Operator(Arguments):
+    """Subclasses that set `keyword` become part of the language."""
+
+    keyword: ClassVar[str]
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        if "keyword" in vars(cls):
+            _REGISTRY[cls.keyword] = cls
+
+
+def operators(role: type[Operator] = Operator) -> dict[str, type[Operator]]:
+    for module in pkgutil.iter_modules(canc.operators.__path__, "canc.operators."):
+        importlib.import_module(module.name)
+    return {keyword: cls for keyword, cls in sorted(_REGISTRY.items()) if issubclass(cls, role)}
+
+
+class Step(Operator):
+    """An operator that can stand in a pipeline."""
+
+    takes: ClassVar[type[Type]] = Traffic
+
+    @abstractmethod
+    def result(self, input: Any) -> Type:
+        """The type that comes out when `input`, one of `takes`, goes in. May raise Mistake."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature: a C expression of `frame`, `clock` and `<profile>_finding`, exact as a float."""
+
+    name: str
+    expression: str
+    missing: bool = False
+
+
+class Encoder(Step):
+    """Frames to features, on the device."""
+
+    @abstractmethod
+    def columns(self) -> list[Column]: ...
+
+    def profiles(self) -> list[Pipeline]:
+        """The rule stages whose findings the columns read."""
+        return []
+
+    def result(self, input: Traffic) -> Features:
+        columns = self.columns()
+        return Features((len(columns),), missing=any(column.missing for column in columns))
+
+
+class Transform(Step):
+    """Features to features, fitted on training rows."""
+
+    takes: ClassVar = Features
+
+    @abstractmethod
+    def fit(self, rows: NDArray[np.float32], graph: Graph) -> None:
+        """Add the fitted transform to `graph`."""
+
+
+class Predictor(Protocol):
+    def __call__(self, rows: NDArray[np.float32], /) -> NDArray[np.floating[Any]]: ...
+
+
+class Learner(Step):
+    """Features to class probabilities."""
+
+    takes: ClassVar = Features
+    if TYPE_CHECKING:
+        augment: list[Pipeline]
+
+    def result(self, input: Features) -> Scores:
+        return Scores()
+
+    def preparation(self, input: Features) -> list[Transform]:
+        """Transforms that the learner cannot do without, if the pipeline lacks them."""
+        return []
+
+    @abstractmethod
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
+        """Add the trained model to `graph`. Returns the training library's own predictions, to check ours against."""
+
+
+class Rules(Step):
+    """Frames to findings, learned from normal traffic."""
+
+    def result(self, input: Traffic) -> Findings:
+        return Findings()
+
+    @abstractmethod
+    def fit(self, captures: list[Capture]) -> Profile: ...
+
+
+class Generator(Step):
+    """Captures to captures with labelled attacks in them."""
+
+    def result(self, input: Traffic) -> Attacks:
+        return Attacks()
+
+    @abstractmethod
+    def generate(self, captures: list[Capture], seed: int) -> list[Capture]: ...
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A checked declaration, with the encodings that it names written out."""
+
+    kind: str
+    name: str
+    steps: tuple[Step, ...]
+    types: tuple[Type, ...]  # what each step gives
+
+    @property
+    def type(self) -> Type:
+        return self.types[-1]
+
+    def __str__(self) -> str:
+        steps = (f"{step.keyword}: {type}" for step, type in zip(self.steps, self.types, strict=True))
+        return f"{self.kind} {self.name} = {' |> '.join(steps)}"
+
+
+@dataclass
+class Scope:
+    """What an argument can refer to."""
+
+    folder: Path
+    declared: dict[str, Pipeline] = field(default_factory=dict)
+    broken: set[str] = field(default_factory=set)  # declared with a mistake that has been reported
+    later: set[str] = field(default_factory=set)
+
+    def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
+        choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}
+        if not isinstance(name, Word):
+            raise Mistake(f"this must be the name of {noun}", "declare it above, and write its name without quotes")
+        if name in choices:
+            return choices[name]
+        if name in self.broken:
+            raise AlreadyReported
+        hint = suggest(name, choices) if choices else f"declare {noun} above this line"
+        if name in self.declared:
+            raise Mistake(f"`{name}` gives {self.declared[name].type.noun}, and {noun} is needed here", hint)
+        if name in self.later:
+            raise Mistake(f"`{name}` is used before it is declared", "move its declaration above this line")
+        raise Mistake(f"nothing is called `{name}`", hint)
+
+
+def reference(wanted: type[Type], noun: str) -> PlainValidator:
+    """Makes an argument the name of an earlier declaration."""
+
+    def resolve(name: object, info: ValidationInfo) -> Pipeline:
+        assert isinstance(info.context, Scope)
+        return info.context.find(name, (wanted,), noun)
+
+    return PlainValidator(resolve)
+
+
+def nested(role: type[Operator], noun: str) -> PlainValidator:
+    """Makes an argument another operator. One without arguments may drop its parentheses."""
+
+    def resolve(value: object, info: ValidationInfo) -> Operator:
+        choices = operators(role)
+        if isinstance(value, role):
+            return value
+        if isinstance(value, Word) and value in choices:
+            if required := [name for name, spec in choices[value].model_fields.items() if spec.is_required()]:
+                raise Mistake(f"`{value}` needs `{required[0]}`", f"write `{value}({required[0]} = ...)`")
+            return choices[value].model_validate({}, context=info.context)
+        raise Mistake(f"this must be {noun}", suggest(value if isinstance(value, str) else "", choices))
+
+    return PlainValidator(resolve)

@@ -1,0 +1,86 @@
+"""Checking a declaration: each step must take what the one before it gives."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+
+from canc.language.arguments import AlreadyReported, Word
+from canc.language.binding import Binder
+from canc.language.operator import Pipeline, Step, operators
+from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type
+from canspec import syntax
+from canspec.diagnostics import suggest
+
+MAX_DECLARATIONS = 200
+
+_RESULTS: dict[str, tuple[tuple[type[Type], ...], str]] = {
+    "detector": ((Findings, Scores), "end it with `profile()` or a learner such as `xgboost()`"),
+    "encoding": ((Features,), "start it with an encoder such as `fields([id, payload])`, and use no learner"),
+    "generator": ((Attacks,), "use a generator such as `inject([flood, spoof])`"),
+}
+
+
+def check_declaration(declaration: syntax.Declaration, binder: Binder) -> None:
+    """Add the declaration to the binder's scope, or mark its name as broken."""
+    name, scope = declaration.name, binder.scope
+    try:
+        pipeline = _check_pipeline(declaration, binder)
+        if name.text in scope.declared:
+            raise binder.report(name.span, f"`{name}` is declared twice", "rename one of them")
+        if not re.fullmatch(r"[A-Za-z]\w{0,30}", name.text) or name.text in ("true", "false"):
+            hint = "use a letter and then up to 30 letters, digits or underscores"
+            raise binder.report(name.span, f"`{name}` cannot be a name in C", hint)
+        if len(scope.declared) == MAX_DECLARATIONS:
+            raise binder.report(name.span, f"a spec holds at most {MAX_DECLARATIONS} declarations", "remove some")
+        scope.declared[name.text] = pipeline
+    except AlreadyReported:
+        scope.broken.add(name.text)
+
+
+def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline:
+    kind, value = declaration.kind, declaration.value
+    if kind.text not in _RESULTS:
+        binder.report(kind.span, f"a spec cannot declare a `{kind}`", suggest(kind.text, _RESULTS))
+    nodes = value.steps if isinstance(value, syntax.Pipeline) else (value,)
+    placed: list[tuple[syntax.Value, tuple[Step, ...]]] = []
+    for node in nodes:
+        with suppress(AlreadyReported):
+            placed.append((node, _steps(node, binder)))
+    if len(placed) < len(nodes) or kind.text not in _RESULTS:
+        raise AlreadyReported
+
+    types: list[Type] = [Traffic()]
+    for node, steps in placed:
+        for step in steps:
+            if not isinstance(types[-1], step.takes):
+                cause = f"`{step.keyword}` takes {step.takes.noun}, and here it gets {types[-1].noun}"
+                raise binder.report(node.span, cause, _bridge(types[-1], step))
+            with binder.at(node.span):
+                types.append(step.result(types[-1]))
+    wanted, hint = _RESULTS[kind.text]
+    if not isinstance(types[-1], wanted):
+        raise binder.report(nodes[-1].span, f"this {kind} ends in {types[-1].noun}", hint)
+    all_steps = tuple(step for _, steps in placed for step in steps)
+    return Pipeline(kind.text, declaration.name.text, all_steps, tuple(types[1:]))
+
+
+def _steps(node: syntax.Value, binder: Binder) -> tuple[Step, ...]:
+    scope = binder.scope
+    if isinstance(node, syntax.Name):
+        if node.text in operators(Step) and node.text not in {*scope.declared, *scope.broken, *scope.later}:
+            raise binder.report(node.span, f"`{node}` is an operator", f"write `{node}()`")
+        with binder.at(node.span):
+            return scope.find(Word(node.text), (Features,), "an encoding").steps
+    step = binder.operator(node, Step) if isinstance(node, syntax.Call) else None
+    if not isinstance(step, Step):
+        raise binder.report(node.span, "this cannot be a step of a pipeline", suggest("", operators(Step)))
+    return (step,)
+
+
+def _bridge(given: Type, step: Step) -> str:
+    if isinstance(given, Traffic):
+        return "put an encoder in front, such as `fields([id, payload]) |>`"
+    if step.takes is Traffic:
+        return f"`{step.keyword}` must come first in its pipeline"
+    return f"nothing can follow a step that gives {given.noun}"

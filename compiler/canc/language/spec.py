@@ -1,0 +1,40 @@
+"""A checked spec."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from canc.language.blocks import Alarm, Budget, Build, Data
+from canc.language.cascade import Line
+from canc.language.expectations import Expectation
+from canc.language.operator import Encoder, Pipeline
+from canspec.syntax import Document
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    source: str
+    document: Document
+    data: Data
+    declared: dict[str, Pipeline]
+    cascade: list[Line]
+    alarm: Alarm
+    build: Build
+    budgets: dict[str, Budget]
+    expectations: list[Expectation]
+
+    def pipelines(self, kind: str) -> list[Pipeline]:
+        return [pipeline for pipeline in self.declared.values() if pipeline.kind == kind]
+
+    @property
+    def stages(self) -> list[Pipeline]:
+        """The detectors that the cascade needs, in the order of their declarations."""
+        needed = {line.stage for line in self.cascade}
+        encoders = [step for name in needed for step in self.declared[name].steps if isinstance(step, Encoder)]
+        needed |= {profile.name for encoder in encoders for profile in encoder.profiles()}
+        return [pipeline for pipeline in self.pipelines("detector") if pipeline.name in needed]
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.declared.values()), "cascade", *(f"  {line}" for line in self.cascade)])

@@ -1,0 +1,46 @@
+"""What flows between the steps of a pipeline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class Type:
+    noun: ClassVar[str]
+
+    def __str__(self) -> str:
+        return self.noun
+
+
+@dataclass(frozen=True)
+class Traffic(Type):
+    noun: ClassVar = "frames"
+
+
+@dataclass(frozen=True)
+class Features(Type):
+    noun: ClassVar = "features"
+    shape: tuple[int, ...]
+    missing: bool = False  # whether a value can be absent, as a byte past a frame's length is
+    scaled: bool = False
+
+    def __str__(self) -> str:
+        notes = ["may be missing"] * self.missing + ["scaled"] * self.scaled
+        return f"features[{', '.join([*map(str, self.shape), *notes])}]"
+
+
+@dataclass(frozen=True)
+class Scores(Type):
+    noun: ClassVar = "scores"
+
+
+@dataclass(frozen=True)
+class Findings(Type):
+    noun: ClassVar = "rule findings"
+
+
+@dataclass(frozen=True)
+class Attacks(Type):
+    noun: ClassVar = "attack traffic"

@@ -1,0 +1,58 @@
+"""Operators that turn a frame into features. The features are integers that a float holds exactly."""
+
+from __future__ import annotations
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from canc.language.arguments import OneOrMany
+from canc.language.operator import Column, Encoder, Pipeline, reference
+from canc.language.types import Findings
+
+_FIELDS = {
+    "gap": [Column("gap", "canc_exact((int32_t)clock->gap)")],
+    # 29 bits do not fit a float, so an ID is its two parts on the wire.
+    "id": [Column("id", "canc_base_id(frame)"), Column("id_extension", "canc_id_extension(frame)")],
+    "bus": [Column("bus", "(float)frame->bus")],
+    "flags": [Column(flag.lower(), f"(float)((frame->flags & CANC_{flag}) != 0u)") for flag in ("REMOTE", "FD")],
+    "length": [Column("length", "(float)frame->length")],
+}
+
+
+class Fields(Encoder):
+    """The frame's own fields. A payload byte past the frame's length is missing."""
+
+    keyword: ClassVar = "fields"
+    names: Annotated[list[Literal["gap", "id", "bus", "flags", "length", "payload"]], OneOrMany, Field(min_length=1)]
+    payload_bytes: Annotated[int, Field(ge=1, le=64)] = 8
+
+    def columns(self) -> list[Column]:
+        payload = [Column(f"byte_{n}", f"canc_byte(frame, {n}u)", missing=True) for n in range(self.payload_bytes)]
+        return [column for name in dict.fromkeys(self.names) for column in _FIELDS.get(name, payload)]
+
+
+class Residuals(Encoder):
+    """How far the frame is from what a profile expects of its ID. It holds no ID and no payload value."""
+
+    keyword: ClassVar = "residuals"
+    profile: Annotated[Pipeline, reference(Findings, "a profile")]
+
+    def profiles(self) -> list[Pipeline]:
+        return [self.profile]
+
+    def columns(self) -> list[Column]:
+        finding = f"{self.profile.name}_finding"
+        timed = {
+            "periodic": f"(float)({finding}.message->deadline != 0u)",
+            "gap_permille": f"canc_permille({finding}.gap, {finding}.message->period)",
+            "lateness_permille": f"canc_permille({finding}.lateness, {finding}.message->period)",
+            "earlier_lateness_permille": f"canc_permille({finding}.earlier_lateness, {finding}.message->period)",
+            "jitter_permille": f"canc_permille({finding}.message->jitter, {finding}.message->period)",
+            "flipped_bits": f"(float){finding}.flips",
+            "extra_flipped_bits": f"(float)((int32_t){finding}.flips - {finding}.message->usual_flips)",
+        }
+        return [
+            Column("broken_rule", f"(float)({finding}.blames_back != 0u ? 0u : {finding}.alert.rule)"),
+            *(Column(name, f"{finding}.timed ? {value} : canc_missing()", True) for name, value in timed.items()),
+        ]

@@ -1,0 +1,110 @@
+"""Assembling an artifact: build the sources, check and measure the binary, write the manifest."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canc.emit.sources import Sources
+from canc.language.blocks import Budget
+from canc.package.binary import build_binary
+from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost
+from canc.package.folder import staged
+from canc.versions import library_versions
+from canc_runtime.artifact import Artifact, predict
+from canc_runtime.emulator import Emulator
+from canc_runtime.frames import Frames
+from canc_runtime.machine import Machine, open_machine, require_host_features
+from canc_runtime.manifest import Interface, ModelEntry, write_manifest
+from canc_runtime.replay import Replay
+from canc_targets.target import Target
+
+_INFERENCES_COUNTED = 16
+
+
+@dataclass(frozen=True)
+class Contents:
+    sources: Sources
+    interface: Interface
+    files: dict[str, bytes]  # beside the sources
+    description: dict[str, Any]  # for the manifest
+    models: dict[str, ModelEntry]
+    # Checks the built code, and adds instruction counts to the cost where the machine is an emulator.
+    exercise: Callable[[Machine, Cost], None]
+
+
+def model_entries(sources: Sources) -> dict[str, ModelEntry]:
+    return {
+        stage: {
+            "onnx": f"models/{stage}.onnx",
+            "function": model.name,
+            "input_shape": list(model.input_shape),
+            "output_shape": list(model.output_shape),
+            "scratch_floats": model.scratch_floats,
+        }
+        for stage, model in sources.models.items()
+    }
+
+
+def write_artifact(contents: Contents, target: Target, budget: Budget, output: Path) -> Artifact:
+    require_host_features(target.host_features)
+    with staged(output) as folder, tempfile.TemporaryDirectory() as objects:
+        binary = build_binary(contents.sources, target, folder, Path(objects))
+        machine = open_machine(binary.path, target.emulator)
+        cost = memory_cost(contents.sources, binary, machine, contents.interface["stages"])
+        enforce_memory(cost, budget, target)
+        contents.exercise(machine, cost)
+        enforce_instructions(cost, budget, target)
+        for name, content in contents.files.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+        limits = {"flash_bytes": budget.flash or target.flash_bytes, "ram_bytes": budget.ram or target.ram_bytes}
+        description = {
+            "target": target.name,
+            "emulator": target.emulator,
+            "host_features": target.host_features,
+            "binary": binary.path.name,
+            "prefix": contents.sources.prefix,
+            **contents.interface,
+            "models": contents.models,
+            "cost": cost,
+            "budget": limits,
+            **contents.description,
+            "versions": library_versions(),
+        }
+        write_manifest(folder, description)
+    return Artifact(output)
+
+
+def count_inference(machine: Emulator, model: ModelEntry, rows: Any = None) -> list[int]:
+    """The instructions of each inference. Without `rows`, the inputs are seeded standard normal values."""
+    if rows is None:
+        shape = (_INFERENCES_COUNTED, *model["input_shape"])
+        rows = np.random.default_rng(0).standard_normal(math.prod(shape)).reshape(shape)
+    with machine.counting(model["function"]) as counts:
+        predict(machine, model, rows)
+    return counts[model["function"]]
+
+
+def count_frames(machine: Emulator, contents: Contents, usual: list[Frames], attacked: list[Frames]) -> Cost:
+    """The mean is over `usual` traffic and includes poll's share. The worst step is the worst seen on any."""
+    step, poll = contents.sources.entry_points
+    with machine.counting(step, poll) as counts:
+        for frames in usual:
+            Replay(machine, contents.interface).run(frames)
+        mean_step, polling = statistics.fmean(counts[step]), sum(counts[poll]) / len(counts[step])
+        for frames in attacked:
+            Replay(machine, contents.interface).run(frames)
+    return {
+        "instructions": round(mean_step + polling),
+        "step_instructions": round(mean_step),
+        "worst_step_instructions": max(counts[step]),
+        "frames_counted": len(counts[step]),
+    }

@@ -1,0 +1,78 @@
+"""What goes into a detector's artifact."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canc.detector import Model
+from canc.emit.sources import Sources
+from canc.evaluate.timeline import Timeline
+from canc.language.spec import Spec
+from canc.package.artifact import Contents, count_frames, count_inference, model_entries
+from canc.package.cost import Cost
+from canc.train.training import Trained
+from canc_runtime.artifact import predict
+from canc_runtime.emulator import Emulator
+from canc_runtime.frames import Frames
+from canc_runtime.machine import Machine
+from canc_runtime.manifest import ModelEntry, sha256
+
+_FRAMES_COUNTED = 6000
+_FRAMES_AN_ATTACK = 400
+_AGREEMENT = 1e-3
+
+
+def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Contents:
+    detector = trained.detector
+    entries = model_entries(sources)
+    for stage, model in detector.models.items():
+        entries[stage].update({"inputs": [column.name for column in model.columns], "classes": model.classes})
+
+    def exercise(machine: Machine, cost: Cost) -> None:
+        for stage, model in detector.models.items():
+            _require_agreement(stage, model, entries[stage], machine)
+        if isinstance(machine, Emulator):
+            cost.update(count_frames(machine, contents, _usual_frames(trained), _attack_frames(trained)))
+            for stage, model in detector.models.items():
+                worst = max(count_inference(machine, entries[stage], model.sample_rows))
+                cost["stages"][stage]["worst_instructions"] = worst
+
+    files = {
+        "spec.canspec": spec.source.encode(),
+        **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
+        **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.profiles.items()},
+    }
+    description = {
+        "kind": "detector",
+        "cascade": [str(line) for line in detector.cascade],
+        "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name not in detector.stages],
+        "validation": {
+            "recorded": trained.recorded.to_json(),
+            "injected": trained.injected.to_json(),
+            "then_learned": bool(trained.splits.whole and detector.profiles),
+        },
+        "sources": {"spec": sha256(spec.source.encode()), "seed": spec.build.seed, "data": trained.splits.digests},
+    }
+    contents = Contents(sources, detector.interface, files, description, entries, exercise)
+    return contents
+
+
+def _require_agreement(stage: str, model: Model, entry: ModelEntry, machine: Machine) -> None:
+    error = np.abs(predict(machine, entry, model.sample_rows) - model.sample_probabilities).max()
+    if not error <= _AGREEMENT:
+        raise RuntimeError(f"the compiled `{stage}` differs from the library that trained it by {error:.3g}")
+
+
+def _usual_frames(trained: Trained) -> list[Frames]:
+    captures = (trained.splits.validation or trained.splits.train)[:3]
+    return [capture.frames[: _FRAMES_COUNTED // len(captures)] for capture in captures]
+
+
+def _attack_frames(trained: Trained) -> list[Frames]:
+    """The frames around the start of one attack of each class."""
+    samples: dict[str, Frames] = {}
+    for capture in (*trained.splits.validation, *trained.attacked):
+        for event in Timeline(capture).events:
+            start = max(0, int(np.argmax(capture.frames.time_us >= event.start_us)) - _FRAMES_AN_ATTACK // 2)
+            samples.setdefault(event.name, capture.frames[start : start + _FRAMES_AN_ATTACK])
+    return list(samples.values())

@@ -1,0 +1,85 @@
+"""What compiled code costs, and whether its target can afford that."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from canc.emit.sources import Sources
+from canc.language.blocks import Budget
+from canc.package.binary import Binary
+from canc_runtime.errors import BudgetError
+from canc_runtime.machine import Machine
+from canc_targets.footprint import section_sizes, stack_bytes
+from canc_targets.target import Target
+
+Cost = dict[str, Any]
+
+_SHARED = "(shared code)"
+_FLOAT_BYTES = 4
+
+
+def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list[str]) -> Cost:
+    """Flash and RAM, in all and for each stage. The harness is not counted."""
+    flash: Counter[str] = Counter()
+    longest_first = sorted(stages, key=len, reverse=True)
+    for path in binary.objects:
+        for section, size in section_sizes(path).items():
+            owners = [s for s in longest_first if path.stem in (f"{sources.prefix}_{s}", s) and s in sources.models]
+            owners += [s for s in longest_first if f".{sources.prefix}_{s}_" in section]
+            flash[owners[0] if owners else _SHARED] += size
+
+    ram: Counter[str] = Counter()
+    if sources.state_members:
+        sizes = np.zeros(1 + len(sources.state_members), np.uint32)
+        machine.call("canc_state_sizes", sizes)
+        for stage, size in zip(sources.state_members.values(), sizes[1:].tolist(), strict=True):
+            ram[stage] += size
+        ram[_SHARED] = int(sizes[0]) - ram.total()
+    else:
+        for stage, model in sources.models.items():
+            floats = math.prod(model.input_shape) + math.prod(model.output_shape) + model.scratch_floats
+            ram[stage] = _FLOAT_BYTES * floats
+    # step can interrupt poll, so their stacks add up.
+    stack = sum(stack_bytes(binary.objects, function) for function in sources.entry_points)
+    return {
+        "flash_bytes": flash.total(),
+        "ram_bytes": ram.total() + stack,
+        "stack_bytes": stack,
+        "stages": {
+            stage: {"flash_bytes": flash[stage], "ram_bytes": ram[stage]}
+            for stage in (*stages, _SHARED)
+            if flash[stage] or ram[stage]
+        },
+    }
+
+
+def enforce_memory(cost: Cost, budget: Budget, target: Target) -> None:
+    problems = []
+    limits = {"flash": budget.flash or target.flash_bytes, "RAM": budget.ram or target.ram_bytes}
+    for resource, limit in limits.items():
+        key = f"{resource.lower()}_bytes"
+        if limit and cost[key] > limit:
+            stages = {name: own[key] for name, own in cost["stages"].items() if name != _SHARED}
+            largest = max(stages, key=stages.__getitem__)
+            problems.append(
+                f"{resource} on {target.name} is {cost[key] - limit:,} bytes over: {cost[key]:,} needed, {limit:,} "
+                f"allowed; the largest stage, `{largest}`, takes {stages[largest]:,}"
+            )
+    if problems:
+        raise BudgetError("\n".join([*problems, "make that stage smaller, or raise the target's budget"]))
+
+
+def enforce_instructions(cost: Cost, budget: Budget, target: Target) -> None:
+    worst, limit = cost.get("worst_step_instructions"), budget.step_instructions
+    if worst and limit and worst > limit:
+        stages = {name: own.get("worst_instructions", 0) for name, own in cost["stages"].items()}
+        slowest = max(stages, key=stages.__getitem__)
+        blame = f"; the slowest stage, `{slowest}`, took {stages[slowest]:,}" if stages[slowest] else ""
+        raise BudgetError(
+            f"a step on {target.name} is {worst - limit:,} instructions over: "
+            f"{worst:,} counted, {limit:,} allowed{blame}"
+        )

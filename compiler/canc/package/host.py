@@ -1,0 +1,36 @@
+"""A detector compiled for this machine. Training runs the device's own code, so that code has no Python twin."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.detector import Detector
+from canc.emit.detector import detector_sources
+from canc.package.binary import build_binary
+from canc_runtime.frames import Frames
+from canc_runtime.machine import NativeMachine, require_host_features
+from canc_runtime.replay import Replay, Result
+from canc_targets.target import HOST, find_target
+
+
+class HostDetector:
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        target = find_target(HOST)
+        require_host_features(target.host_features)
+        with tempfile.TemporaryDirectory() as name:
+            binary = build_binary(detector_sources(detector, target), target, Path(name), Path(name))
+            self._machine = NativeMachine(binary.path)
+
+    def run(self, frames: Frames) -> Result:
+        return self._replay().run(frames)
+
+    def trace(self, frames: Frames) -> NDArray[np.float32]:
+        return self._replay().trace(frames)
+
+    def _replay(self) -> Replay:
+        return Replay(self._machine, self._detector.interface, len(self._detector.trace))

@@ -1,0 +1,3 @@
+"""The phases of a build, in order."""
+
+PHASES = ("parse", "check", "train", "onnx", "lower", "compile")

@@ -1,0 +1,1 @@
+"""The profile: what normal traffic looks like, ID by ID."""

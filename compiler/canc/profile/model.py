@@ -1,0 +1,43 @@
+"""The learned profile, as it is stored in an artifact. Times are microseconds."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from canc_runtime.frames import format_id
+
+Format = Literal["classic", "fd", "remote"]
+
+
+class Message(BaseModel):
+    """One ID on one bus. canc_profile.h says what each limit does."""
+
+    bus: str
+    id: str
+    frames_seen: int
+    formats: list[Format]
+    shortest: int
+    longest: int
+    periodic: bool
+    period: int
+    tolerance: int
+    credit: int = 0
+    jitter: int = 0
+    deadline: int = 0
+    usual_flips: int = 0
+
+    @property
+    def extended(self) -> bool:
+        return self.id == format_id(self.number, extended=True)
+
+    @property
+    def number(self) -> int:
+        return int(self.id, 16)
+
+
+class Profile(BaseModel):
+    format_version: int = 1
+    silence: dict[str, int]  # for each bus, the gap that means it has stopped
+    messages: list[Message]

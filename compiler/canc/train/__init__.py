@@ -1,0 +1,1 @@
+"""From a checked spec to a trained detector. Nothing here depends on the target."""

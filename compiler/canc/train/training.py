@@ -1,0 +1,109 @@
+"""Training every stage of a spec, and measuring the result on validation data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from canc.detector import Detector, Model
+from canc.evaluate.detection import Detection, measure
+from canc.language.operator import Encoder, Pipeline
+from canc.language.spec import Spec
+from canc.language.types import Findings
+from canc.package.host import HostDetector
+from canc.profile.model import Profile
+from canc.progress import Progress
+from canc.train.augmentation import derive_seed, generate
+from canc.train.cache import Arrays, cached
+from canc.train.capture import Capture
+from canc.train.examples import Session
+from canc.train.splits import Splits, load_splits
+from canc.train.thresholds import calibrate
+from canc_runtime.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Trained:
+    detector: Detector
+    splits: Splits
+    attacked: list[Capture]  # the validation captures with the spec's generators run over them
+    recorded: Detection
+    injected: Detection
+
+    def __str__(self) -> str:
+        detector = self.detector
+        return "\n".join(
+            [
+                *(f"{name}: {profile.model_dump_json(indent=2)}" for name, profile in detector.profiles.items()),
+                *(f"{name}: classes {', '.join(model.classes)}" for name, model in detector.models.items()),
+                *map(str, detector.cascade),
+            ]
+        )
+
+
+def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
+    splits = load_splits(spec.data, progress)
+    trainer = _Trainer(spec, splits, progress, reuse)
+    rule_stages = [stage for stage in spec.stages if isinstance(stage.type, Findings)]
+    profiles = {stage.name: trainer.profile(stage, splits.train) for stage in rule_stages}
+    models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
+    detector = Detector(splits.buses, profiles, models, spec.cascade, spec.build.prefix)
+
+    progress("measuring the compiled detector on validation data")
+    detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
+    host = HostDetector(detector)
+    attacked = generate(spec.pipelines("generator"), splits.validation, derive_seed(spec.build.seed, 2))
+    recorded, injected = (measure(host.run, captures) for captures in (splits.validation, attacked))
+    if splits.whole and profiles:
+        # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
+        detector = replace(
+            detector, profiles={stage.name: trainer.profile(stage, splits.whole) for stage in rule_stages}
+        )
+        detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
+    return Trained(detector, splits, attacked, recorded, injected)
+
+
+@dataclass(frozen=True)
+class _Trainer:
+    spec: Spec
+    splits: Splits
+    progress: Progress
+    reuse: bool
+
+    def profile(self, stage: Pipeline, captures: list[Capture]) -> Profile:
+        def fit(_: Session) -> Arrays:
+            from canc.train.models import fit_rules
+
+            return {"json": np.frombuffer(fit_rules(stage, captures).model_dump_json().encode(), np.uint8)}
+
+        return Profile.model_validate_json(self._fit(stage, captures, fit)["json"].tobytes())
+
+    def model(self, stage: Pipeline, profiles: dict[str, Profile]) -> Model:
+        def fit(session: Session) -> Arrays:
+            from canc.train.models import fit_model
+
+            return fit_model(stage, self.splits, profiles, session)
+
+        arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
+        encoder = stage.steps[0]
+        assert isinstance(encoder, Encoder)
+        samples = arrays["sample_rows"], arrays["sample_probabilities"]
+        return Model(arrays["onnx"].tobytes(), encoder.columns(), arrays["classes"].tolist(), *samples)
+
+    def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
+        session = Session(self.spec.build.seed, lambda message: self.progress(f"{stage.name}: {message}"))
+
+        def compute() -> Arrays:
+            session.progress("training")
+            try:
+                return fit(session)
+            except ModelError as error:
+                raise ModelError(f"cannot train `{stage.name}`: {error}") from None
+
+        inputs = (stage, [capture.digest for capture in captures], len(self.splits.train), session.seed)
+        arrays, reused = cached(inputs, compute, self.reuse)
+        if reused:
+            session.progress("unchanged, taken from the cache")
+        return arrays

@@ -1,0 +1,84 @@
+"""Loading an artifact and running its compiled code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from canc_runtime.buses import BusMap
+from canc_runtime.errors import ArtifactError, CancError
+from canc_runtime.frames import Frames
+from canc_runtime.logs import read_chunks, read_log
+from canc_runtime.machine import Machine, open_machine, require_host_features
+from canc_runtime.manifest import ModelEntry, read_manifest
+from canc_runtime.replay import Replay, Result
+
+_FLOATS_A_CALL = 1 << 24
+
+
+def load(folder: str | PathLike[str]) -> Artifact:
+    """Check that the artifact is whole and load its code. This runs the code in it, so load only what you trust."""
+    return Artifact(Path(folder))
+
+
+class Artifact:
+    """A detector from `canc build` or a model from `canc compile`. Cortex-M code runs in an emulator."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder)
+        require_host_features(self.manifest["host_features"])
+        self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
+
+    def run(self, log: str | PathLike[str] | Frames) -> Result:
+        """Judge a whole capture, starting from a fresh state."""
+        replay = self._replay()
+        frames = log if isinstance(log, Frames) else read_log(log)
+        return replay.run(BusMap(self.manifest["buses"]).assign(frames))
+
+    def stream(self, log: str | PathLike[str] | Iterable[Frames]) -> Iterator[Result]:
+        """Judge a capture of any length, giving the results a chunk at a time."""
+        chunks = read_chunks(log) if isinstance(log, str | PathLike) else log
+        return self._replay().stream(map(BusMap(self.manifest["buses"]).assign, chunks))
+
+    def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
+        """Run the compiled model, or the named stage's, on one input or on a batch of them."""
+        models = self.manifest["models"]
+        if stage is None and len(models) == 1:
+            (stage,) = models
+        if stage not in models:
+            raise CancError(f"name one of this artifact's models: {', '.join(models) or 'it has none'}")
+        return predict(self.machine, models[stage], rows)
+
+    def _replay(self) -> Replay:
+        if self.manifest["kind"] != "detector":
+            raise ArtifactError(
+                f"{self.folder} holds a bare model, which takes numbers and not frames; "
+                "call canc_runtime.load(...).predict(rows), or build a detector from a spec"
+            )
+        return Replay(self.machine, self.manifest)
+
+
+def predict(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.float32]:
+    inputs = np.ascontiguousarray(rows, np.float32)
+    one_input, one_output = (_without_batch(model[shape]) for shape in ("input_shape", "output_shape"))
+    batch = inputs.shape[: inputs.ndim - len(one_input)]
+    if inputs.shape[len(batch) :] != one_input:
+        raise CancError(f"the model takes inputs of shape {one_input}, or a batch of them, not {inputs.shape}")
+    inputs = inputs.reshape(-1, math.prod(one_input))
+    outputs = np.empty((len(inputs), math.prod(one_output)), np.float32)
+    scratch = np.empty(model["scratch_floats"], np.float32)
+    step = max(1, _FLOATS_A_CALL // max(inputs.shape[1], outputs.shape[1]))
+    for start in range(0, len(inputs), step):
+        part = inputs[start : start + step]
+        machine.call(f"{model['function']}_rows", len(part), part, outputs[start : start + step], scratch)
+    return outputs.reshape(*batch, *one_output)
+
+
+def _without_batch(shape: list[int]) -> tuple[int, ...]:
+    return tuple(shape[1:] if len(shape) > 1 and shape[0] == 1 else shape)

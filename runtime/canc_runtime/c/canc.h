@@ -1,0 +1,64 @@
+/* Types that every canc detector shares. Include the detector's own header, not this one. */
+#ifndef CANC_H
+#define CANC_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Detectors that link into one image must come from runtimes with the same number. */
+#define CANC_RUNTIME_VERSION 1
+
+/* The bits of canc_frame.flags. Other bits are ignored. */
+#define CANC_EXTENDED 1u
+#define CANC_REMOTE 2u
+#define CANC_FD 4u
+#define CANC_ERROR 8u
+
+#define CANC_SECOND 1000000u
+
+typedef struct {
+  uint64_t time_us;    /* from any origin; time that steps back counts as a zero gap */
+  uint32_t id;         /* 11 or 29 bits, with no flag bits */
+  uint8_t bus;         /* one of the detector's BUS constants */
+  uint8_t flags;
+  uint8_t length;      /* in bytes, 0 to 64; not the DLC code */
+  const uint8_t *data; /* `length` bytes, read only during the call; unused for remote and error frames */
+} canc_frame;
+
+#define CANC_NORMAL 0u    /* the label of a frame that no stage alerted on */
+#define CANC_ANOMALY 1u   /* the label that stages without classes give */
+#define CANC_NO_STAGE 255u
+
+typedef struct {
+  uint8_t label;        /* CANC_NORMAL, or one of the detector's CLASS constants */
+  uint8_t stage;        /* the stage that alerted or passed, or CANC_NO_STAGE */
+  uint16_t blames_back; /* if not 0, the frame this many steps ago turned out to be an anomaly */
+  float score;          /* 1 for a broken rule, else the score of the last model that ran, else 0 */
+} canc_verdict;
+
+/* Why an event was raised. Artifacts store these numbers, so new ones go at the end. */
+enum canc_rule {
+  CANC_RULE_NONE,
+  CANC_RULE_SCORE,      /* observed and limit: the model's score and threshold, in millionths */
+  CANC_RULE_UNKNOWN_ID,
+  CANC_RULE_LENGTH,     /* bytes */
+  CANC_RULE_FORMAT,     /* a remote, classic or FD frame on an ID that never sent one; observed: the flags */
+  CANC_RULE_EARLY,      /* microseconds ahead of schedule */
+  CANC_RULE_RATE,       /* frames a second */
+  CANC_RULE_MISSING,    /* microseconds since the last frame */
+  CANC_RULE_BUS_SILENT, /* microseconds since the last frame */
+  CANC_RULE_QUEUE_FULL  /* observed: events lost because poll was called too seldom */
+};
+
+enum canc_kind { CANC_ALARM, CANC_STATUS };
+
+typedef struct {
+  uint64_t time_us;
+  uint32_t id;
+  uint32_t frames; /* alerts of this sort since the last event about them, this one included */
+  int32_t observed, limit;
+  uint8_t kind, rule, stage, label, bus, flags;
+  uint8_t reserved[2];
+} canc_event;
+
+#endif

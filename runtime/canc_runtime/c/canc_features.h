@@ -1,0 +1,49 @@
+/* Frame features. Each is an integer small enough for a float to hold exactly, so all targets agree on it. */
+#ifndef CANC_FEATURES_H
+#define CANC_FEATURES_H
+
+#include "canc.h"
+
+#define CANC_LARGEST_EXACT 16777216
+
+static inline float canc_missing(void) {
+  const union {
+    uint32_t bits;
+    float value;
+  } not_a_number = {0x7FC00000u};
+  return not_a_number.value;
+}
+
+static inline float canc_exact(int32_t value) {
+  return (float)(value > CANC_LARGEST_EXACT ? CANC_LARGEST_EXACT : value < -CANC_LARGEST_EXACT ? -CANC_LARGEST_EXACT : value);
+}
+
+static inline float canc_base_id(const canc_frame *frame) {
+  return (float)(((frame->flags & CANC_EXTENDED) != 0u ? frame->id >> 18 : frame->id) & 0xFFFFu);
+}
+
+/* -1 for an 11-bit ID. */
+static inline float canc_id_extension(const canc_frame *frame) {
+  return (frame->flags & CANC_EXTENDED) != 0u ? (float)(frame->id & 0x3FFFFu) : -1.0f;
+}
+
+static inline float canc_byte(const canc_frame *frame, uint32_t index) {
+  return index < frame->length && (frame->flags & CANC_REMOTE) == 0u ? (float)frame->data[index] : canc_missing();
+}
+
+/* Thousandths of a positive `whole`, held within 16 wholes either way. */
+static inline float canc_permille(int32_t part, int32_t whole) {
+  const float ratio = (float)part / (float)whole;
+  return (float)(int32_t)((ratio > 16.0f ? 16.0f : ratio < -16.0f ? -16.0f : ratio) * 1000.0f);
+}
+
+/* The likeliest class other than the first, which is normal. */
+static inline uint32_t canc_likeliest_attack(const float *probabilities, uint32_t count) {
+  uint32_t best = 1u;
+  for (uint32_t index = 2u; index < count; index++) {
+    best = probabilities[index] > probabilities[best] ? index : best;
+  }
+  return best;
+}
+
+#endif

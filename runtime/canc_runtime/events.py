@@ -1,0 +1,105 @@
+"""Alarms and status events, as the compiled code reports them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from canc_runtime.frames import EXTENDED, FD, REMOTE, SECOND, format_id
+from canc_runtime.manifest import Interface
+
+# canc_event in canc.h.
+EVENT = np.dtype(
+    [
+        ("time_us", "<i8"),
+        *((name, "<u4") for name in ("id", "frames")),
+        *((name, "<i4") for name in ("observed", "limit")),
+        *((name, "u1") for name in ("kind", "rule", "stage", "label", "bus", "flags")),
+    ],
+    align=True,
+)
+_KINDS = ("alarm", "status")
+_NO_STAGE = 255
+
+
+@dataclass(frozen=True)
+class Rule:
+    sentence: str
+    unit: str | None = None
+    divisor: int = 1  # from the device's integer to `unit`
+    has_id: bool = True
+
+
+# In the order of enum canc_rule in canc.h.
+RULES = {
+    "none": Rule(""),
+    "score": Rule("score {observed:.4f} is above {limit:.4f}", "score", 1_000_000),
+    "unknown_id": Rule("this ID is not in the profile"),
+    "length": Rule("{observed} bytes long, limit {limit}", "bytes"),
+    "format": Rule("this ID never sends {format} frames"),
+    "early": Rule("{observed:.2f} ms ahead of schedule, limit {limit:.2f} ms", "ms", 1000),
+    "rate": Rule("more than {limit} frames a second", "frames/s"),
+    "missing": Rule("no frame for {observed:.0f} ms, limit {limit:.0f} ms", "ms", 1000),
+    "bus_silent": Rule("no traffic for {observed:.0f} ms", "ms", 1000, has_id=False),
+    "queue_full": Rule("{observed} events were lost", "events", has_id=False),
+}
+RULE_NAMES = tuple(RULES)
+
+
+@dataclass(frozen=True)
+class Event:
+    """An alarm stands for `frames` alerts of one cause on one ID, and repeats once a second while they last."""
+
+    time_us: int
+    kind: str
+    rule: str
+    bus: str
+    id: str | None
+    stage: str | None
+    verdict: str | None
+    observed: float | None
+    limit: float | None
+    unit: str | None
+    frames: int
+    message: str
+
+    @classmethod
+    def decode(cls, record: tuple[int, ...], interface: Interface) -> Event:
+        time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags = record
+        rule = RULES[RULE_NAMES[rule_number]]
+        observed, limit = (value if rule.divisor == 1 else value / rule.divisor for value in (raw_observed, raw_limit))
+        frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
+        return cls(
+            time_us=time_us,
+            kind=_KINDS[kind],
+            rule=RULE_NAMES[rule_number],
+            bus=interface["buses"][bus],
+            id=format_id(id, bool(flags & EXTENDED)) if rule.has_id else None,
+            stage=None if stage == _NO_STAGE else interface["stages"][stage],
+            verdict=interface["classes"][label] if label else None,
+            observed=observed if rule.unit else None,
+            limit=limit if rule.unit else None,
+            unit=rule.unit,
+            frames=frames,
+            message=rule.sentence.format(observed=observed, limit=limit, format=frame_format),
+        )
+
+    @property
+    def time(self) -> float:
+        """Seconds on the log's own clock."""
+        return self.time_us / SECOND
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.kind == "alarm"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"time": self.time} | {name: value for name, value in vars(self).items() if name != "time_us"}
+
+    def __str__(self) -> str:
+        where = " ".join(part for part in (self.bus, self.id) if part)
+        cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
+        repeats = f" [{self.frames} frames]" if self.frames > 1 else ""
+        return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"

@@ -1,0 +1,33 @@
+"""Columns of frames as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from canc_runtime.frames import ERROR, EXTENDED, REMOTE, SECOND, Frames, format_id
+
+
+def seconds(time_us: NDArray[np.int64]) -> pl.Series:
+    """Exact decimal seconds."""
+    return pl.Series(time_us).cast(pl.Decimal(38, 6)) / SECOND
+
+
+def names(codes: NDArray[np.uint8], choices: Sequence[str]) -> pl.Series:
+    return pl.Series(choices, dtype=pl.Enum(choices)).gather(codes)
+
+
+def ids(frames: Frames) -> pl.Series:
+    keys = pl.Series(frames.id.astype(np.int64) << 1 | (frames.flags & (EXTENDED | ERROR) != 0))
+    distinct = keys.unique()
+    return keys.replace_strict(distinct, [format_id(key >> 1, bool(key & 1)) for key in distinct])
+
+
+def payloads(frames: Frames) -> pl.Series:
+    digits = 2 * frames.data.shape[1]
+    padded = np.frombuffer(frames.data.tobytes().hex().upper().encode(), f"S{digits}")
+    lengths = np.where(frames.flags & REMOTE, 0, 2 * frames.length)
+    return pl.Series(padded).cast(pl.String).str.head(pl.Series(lengths))

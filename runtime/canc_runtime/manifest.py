@@ -1,0 +1,102 @@
+"""The artifact's manifest.json: what it holds, and the checks that it is whole."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from canc_runtime.errors import ArtifactError
+
+MANIFEST = "manifest.json"
+FORMAT = "canc-artifact"
+FORMAT_VERSION = 1
+_REBUILD = "build it again, or restore it from a copy"
+
+
+class Interface(TypedDict):
+    """What the numbers in a detector's verdicts and events stand for."""
+
+    classes: list[str]
+    buses: list[str]
+    stages: list[str]
+
+
+class ModelEntry(TypedDict):
+    onnx: str
+    function: str
+    input_shape: list[int]
+    output_shape: list[int]
+    scratch_floats: int
+    inputs: NotRequired[list[str]]
+    classes: NotRequired[list[str]]
+
+
+class Manifest(Interface):
+    format: str
+    format_version: int
+    kind: str  # "detector" or "model"
+    target: str
+    emulator: str | None
+    host_features: list[str]
+    binary: str
+    prefix: str
+    models: dict[str, ModelEntry]
+    cost: dict[str, Any]
+    budget: dict[str, int | None]
+    cascade: NotRequired[list[str]]
+    unused_stages: NotRequired[list[str]]
+    validation: NotRequired[dict[str, Any]]
+    sources: dict[str, Any]
+    versions: dict[str, str]
+    files: dict[str, str]
+    digest: str
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def write_manifest(folder: Path, description: dict[str, Any]) -> None:
+    """Describe `folder`, recording a hash of every file in it and of the description itself."""
+    files = {p.relative_to(folder).as_posix(): sha256(p.read_bytes()) for p in sorted(folder.rglob("*")) if p.is_file()}
+    manifest = {"format": FORMAT, "format_version": FORMAT_VERSION, **description, "files": files}
+    manifest["digest"] = _digest(manifest)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def peek_manifest(folder: Path) -> Manifest:
+    """The manifest of an artifact of any version, unchecked."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        reason = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
+        raise ArtifactError(f"{folder} is not an artifact: {reason}; `canc build` writes one") from None
+    except (ValueError, RecursionError):
+        raise ArtifactError(f"{folder} is damaged: {MANIFEST} is not JSON; {_REBUILD}") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise ArtifactError(f"{folder} is not an artifact: canc did not write its {MANIFEST}")
+    return manifest  # type: ignore[return-value]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest, once it and every file that it lists have been found intact."""
+    manifest = peek_manifest(folder)
+    version = manifest.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ArtifactError(
+            f"{folder} has format version {version}, newer than this canc reads ({FORMAT_VERSION}); upgrade canc"
+        )
+    if manifest.get("digest") != _digest(dict(manifest)):
+        raise ArtifactError(f"{folder} is damaged: {MANIFEST} was changed after the build; {_REBUILD}")
+    for name, expected in manifest["files"].items():
+        if not (folder / name).is_file():
+            raise ArtifactError(f"{folder} is damaged: {name} is missing; {_REBUILD}")
+        if sha256((folder / name).read_bytes()) != expected:
+            raise ArtifactError(f"{folder} is damaged: {name} was changed after the build; {_REBUILD}")
+    return manifest
+
+
+def _digest(manifest: dict[str, Any]) -> str:
+    return sha256(json.dumps({k: v for k, v in manifest.items() if k != "digest"}, sort_keys=True).encode())
