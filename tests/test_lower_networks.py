@@ -13,18 +13,18 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from compiled import CompiledModel
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
-from onnx_models import Builder, cnn, mlp, reference
 
 from canc.lower.lowered import LoweredModel
 from canc.lower.model import lower_model
 from canc.lower.operators import TENSOR_OPERATORS
 from canc_runtime.errors import ModelError
 from canc_targets.target import find_target
+from tests.compiled import CompiledModel
+from tests.onnx_models import Builder, cnn, mlp, reference
 
 TARGETS = ("x86-64", "cortex-m7")
 AWKWARD_SIZES = (1, 2, 3, 7, 8, 13, 17, 21, 31, 64, 67, 97, 131, 257)

@@ -9,7 +9,6 @@ import onnx
 import onnxruntime
 import pytest
 import xgboost
-from compiled import CompiledModel
 from onnx import helper
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
@@ -17,6 +16,7 @@ from canc.export.trees import export_forest, export_xgboost
 from canc.lower.lowered import LoweredModel
 from canc.lower.trees import lower_ensemble
 from canc_runtime.errors import ModelError
+from tests.compiled import CompiledModel
 
 FEATURES = 5
 MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ")

@@ -143,7 +143,7 @@ def _feed(parser: InteractiveParser, tokens: list[Token]) -> Diagnostic | None:
             parser.feed_token(token)
     except UnexpectedToken as error:
         found = "the line ends too soon" if error.token.type == "_NEWLINE" else f"unexpected `{error.token}`"
-        wanted = sorted(_describe(name) for name in error.accepts if name not in ("$END", "STRAY"))
+        wanted = sorted(_describe(name) for name in parser.accepts() if name not in ("$END", "STRAY"))
         hint = "a comment starts with #" if error.token == "/" else f"expected {' or '.join(wanted)}"
         return Diagnostic(_span(error.token), found, hint)
     return None

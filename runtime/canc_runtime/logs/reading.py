@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from canc_runtime.errors import LogError
-from canc_runtime.frames import DEFAULT_CHANNEL, EXTENDED, FD, MAX_STANDARD_ID, NORMAL, REMOTE, SECOND, Frames
+from canc_runtime.frames import DEFAULT_CHANNEL, EXTENDED, FD, NORMAL, REMOTE, SECOND, Frames
 
 _BLOCK_BYTES = 16 << 20
 _DATA = r"(?<data>(?:[0-9A-Fa-f]{2}){0,64})"
@@ -63,7 +63,7 @@ def _frames(rows: pl.DataFrame) -> Frames:
     length = rows["data"].str.len_bytes().to_numpy() // 2
     width = 8 if length.max() <= 8 else 64
     kind = rows["kind"].fill_null("")
-    extended = (rows["id"].str.len_bytes() > 4).to_numpy() | (id > MAX_STANDARD_ID)
+    extended = (rows["id"].str.len_bytes() > 4).to_numpy() | (id > 0xFFF)
     fd = kind.str.starts_with("#").to_numpy() | (length > 8)
     buses = rows["bus"].unique(maintain_order=True).to_list()
     classes = list(dict.fromkeys([NORMAL, *rows["label"].unique(maintain_order=True)]))

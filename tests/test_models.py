@@ -1,0 +1,116 @@
+"""Trained models, compiled for both targets, on real captures."""
+
+import functools
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import polars as pl
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import f1_score
+from sklearn.preprocessing import MinMaxScaler
+from xgboost import XGBClassifier
+
+import canc
+import canc_runtime
+from canc.train import network
+
+INJECTIONS = ["correlated_signal_3.csv.gz", "fuzzing_2.csv.gz", "reverse_light_off_1.csv.gz"]
+LEARNERS = {
+    "xgboost": "xgboost(rounds = 12, depth = 5)",
+    "forest": "forest(trees = 6, depth = 8)",
+    "network": "impute(mean) |> minmax() |> classify([dense(23), relu, dropout(0.1), dense(7), tanh], epochs = 2)",
+}
+
+
+def test_init_build_and_run_catch_road_injections(shared, tmp_path, command):
+    road = shared / "vehicles/road"
+    command("init", *sorted((road / "train").iterdir()), "-o", tmp_path / "road.canspec")
+    command("build", tmp_path / "road.canspec", "--target", "x86-64", "-o", tmp_path / "out")
+    for name in INJECTIONS:
+        printed = command("run", tmp_path / "out", road / "test" / name, "--verdicts", tmp_path / "v.csv", "--json").out
+        truth, verdicts = (pl.read_csv(path, infer_schema=False) for path in (road / "test" / name, tmp_path / "v.csv"))
+        assert verdicts.select("time", "id").equals(truth.select("time", "id"))
+        assert f1_score(truth["label"] != "normal", verdicts["verdict"] != "normal") >= 0.9
+        attack_times = set(truth.filter(pl.col("label") != "normal")["time"].cast(float))
+        events = [json.loads(line) for line in printed.splitlines()]
+        assert any(event["kind"] == "alarm" and event["time"] in attack_times for event in events)
+
+
+@pytest.fixture
+def library_models(monkeypatch):
+    """The function of each step that a build fits, straight from its library."""
+    predictors = []
+
+    def record(owner, name, predictor_of):
+        original = getattr(owner, name)
+
+        def recording(*arguments):
+            result = original(*arguments)
+            predictors.append(predictor_of(result))
+            return result
+
+        monkeypatch.setattr(owner, name, recording)
+
+    record(XGBClassifier, "fit", lambda model: model.predict_proba)
+    record(RandomForestClassifier, "fit", lambda model: model.predict_proba)
+    record(SimpleImputer, "fit", lambda model: model.transform)
+    record(MinMaxScaler, "fit", lambda model: model.transform)
+    record(network, "train_classifier", lambda result: result[1])
+    return predictors
+
+
+def awkward_rows(frames, model_path):
+    """Real frames' features, then copies with missing values and with values on and beside each split threshold."""
+    random = np.random.default_rng(0)
+    frames = frames[random.choice(len(frames), 300)]
+    gaps = random.integers(0, 3000, 300)
+    rows = np.column_stack([gaps, frames.id, np.full(300, -1), frames.length, frames.data]).astype(np.float32)
+    holes = rows.copy()
+    holes[:, 4:][random.random((300, 8)) < 0.3] = np.nan
+    parts = [rows, holes]
+    split = {field.name: field for field in onnx.load(model_path).graph.node[-1].attribute}
+    if "nodes_values" in split:
+        features, thresholds = np.array(split["nodes_featureids"].ints), np.float32(split["nodes_values"].floats)
+        for values in (
+            thresholds,
+            np.nextafter(thresholds, np.float32(np.inf)),
+            np.nextafter(thresholds, np.float32(-np.inf)),
+        ):
+            edge = rows[random.choice(300, len(values))]
+            edge[np.arange(len(values)), features] = values
+            parts.append(edge)
+    return np.concatenate(parts)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_targets_libraries_and_onnxruntime_agree(shared, write_spec, tmp_path, library_models, learner):
+    road = shared / "vehicles/road"
+    spec = write_spec(
+        f'data {{ train = "{road}/train/*" }}\n'
+        f"detector model = fields([gap, id, length, payload]) |> {LEARNERS[learner]}\n"
+        "detector rules = profile()\n"
+        "cascade { model: alert if score > 0.5, rules: alert if broken }"
+    )
+    host, device = (canc.build(spec, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
+    by_model = 0
+    for name in INJECTIONS:
+        frames = canc_runtime.read_log(road / "test" / name)
+        on_host, on_device = host.run(frames), device.run(frames)
+        assert np.array_equal(on_host.verdicts, on_device.verdicts)
+        assert np.array_equal(on_host.score, on_device.score)
+        assert on_host.events == on_device.events
+        by_model += np.isin(on_host.verdicts, ["spoof", "fuzz"]).sum()
+    assert by_model > 1000
+
+    path = tmp_path / "x86-64/models/model.onnx"
+    rows = awkward_rows(frames, path)
+    compiled = host.predict(rows)
+    assert np.array_equal(compiled, device.predict(rows))
+    (by_onnxruntime,) = onnxruntime.InferenceSession(path).run(None, {"features": rows})
+    np.testing.assert_allclose(compiled, by_onnxruntime, atol=1e-5)
+    by_libraries = functools.reduce(lambda values, step: step(values), library_models, rows)
+    np.testing.assert_allclose(compiled, by_libraries, atol=1e-5)
