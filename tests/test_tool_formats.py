@@ -2,10 +2,12 @@
 
 import gzip
 import random
+import re
 import struct
 import warnings
 from dataclasses import replace
 
+import asammdf
 import can
 import numpy as np
 import pytest
@@ -140,11 +142,12 @@ def samples(tmp_path_factory):
     folder, frames = tmp_path_factory.mktemp("samples"), traffic(40)
     classic = frames[(frames.flags & (FD | ERROR | REMOTE)) == 0]
     write_log(frames, folder / "own.blf")
+    # Without the lines that hold today's date and the folder's name, every run cuts at the same places.
     return {
-        "asc": write_with_python_can(frames, folder / "a.asc").read_bytes(),
+        "asc": write_with_python_can(frames, folder / "a.asc").read_bytes().split(b"\n", 1)[1],
         "blf": (folder / "own.blf").read_bytes(),
         "stored blf": write_with_python_can(frames, folder / "a.blf", compression_level=0).read_bytes(),
-        "trc": write_with_python_can(classic, folder / "a.trc").read_bytes(),
+        "trc": re.sub(rb"; .*\n", b"", write_with_python_can(classic, folder / "a.trc").read_bytes()),
         "mf4": write_with_python_can(frames, folder / "a.mf4").read_bytes(),
         "busmaster": busmaster(frames),
         "pcap": capture(frames),
@@ -216,12 +219,39 @@ def test_asc_events_move_a_relative_clock(read):
     assert found == [(750_000, 300, EXTENDED | FD | BIT_RATE_SWITCH | TRANSMITTED, 2, bytes([17, 200]), "can1")]
 
 
+def test_a_decimal_byte_is_neither_cut_nor_above_255(read):
+    start = "base dec\n1.0 1 1 Rx d 2 0 255\n1.1 1 2 Rx d 2 0 "
+    found, notes = read(start + "17")
+    assert [row[4] for row in found] == [b"\0\xff"]
+    assert "cut off" in notes[0]
+    with pytest.raises(LogError, match=r"log:3: "):
+        read(start + "256\n1.2 1 1 Rx d 0\n")
+
+
 def test_asc_names_what_it_cannot_know(read):
     with pytest.raises(LogError, match=r"log:4: .*export the log with numeric IDs"):
         read(f"{ASC_HEADER}1.0 1 1 Rx d 0\n1.1 1 Engine Rx d 0\n1.2 1 1 Rx d 0\n")
     with pytest.raises(LogError, match=r"log:4: .*split the file here"):
         read(f"{ASC_HEADER}1.0 1 1 Rx d 0\nbase dec\n1.2 1 10 Rx d 0\n")
     assert "read as hex" in read("1.0 1 10 Rx d 0\n")[1][0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["1.1 l 12 Rx d 1 07", "1.1 CANFD 1 Rx 12 0 0 4 4 01 02 102203 133 1000 0", "1.1 1 12 Rx d 0 1.15 1 12 Rx d 0"],
+)
+def test_asc_takes_no_broken_frame_for_a_frame_or_an_event(read, line):
+    with pytest.raises(LogError, match=r"log:4: "):
+        read(f"{ASC_HEADER}1.0 1 1 Rx d 0\n{line}\n1.2 1 1 Rx d 0\n")
+
+
+@pytest.mark.parametrize("compression", [0, 1, 2])
+def test_sorted_and_compressed_mf4(shared, tmp_path, compression):
+    original = shared / "formats/css-electronics/17BD1DB7_00000170.MF4"
+    with asammdf.MDF(original) as file:
+        file.configure(write_fragment_size=8000)
+        saved = file.save(tmp_path / "sorted.mf4", compression=compression)
+    assert rows(read_log(saved)) == rows(read_log(original))
 
 
 def test_trc_fd_types_and_error_frames(read):

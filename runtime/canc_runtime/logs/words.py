@@ -12,7 +12,7 @@ from canc_runtime.logs.source import Source
 HEX = "[0-9A-Fa-f]"
 TEXT, REST = pl.col("text"), pl.col("rest")
 
-_DECIMAL_BYTES = {f"{byte:0{width}}": f"{byte:02X}" for byte in range(256) for width in (1, 2, 3)}
+_HEX_BYTES = pl.Series([*(f"{byte:02X}" for byte in range(256)), "??"])
 
 
 def split_words(lines: pl.LazyFrame, names: Iterable[str]) -> pl.LazyFrame:
@@ -39,11 +39,18 @@ def number(text: pl.Expr, base: int = 10) -> pl.Expr:
 
 
 def hex_digits(data: pl.Expr, base: int = 16) -> pl.Expr:
-    """Bytes with one space between them, as one run of hex digits. A number above 255 spoils the run."""
+    """Bytes with one space between them, as one run of hex digits."""
     if base == 16:
         return data.str.replace_all(" ", "", literal=True)
-    spelled = pl.element().replace_strict(_DECIMAL_BYTES | {"": ""}, default="??")
-    return data.str.split(" ").list.eval(spelled).list.join("")
+    data = data.str.strip_chars_end(" ")
+    return pl.when(data == "").then(data).otherwise(decimals_as_hex(data.str.split(" ")))
+
+
+def decimals_as_hex(items: pl.Expr) -> pl.Expr:
+    """A list of decimal bytes as one run of hex digits. Anything that is not a byte spoils the run."""
+    codes = items.cast(pl.List(pl.UInt8), strict=False)
+    spelled = pl.element().cast(pl.UInt32).fill_null(256).map_batches(_HEX_BYTES.gather, pl.String, is_elementwise=True)
+    return codes.list.eval(spelled).list.join("")
 
 
 def ends_in_open_decimal(data: pl.Expr) -> pl.Expr:
@@ -53,6 +60,11 @@ def ends_in_open_decimal(data: pl.Expr) -> pl.Expr:
 
 def lacks_newline(source: Source) -> pl.Expr:
     return pl.col("line") == (source.last_line if source.unterminated else 0)
+
+
+def cut_off(has_open_end: pl.Expr, source: Source) -> pl.Expr:
+    """The problem of a last line that parses, but that may have gone on."""
+    return pl.when(lacks_newline(source) & has_open_end).then(pl.lit("the line is cut off"))
 
 
 def in_file_order(parts: Iterable[pl.LazyFrame]) -> pl.DataFrame:

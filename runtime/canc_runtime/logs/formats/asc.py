@@ -30,19 +30,28 @@ from canc_runtime.logs.words import HEX, REST, TEXT, hex_digits, number, sift, s
 # Bits of the flags field that follows the data on a CANFD line.
 _REMOTE_BIT, _FD_BIT, _SWITCH_BIT, _PASSIVE_BIT = 0x10, 0x1000, 0x2000, 0x4000
 
+_NO_ID = "the line names its message but gives no ID; export the log with numeric IDs"
+
 _TIME = r"[-+]?[0-9]+(?:[.,][0-9]+)?"
 _CHANNEL = "0*[1-9][0-9]{0,4}"
 _DETAILS = r"(?: +[A-Za-z]+ *= *[0-9A-Za-z]+)*"
 # Anything else in the ID's place may be a message's name, even if it is all hex digits, as EEC1 is.
 _PLAIN_ID = f"(?:[0-7]?{HEX}{{1,2}}|{HEX}{{1,8}}x)"
+_NAME = "[!-~]*[A-Za-z_][!-~]*"
 _USUAL_START = r"^ *[0-9]+\.[0-9]+ +"
-_USUAL_CLASSIC = rf"{_USUAL_START}{_CHANNEL} +{_PLAIN_ID} +[RT]x +d [0-8](?: {HEX}{{2}})*{_DETAILS} *$"
-_USUAL_FD = rf"{_USUAL_START}CANFD +{_CHANNEL} +[RT]x +{HEX}{{1,8}}x? +[01] [01] {HEX} +[0-9]{{1,2}}(?: +{HEX}+)* *$"
+_USUAL_CLASSIC = {
+    base: rf"{_USUAL_START}{_CHANNEL} +{id} +[RT]x +(?:r [0-8]|d [0-8](?: {byte})*){_DETAILS} *$"
+    for base, id, byte in ((16, _PLAIN_ID, f"{HEX}{{2}}"), (10, "[0-9]+x?", "[0-9]{1,3}"))
+}
+_USUAL_FD = (
+    rf"{_USUAL_START}CANFD +{_CHANNEL} +[RT]x +{HEX}{{1,8}}x?(?: +{_NAME})? +[01] [01] {HEX} +[0-9]{{1,2}}"
+    rf"(?: +{HEX}+)* *$"
+)
 _CLASSIC = (
     rf"(?i)^{_TIME} {_CHANNEL} \S+ [RT]x "
     rf"(?:r(?: {HEX}{{1,2}})?|d {HEX}{{1,2}}(?: {HEX}{{1,3}})*){_DETAILS}(?: //.*)?$"
 )
-_FD = rf"(?i)^({_TIME} CANFD {_CHANNEL} [RT]x \S+)(?: \S*[a-z_]\S*)?( [01] [01] {HEX}{{1,2}} [0-9]{{1,2}}(?: {HEX}+)*)$"
+_FD = rf"(?i)^{_TIME} CANFD {_CHANNEL} [RT]x \S+(?: {_NAME})? [01] [01] {HEX}{{1,2}} [0-9]{{1,2}}(?: {HEX}+)*$"
 _ERROR = rf"(?i)^(?<time>{_TIME}) (?<fd>CANFD )?(?<channel>{_CHANNEL}) (?:(?<direction>[RT]x) )?ErrorFrame\b"
 _HEADER = (
     r"(?i)^(?:$|//|date\b|base (?:hex|dec)\b|(?:no )?internal events logged|(?:Begin|End) Trigger ?Block"
@@ -53,7 +62,9 @@ _EVENT = (
     rf"(?i)^{_TIME} (?:[a-z_/\[]|[0-9]+ (?:Statistic|J1939TP|Overload ?Frame|Chip ?State|Status|\S+ TxRq\b)"
     r"|CANFD [0-9]+ TxRq\b)"
 )
-_BROKEN_FD = rf"(?i)^{_TIME} (?:CAN(?:FD|XL)|\S+ [0-9]+ [RT]x \S+ (?:\S+ )?[01] [01] {HEX} [0-9])"
+_BROKEN_FRAME = (
+    rf"(?i)^{_TIME} (?:CAN(?:FD|XL)|(?:\S+ ){{2,3}}[RT]x [dr] |\S+ [0-9]+ [RT]x \S+ (?:\S+ )?[01] [01] {HEX} [0-9])"
+)
 _BASE, _CLOCK = r"(?i)^\s*base\s+(hex|dec)\b", r"(?i)^\s*base\s+\w+\s+timestamps\s+(absolute|relative)"
 _SIGNATURE = re.compile(
     rf"\s*(base\s+(hex|dec)\b|Begin Trigger ?block|{_TIME}\s+(\d+\s+\S+\s+[RT]x\s+[dr]\b|CANFD\s+\d+\s+[RT]x\s))", re.I
@@ -69,18 +80,18 @@ def read(source: Source) -> Iterator[Frames]:
     if not base:
         source.note("there is no `base` line, so numbers were read as hex; if they are not, add the line `base dec`")
         base = "hex"
-    elapsed_ns = 0
+    radix, elapsed_ns = 16 if base == "hex" else 10, 0
     for block in source.lines():
-        classic, others = sift(block, _USUAL_CLASSIC) if base == "hex" else (block.clear(), block)
+        classic, others = sift(block, _USUAL_CLASSIC[radix])
         fd, others = sift(others, _USUAL_FD) if base == "hex" else (block.clear(), others)
-        parts = [_usual_classic_rows(classic)]
+        parts = [_usual_classic_rows(classic, radix, source)]
         if len(fd):
             parts.append(_fd_rows(fd, 16, source))
         if len(others):
             headers, others = sift(words.single_spaced(others), _HEADER)
             words.refuse_change_of_setting(headers, _BASE, base, source)
             words.refuse_change_of_setting(headers, _CLOCK, clock, source)
-            parts += _other_rows(others, 16 if base == "hex" else 10, source)
+            parts += _other_rows(others, radix, source)
         rows = words.in_file_order(parts)
         if clock == "relative":  # each line counts from the one before it, frame or not
             steps = rows.select(microseconds(pl.col("time"), 1e9)).to_series()
@@ -110,11 +121,16 @@ def _extended() -> pl.Expr:
     return flag(EXTENDED, pl.col("id").str.ends_with("x") | pl.col("id").str.ends_with("X"))
 
 
-def _usual_classic_rows(lines: pl.DataFrame) -> pl.LazyFrame:
+def _usual_classic_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
     rows = split_words(lines.lazy(), ["time", "channel", "id", "direction"])
     rows = rows.with_columns(length=REST.str.slice(len("d "), 1).cast(pl.Int64))
-    data = hex_digits(REST.str.slice(len("d 8"), 3 * pl.col("length")))
-    return _row(rows, _extended(), id=_id(16), length=pl.col("length"), data=data)
+    is_remote, length = REST.str.starts_with("r"), pl.col("length")
+    flags, size = _extended() | flag(REMOTE, is_remote), length * ~is_remote
+    if base == 16:
+        return _row(rows, flags, id=_id(16), length=length, data=hex_digits(REST.str.slice(len("d 8"), 3 * size)))
+    items = REST.str.slice(len("d 8 "), len("255 ") * size).str.split(" ").list.head(size)
+    cut = words.cut_off(words.ends_in_open_decimal(REST) & (size > 0), source)
+    return _row(rows, flags, id=_id(10), length=length, data=words.decimals_as_hex(items), problem=cut)
 
 
 def _other_rows(lines: pl.DataFrame, base: int, source: Source) -> list[pl.LazyFrame]:
@@ -122,7 +138,7 @@ def _other_rows(lines: pl.DataFrame, base: int, source: Source) -> list[pl.LazyF
     classic, lines = sift(lines, _CLASSIC)
     fd, lines = sift(lines, _FD)
     errors, lines = sift(lines, _ERROR)
-    is_event = TEXT.str.contains(_EVENT) & (~TEXT.str.contains(_BROKEN_FD) | TEXT.str.contains(" TxRq "))
+    is_event = TEXT.str.contains(_EVENT) & (~TEXT.str.contains(_BROKEN_FRAME) | TEXT.str.contains(" TxRq "))
     is_event &= ~words.lacks_newline(source)
     parts = [
         lines.lazy().select(
@@ -135,7 +151,7 @@ def _other_rows(lines: pl.DataFrame, base: int, source: Source) -> list[pl.LazyF
     if len(classic):
         parts.append(_classic_rows(classic, base, source))
     if len(fd):
-        parts.append(_fd_rows(fd.with_columns(TEXT.str.replace(_FD, "${1}${2}")), base, source))
+        parts.append(_fd_rows(fd, base, source))
     if len(errors):
         fields = errors.lazy().with_columns(TEXT.str.extract_groups(_ERROR).struct.unnest())
         parts.append(_row(fields, flag(FD, pl.col("fd").is_not_null()) | ERROR, id=pl.lit(0), data=pl.lit("")))
@@ -165,34 +181,33 @@ def _classic_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFram
         id=id,
         length=pl.when(code == "").then(0).otherwise(pl.coalesce(number(code, base), number(code, 16))),
         data=hex_digits(data.str.replace_all(r"\b(\w)\b", "0${1}") if base == 16 else data, base),
-        problem=pl.when(words.lacks_newline(source) & has_open_end)
-        .then(pl.lit("the line is cut off"))
-        .when(id.is_null())
-        .then(pl.lit("the line names its message but gives no ID; export the log with numeric IDs")),
+        problem=pl.coalesce(words.cut_off(has_open_end, source), pl.when(id.is_null()).then(pl.lit(_NO_ID))),
     )
 
 
 def _fd_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
-    names = ["time", "tag", "channel", "direction", "id", "switch", "passive", "code", "length"]
     length, bits, data = pl.col("length"), pl.col("bits"), pl.col("data")
-    rows = split_words(lines.lazy(), names).with_columns(length.cast(pl.Int64))
+    rows = split_words(lines.lazy(), ["time", "tag", "channel", "direction", "id"])
+    is_unnamed = REST.str.starts_with("0 ") | REST.str.starts_with("1 ")
+    after_name = REST.str.splitn(" ", 2).struct[1].str.strip_chars_start(" ")
+    rows = rows.with_columns(rest=pl.when(is_unnamed).then(REST).otherwise(after_name)).with_columns(
+        switch=REST.str.starts_with("1"), passive=REST.str.slice(2, 1) == "1", text=REST.str.slice(len("0 0 "))
+    )
+    rows = split_words(rows, ["code", "length"]).with_columns(length.cast(pl.Int64))
     if base == 16:
         rows = rows.with_columns(data=REST.str.head(3 * length), text=REST.str.slice(3 * length))
-        is_open = pl.lit(False)
+        digits = pl.when(data.str.contains("^(?:[!-~]{2} )*(?:[!-~]{2})?$")).then(hex_digits(data))
     else:
         items = REST.str.split(" ")
-        rows = rows.with_columns(
-            data=items.list.head(length).list.join(" "), text=items.list.slice(length).list.join(" ")
-        )
-        is_open = words.ends_in_open_decimal(data)
+        rows = rows.with_columns(data=items.list.head(length), text=items.list.slice(length).list.join(" "))
+        digits = words.decimals_as_hex(data)
     rows = split_words(rows, ["duration", "bit_count", "bits"]).with_columns(
         bits=number(bits, 16).fill_null(0), code=number(pl.col("code"), 16)
     )
-    switch, passive = pl.col("switch") == "1", pl.col("passive") == "1"
+    switch, passive = pl.col("switch"), pl.col("passive")
     is_remote = (length == 0) & ((pl.col("code") != 0) | ((bits & _REMOTE_BIT) != 0))
     # A CAN FD channel logs its classic frames on CANFD lines too. Only the flags tell, and some tools leave them 0.
     is_classic = (bits != 0) & ((bits & _FD_BIT) == 0) & ~(switch | passive | is_remote)
-    has_open_end = (REST == "") & (is_open | (length == 0) | (TEXT != ""))
     return _row(
         rows,
         _extended()
@@ -202,8 +217,8 @@ def _fd_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
         | flag(ERROR_PASSIVE, passive),
         id=_id(base),
         length=pl.when(is_remote).then("code").otherwise(length),
-        data=hex_digits(data, base),
-        problem=pl.when(words.lacks_newline(source) & has_open_end).then(pl.lit("the line is cut off")),
+        data=digits,
+        problem=words.cut_off(REST == "", source),
     )
 
 

@@ -92,5 +92,5 @@ def _frame_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
         | flag(FD, kind.str.ends_with("fd")),
         length=pl.col("length").cast(pl.Int64),
         data=words.hex_digits(REST, base),
-        problem=pl.when(words.lacks_newline(source) & is_open).then(pl.lit("the line is cut off")),
+        problem=words.cut_off(is_open, source),
     )

@@ -60,7 +60,7 @@ def read(source: Source) -> Iterator[Frames]:
         parts = [_frame_rows(lines, columns, start_us) for lines in (usual, tidied)]
         if len(errors):
             fields = _fields(errors, columns[: max(columns.find("O"), columns.find("B")) + 1], start_us)
-            cut = pl.when(words.lacks_newline(source) & (REST == "")).then(pl.lit("the line is cut off"))
+            cut = words.cut_off(REST == "", source)
             error = {"id": pl.lit(0), "flags": pl.lit(ERROR, pl.UInt8), "data": pl.lit(""), "problem": cut}
             parts.append(fields.select("line", "time_us", "bus", **error))
         parts.append(others.lazy().select("line", problem=pl.lit("this is not a line of this TRC version")))
