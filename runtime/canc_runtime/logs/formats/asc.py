@@ -196,7 +196,7 @@ def _fd_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
     rows = split_words(rows, ["code", "length"]).with_columns(length.cast(pl.Int64))
     if base == 16:
         rows = rows.with_columns(data=REST.str.head(3 * length), text=REST.str.slice(3 * length))
-        digits = pl.when(data.str.contains("^(?:[!-~]{2} )*(?:[!-~]{2})?$")).then(hex_digits(data))
+        digits: pl.Expr = pl.when(data.str.contains("^(?:[!-~]{2} )*(?:[!-~]{2})?$")).then(hex_digits(data))
     else:
         items = REST.str.split(" ")
         rows = rows.with_columns(data=items.list.head(length), text=items.list.slice(length).list.join(" "))
