@@ -87,13 +87,19 @@ def test_a_step_over_its_instruction_budget_fails(write_spec, tmp_path, command)
     assert re.search(r"instructions over.*`trees`", failed.err)
 
 
+def test_an_automatic_threshold_ignores_frames_that_an_earlier_line_passed(write_spec):
+    stages = TREES + "detector other = fields(length) |> forest(1, augment = noise)\n"
+    spec = write_spec(stages + "cascade { other: pass if score < 0.99, trees: alert if score > auto }")
+    assert canc.build_until("train", spec).detector.cascade[1].threshold == 0.5
+
+
 def test_one_class_cannot_train_a_classifier(write_spec, tmp_path, command):
     spec = write_spec(DATA + "detector trees = fields(id) |> xgboost()")
     assert re.search("`trees`.*only one class.*augment", command("build", spec, "-o", tmp_path / "o", status=2).err)
 
 
 def test_a_copy_of_a_training_log_cannot_validate(write_spec, tmp_path, log, command):
-    shutil.copy(log, tmp_path / "copy.csv")
+    (tmp_path / "copy.csv").write_text("".join(log.read_text().replace("spoof", "dos").splitlines(True)[:-1]))
     spec = write_spec('data { train = "attack.csv", validate = "copy.csv" }\ndetector rules = profile()')
     assert "holds the same frames" in command("build", spec, "-o", tmp_path / "out", status=2).err
 

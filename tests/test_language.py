@@ -54,7 +54,7 @@ def mistakes(path):
         (RULES + "target @cortex-m8 { }", "no target", "did you mean `cortex-m7`"),
         (RULES + "target cortex-m7 { flash = @128 }", "needs a unit", "64 KiB"),
         (RULES + "target cortex-m7 { flash = @128 ms }", "not a unit of a size", "KiB"),
-        (RULES + "target cortex-m7 { flash = @128 kib }", "not a unit of a size", "did you mean `KiB`"),
+        (RULES + "target cortex-m7 { flash = @128 kibs }", "not a unit of a size", "did you mean `KiB`"),
         (RULES + "alarm { false_alarms = @1 }", "needs a unit", "1/h"),
         (RULES + "expect { @recal >= 0.9 }", "does not measure", "did you mean `recall`"),
         (RULES + "expect { recall >= @95 }", "between 0 and 1", "%"),

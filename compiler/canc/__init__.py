@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING
 from canc_runtime.errors import CancError
 from canc_runtime.exports import lazy_exports
 
-__all__ = ["CancError", "SpecError", "build", "build_until", "check", "compile", "init", "test"]
+__all__ = ["CancError", "SpecError", "build", "build_until", "check", "compile", "init", "inspect", "test"]
 
 if TYPE_CHECKING:
     from canc.building import build, build_until
     from canc.compiling import compile
+    from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
     from canc.starter import init
     from canc.testing import test
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {"compile": "compiling", "init": "starter", "test": "testing"}
+        {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "test": "testing"}
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),
     )

@@ -38,6 +38,8 @@ def compile(
     name = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
     folder = Path(output or Path("build", f"{name}-{target}"))
     require_replaceable(folder)
+    if not all(size is None or (isinstance(size, int) and size > 0) for size in (flash, ram)):
+        raise CancError("`flash` and `ram` are whole numbers of bytes")
     try:
         c_prefix(prefix)
     except Mistake as mistake:
@@ -54,7 +56,7 @@ def compile(
     serialised = proto.SerializeToString()
     contents = Contents(
         sources,
-        {"classes": [], "buses": [], "stages": [prefix]},
+        {"classes": [], "buses": [], "stages": [prefix], "message_names": {}},
         {entries[prefix]["onnx"]: serialised},
         {"kind": "model", "sources": {"model": sha256(serialised)}},
         entries,

@@ -32,6 +32,7 @@ class Detector:
     models: dict[str, Model] = field(default_factory=dict)
     cascade: list[Line] = field(default_factory=list)
     prefix: str = "detector"
+    message_names: dict[str, dict[str, str]] = field(default_factory=dict)
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
 
@@ -46,4 +47,9 @@ class Detector:
 
     @property
     def interface(self) -> Interface:
-        return {"classes": self.classes, "buses": list(self.buses), "stages": self.stages}
+        return {
+            "classes": self.classes,
+            "buses": list(self.buses),
+            "stages": self.stages,
+            "message_names": self.message_names,
+        }

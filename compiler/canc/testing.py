@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,8 @@ from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.checker import check
 from canc.language.expectations import METRICS, Expectation
 from canc.progress import Progress, quiet
-from canc.train.splits import load_captures, on_buses, refuse_overlap
+from canc.train.splits import load_splits, test_captures
+from canc_runtime.errors import Note
 from canc_targets.target import HOST
 
 _FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B"}
@@ -56,13 +58,12 @@ def test(spec: str | PathLike[str], target: str = HOST, *, progress: Progress = 
     checked = check(spec)
     if not checked.expectations:
         return Report([])
-    captures = load_captures(checked.data.test, progress)
     with tempfile.TemporaryDirectory() as folder:
         artifact = build(checked, target, Path(folder, "artifact"), progress=progress, cache=cache)
     manifest = artifact.manifest
-    refuse_overlap(manifest["sources"]["data"], captures, "test")
-    progress("running the test data")
-    detection = measure(artifact.run, on_buses(captures, manifest["buses"]))
+    with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
+        splits = load_splits(checked, quiet)
+    detection = measure(artifact.run, test_captures(checked, splits, progress))
 
     def outcome(expectation: Expectation) -> Outcome:
         metric = METRICS[expectation.metric]
@@ -70,7 +71,7 @@ def test(spec: str | PathLike[str], target: str = HOST, *, progress: Progress = 
             measured = manifest["cost"].get(metric.cost_key or "")
             return Outcome(expectation, measured, "" if measured else f": instructions are not counted on {target}")
         measured = metric.measure(detection, expectation.attack)
-        if not captures:
+        if not checked.data.test:
             return Outcome(expectation, measured, ": the `data` block has no `test`")
         if measured is None:
             return Outcome(expectation, None, f": the test data's attacks are {', '.join(detection.events) or 'none'}")

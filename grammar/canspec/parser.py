@@ -76,6 +76,8 @@ def _logical_lines(source: str) -> Iterator[list[Token]]:
     """Lines with their continuations joined, each ending in its newline."""
     physical: list[list[Token]] = [[]]
     for token in _grammar().lex(source + "\n"):
+        if token.type == "NAME":  # letter case does not matter
+            token = token.update("IF" if token.lower() == "if" else "NAME", token.lower())
         physical[-1].append(token)
         if token.type == "_NEWLINE":
             physical.append([])

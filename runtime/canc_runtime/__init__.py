@@ -5,18 +5,30 @@ from typing import TYPE_CHECKING
 from canc_runtime.errors import CancError
 from canc_runtime.exports import lazy_exports
 
-__all__ = ["Artifact", "CancError", "Event", "Frames", "Result", "load", "read_chunks", "read_log", "write_log"]
+__all__ = [
+    "Artifact",
+    "CancError",
+    "Event",
+    "Frames",
+    "ReadOptions",
+    "Result",
+    "convert",
+    "load",
+    "read_chunks",
+    "read_log",
+    "write_log",
+]
 
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact, load
     from canc_runtime.events import Event
     from canc_runtime.frames import Frames
-    from canc_runtime.logs import read_chunks, read_log, write_log
+    from canc_runtime.logs import ReadOptions, convert, read_chunks, read_log, write_log
     from canc_runtime.replay import Result
 else:
     __getattr__ = lazy_exports(
         __name__,
         {"Event": "events", "Frames": "frames", "Result": "replay"}
         | dict.fromkeys(("Artifact", "load"), "artifact")
-        | dict.fromkeys(("read_chunks", "read_log", "write_log"), "logs"),
+        | dict.fromkeys(("ReadOptions", "convert", "read_chunks", "read_log", "write_log"), "logs"),
     )

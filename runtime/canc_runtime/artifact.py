@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from canc_runtime.buses import BusMap
+from canc_runtime.buses import BusMap, Channels
 from canc_runtime.errors import ArtifactError, CancError
+from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine, require_host_features
@@ -21,7 +22,7 @@ from canc_runtime.replay import Replay, Result
 _FLOATS_A_CALL = 1 << 24
 
 
-def load(folder: str | PathLike[str]) -> Artifact:
+def load(folder: StrPath) -> Artifact:
     """Check that the artifact is whole and load its code. This runs the code in it, so load only what you trust."""
     return Artifact(Path(folder))
 
@@ -35,16 +36,21 @@ class Artifact:
         require_host_features(self.manifest["host_features"])
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
 
-    def run(self, log: str | PathLike[str] | Frames) -> Result:
-        """Judge a whole capture, starting from a fresh state."""
-        replay = self._replay()
-        frames = log if isinstance(log, Frames) else read_log(log)
-        return replay.run(BusMap(self.manifest["buses"]).assign(frames))
+    def run(self, log: StrPath | Frames, channels: Channels | None = None) -> Result:
+        """Judge a whole capture from a fresh state. `channels` gives a log channel's bus, or None to drop it."""
+        (result,) = self.stream(log if isinstance(log, Frames) else read_log(log), channels)
+        return result
 
-    def stream(self, log: str | PathLike[str] | Iterable[Frames]) -> Iterator[Result]:
+    def stream(self, log: StrPath | Frames | Iterable[Frames], channels: Channels | None = None) -> Iterator[Result]:
         """Judge a capture of any length, giving the results a chunk at a time."""
-        chunks = read_chunks(log) if isinstance(log, str | PathLike) else log
-        return self._replay().stream(map(BusMap(self.manifest["buses"]).assign, chunks))
+        if self.manifest["kind"] != "detector":
+            raise ArtifactError(
+                f"{self.folder} holds a bare model, which takes numbers and not frames; "
+                "call canc_runtime.load(...).predict(rows), or build a detector from a spec"
+            )
+        chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
+        buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
+        return Replay(self.machine, self.manifest).stream(map(buses.assign, chunks), buses.kept)
 
     def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""
@@ -54,14 +60,6 @@ class Artifact:
         if stage not in models:
             raise CancError(f"name one of this artifact's models: {', '.join(models) or 'it has none'}")
         return predict(self.machine, models[stage], rows)
-
-    def _replay(self) -> Replay:
-        if self.manifest["kind"] != "detector":
-            raise ArtifactError(
-                f"{self.folder} holds a bare model, which takes numbers and not frames; "
-                "call canc_runtime.load(...).predict(rows), or build a detector from a spec"
-            )
-        return Replay(self.machine, self.manifest)
 
 
 def predict(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.float32]:

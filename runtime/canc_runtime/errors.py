@@ -9,6 +9,10 @@ class CancError(Exception):
         return f"error: {self}"
 
 
+class Note(UserWarning):
+    """Something that the user should know, though the work goes on."""
+
+
 class LogError(CancError):
     """A log is missing, empty, damaged or ambiguous."""
 

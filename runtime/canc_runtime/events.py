@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ EVENT = np.dtype(
     align=True,
 )
 _KINDS = ("alarm", "status")
-_NO_STAGE = 255
+NO_STAGE = 255
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Event:
     rule: str
     bus: str
     id: str | None
+    name: str | None  # of the message, from the DBC
     stage: str | None
     verdict: str | None
     observed: float | None
@@ -66,18 +68,20 @@ class Event:
     message: str
 
     @classmethod
-    def decode(cls, record: tuple[int, ...], interface: Interface) -> Event:
+    def decode(cls, record: tuple[int, ...], interface: Interface, buses: Sequence[str]) -> Event:
         time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags = record
         rule = RULES[RULE_NAMES[rule_number]]
         observed, limit = (value if rule.divisor == 1 else value / rule.divisor for value in (raw_observed, raw_limit))
         frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
+        spelled = format_id(id, bool(flags & EXTENDED)) if rule.has_id else None
         return cls(
             time_us=time_us,
             kind=_KINDS[kind],
             rule=RULE_NAMES[rule_number],
-            bus=interface["buses"][bus],
-            id=format_id(id, bool(flags & EXTENDED)) if rule.has_id else None,
-            stage=None if stage == _NO_STAGE else interface["stages"][stage],
+            bus=buses[bus],
+            id=spelled,
+            name=interface["message_names"].get(buses[bus], {}).get(spelled or ""),
+            stage=None if stage == NO_STAGE else interface["stages"][stage],
             verdict=interface["classes"][label] if label else None,
             observed=observed if rule.unit else None,
             limit=limit if rule.unit else None,
@@ -99,7 +103,7 @@ class Event:
         return {"time": self.time} | {name: value for name, value in vars(self).items() if name != "time_us"}
 
     def __str__(self) -> str:
-        where = " ".join(part for part in (self.bus, self.id) if part)
+        where = " ".join(part for part in (self.bus, self.id, self.name) if part)
         cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
         repeats = f" [{self.frames} frames]" if self.frames > 1 else ""
         return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"

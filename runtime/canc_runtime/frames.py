@@ -57,10 +57,10 @@ class Frames:
         classes: Sequence[str] = (NORMAL,),
     ) -> Frames:
         """Build a table from anything array-like. A single value stands for a whole column."""
-        times = np.ascontiguousarray(time_us, np.int64)
+        times = np.require(time_us, np.int64, ["C", "W"])
 
         def column(values: ArrayLike, dtype: type) -> NDArray[Any]:
-            return np.ascontiguousarray(np.broadcast_to(np.asarray(values).astype(dtype, copy=False), times.shape))
+            return _filled(np.asarray(values).astype(dtype, copy=False), times.shape)
 
         payload = np.atleast_2d(np.asarray(data, np.uint8))
         payload = _widen(payload, CLASSIC_BYTES if payload.shape[1] <= CLASSIC_BYTES else FD_BYTES)
@@ -70,7 +70,7 @@ class Frames:
             bus=column(bus, np.uint8),
             flags=column(flags, np.uint8),
             length=column(length, np.uint8),
-            data=np.ascontiguousarray(np.broadcast_to(payload, (len(times), payload.shape[1]))),
+            data=_filled(payload, (len(times), payload.shape[1])),
             label=column(label, np.uint8),
             buses=tuple(buses),
             classes=tuple(classes),
@@ -149,6 +149,10 @@ def recode(codes: NDArray[np.uint8], old: Sequence[str], new: Sequence[str]) -> 
     if tuple(new[: len(old)]) == tuple(old):
         return codes
     return np.array([new.index(name) for name in old], np.uint8)[codes]
+
+
+def _filled(values: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.require(values if values.shape == shape else np.broadcast_to(values, shape), requirements=["C", "W"])
 
 
 def _widen(data: NDArray[np.uint8], width: int) -> NDArray[np.uint8]:

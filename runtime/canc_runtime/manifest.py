@@ -21,6 +21,7 @@ class Interface(TypedDict):
     classes: list[str]
     buses: list[str]
     stages: list[str]
+    message_names: dict[str, dict[str, str]]  # by bus and ID
 
 
 class ModelEntry(TypedDict):
@@ -43,6 +44,7 @@ class Manifest(Interface):
     binary: str
     prefix: str
     models: dict[str, ModelEntry]
+    channels: dict[str, str | None]
     cost: dict[str, Any]
     budget: dict[str, int | None]
     cascade: NotRequired[list[str]]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from canc_runtime.events import EVENT, Event
+from canc_runtime.events import EVENT, NO_STAGE, Event
 from canc_runtime.frames import Frames
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import Interface
@@ -18,6 +19,9 @@ _VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), (
 _LONGEST_BLAME = 0xFFFF
 _EVENT_ROOM = 8192  # more than a full queue and every ID missing at once, so that one last call collects all
 _ROWS_A_CALL = 1 << 18
+_MOST_HELD = 1 << 22  # reached only when nearly every frame is on a dropped channel
+
+_Mask = NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +41,20 @@ class Result:
 
     @property
     def verdicts(self) -> NDArray[np.str_]:
-        """ "normal" or a class name for each frame."""
+        """Each frame's class name, or "normal"."""
         return np.array(self.classes)[self.label]
 
     @property
     def alarms(self) -> list[Event]:
         return [event for event in self.events if event.is_alarm]
+
+
+@dataclass(frozen=True, eq=False)
+class _Judged:
+    frames: Frames
+    mask: _Mask
+    verdicts: NDArray[np.void]  # of the frames in the mask
+    events: list[Event]
 
 
 class Replay:
@@ -54,23 +66,30 @@ class Replay:
         self._events = np.zeros(_EVENT_ROOM, EVENT)
 
     def run(self, frames: Frames) -> Result:
-        verdicts, _, events = self._feed(frames)
-        self._blame(verdicts, verdicts[:0])
-        return self._result(frames, verdicts, events + self._finish())
+        (result,) = self.stream([frames])
+        return result
 
-    def stream(self, chunks: Iterable[Frames]) -> Iterator[Result]:
-        """Like `run` in bounded memory. Each chunk is held back until no later frame can blame one of its own."""
-        held: list[tuple[Frames, NDArray[np.void], list[Event]]] = []
+    def stream(self, chunks: Iterable[Frames], kept: Callable[[Frames], _Mask] = lambda _: None) -> Iterator[Result]:
+        """One result for each chunk, held back until no later frame can blame one of its own.
+
+        Frames that `kept` leaves out never reach the detector, and are normal.
+        """
+        held: deque[_Judged] = deque()
+        later = rows_held = 0  # `later` counts the judged frames behind the oldest chunk
         for frames in chunks:
-            verdicts, _, events = self._feed(frames)
-            self._blame(verdicts, *(earlier for _, earlier, _ in reversed(held)))
-            held.append((frames, verdicts, events))
-            while sum(len(later) for later, _, _ in held[1:]) >= _LONGEST_BLAME:
-                yield self._result(*held.pop(0))
+            mask = kept(frames)
+            verdicts, _, events = self._feed(frames if mask is None else frames[mask])
+            later += len(verdicts) if held else 0
+            rows_held += len(frames)
+            held.append(_Judged(frames, mask, verdicts, events))
+            self._blame(verdicts, (part.verdicts for part in reversed(held)))
+            while len(held) > 1 and (later >= _LONGEST_BLAME or rows_held > _MOST_HELD):
+                rows_held -= len(held[0].frames)
+                yield self._result(held.popleft())
+                later -= len(held[0].verdicts)
         if held:
-            held[-1][2].extend(self._finish())
-        for part in held:
-            yield self._result(*part)
+            held[-1].events.extend(self._finish(held[-1].frames))
+        yield from map(self._result, held)
 
     def trace(self, frames: Frames) -> NDArray[np.float32]:
         """The feature row that the detector computed for each frame."""
@@ -87,21 +106,23 @@ class Replay:
             columns = (part.time_us, part.id, part.bus, part.flags, part.length, part.data, part.data.shape[1])
             outputs = (verdicts[rows], trace[rows], self._events, room)
             done += self._machine.call("canc_replay", self._state, len(part), *columns, *outputs)
-            events += self._decode(int(room[0]))
+            events += self._decode(int(room[0]), frames)
         return verdicts, trace, events
 
-    def _finish(self) -> list[Event]:
-        return self._decode(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM))
+    def _finish(self, frames: Frames) -> list[Event]:
+        return self._decode(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM), frames)
 
-    def _decode(self, count: int) -> list[Event]:
-        return [Event.decode(record, self._interface) for record in self._events[:count].tolist()]
+    def _decode(self, count: int, frames: Frames) -> list[Event]:
+        return [Event.decode(record, self._interface, frames.buses) for record in self._events[:count].tolist()]
 
-    def _blame(self, verdicts: NDArray[np.void], *earlier: NDArray[np.void]) -> None:
-        """Mark the frames that `verdicts` blame, in itself and in the `earlier` chunks, newest first."""
+    def _blame(self, verdicts: NDArray[np.void], newest_first: Iterable[NDArray[np.void]]) -> None:
+        """Mark the frames that `verdicts` blame, in itself and in the chunks before it."""
         blamers = np.flatnonzero(verdicts["blames_back"])
         rows = blamers - verdicts["blames_back"][blamers] - len(verdicts)
         stages = verdicts["stage"][blamers]
-        for chunk in (verdicts, *earlier):
+        for chunk in newest_first:
+            if not (rows < 0).any():
+                break
             rows += len(chunk)
             here = (rows >= 0) & (rows < len(chunk))
             here[here] = chunk["label"][rows[here]] == 0
@@ -109,6 +130,11 @@ class Replay:
             chunk["stage"][rows[here]] = stages[here]
             chunk["score"][rows[here]] = 1
 
-    def _result(self, frames: Frames, verdicts: NDArray[np.void], events: list[Event]) -> Result:
+    def _result(self, judged: _Judged) -> Result:
+        verdicts = judged.verdicts
+        if judged.mask is not None:
+            verdicts = np.zeros(len(judged.frames), _VERDICT)
+            verdicts["stage"] = NO_STAGE
+            verdicts[judged.mask] = judged.verdicts
         classes = tuple(self._interface["classes"])
-        return Result(frames, verdicts["label"], verdicts["stage"], verdicts["score"], events, classes)
+        return Result(judged.frames, verdicts["label"], verdicts["stage"], verdicts["score"], judged.events, classes)

@@ -14,9 +14,9 @@ def write_verdicts(result: Result, file: BinaryIO, header: bool) -> None:
     frames = result.frames
     columns = {
         "time": spelling.seconds(frames.time_us),
-        "bus": spelling.names(frames.bus, frames.buses),
+        "bus": spelling.cells(frames.bus, frames.buses),
         "id": spelling.ids(frames),
-        "verdict": spelling.names(result.label, result.classes),
+        "verdict": spelling.cells(result.label, result.classes),
         "score": pl.Series(result.score),
     }
     pl.DataFrame(columns).write_csv(file, include_header=header)

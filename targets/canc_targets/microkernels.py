@@ -57,7 +57,11 @@ def _vector_body(depth: int, columns: int, lanes: int) -> Iterator[str]:
     yield f"for (int32_t k = 0; k < {depth}; ++k) {{"
     yield f"  const vector factor = {{{', '.join(['x[k]'] * lanes)}}};"
     yield f"  row += {len(vectors)};"
+    yield "#ifdef __clang__"
     yield from (f"  sum{i} = __builtin_elementwise_fma(factor, row[{i}], sum{i});" for i in vectors)
+    yield "#else"
+    yield from (f"  sum{i} = __builtin_ia32_vfmaddps256(factor, row[{i}], sum{i});" for i in vectors)
+    yield "#endif"
     yield "}"
     yield from (f"((vector *)sums)[{i}] = sum{i};" for i in vectors)
 

@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
-from canc.cli import build, check, compile, init, run, simulate, test
-from canc_runtime.errors import CancError
+from canc.cli import build, check, compile, convert, init, inspect, run, simulate, test
+from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (init, check, build, compile, run, test, simulate)
+_COMMANDS = (init, check, build, compile, run, test, inspect, convert, simulate)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 
 
@@ -26,9 +27,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(execute=command.execute)
     options = parser.parse_args(arguments)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary folders are removed
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)  # so that temporary folders are removed
     try:
-        status = options.execute(options)
+        with warnings.catch_warnings(action="always", category=Note):
+            warnings.showwarning = _show_warning
+            status = options.execute(options)
         sys.stdout.flush()
     except CancError as error:
         return _fail(error.report(), _USER_ERROR)
@@ -42,6 +47,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception:  # noqa: BLE001
         return _fail(f"{traceback.format_exc()}\nThis is a bug in canc, not in your input. Please report it.", _BUG)
     return status or 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"note: {message}", file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> int:

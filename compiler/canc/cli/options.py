@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 import time
-from argparse import ArgumentParser
-from collections.abc import Iterator
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 from canc.progress import Progress, quiet
+from canc_runtime.read_options import ColumnRole, NumberBase, ReadOptions, TimeUnit
 from canc_targets.target import HOST, target_names
 
 
@@ -26,6 +28,53 @@ def add_training(parser: ArgumentParser) -> None:
     add_target(parser)
     parser.add_argument("--no-cache", dest="cache", action="store_false", help="train again even if nothing changed")
     parser.add_argument("--quiet", "-q", action="store_true", help="show no progress")
+
+
+def add_reading(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "reading logs", "All but the first are for CSV and Parquet files that are unclear."
+    )
+    group.add_argument("--skip-damage", action="store_true", help="report unreadable lines and go on")
+    group.add_argument(
+        "--column", action="append", default=[], type=_column, metavar="ROLE=NAME", help="such as id=Frame, or id=2"
+    )
+    group.add_argument("--id-base", choices=get_args(NumberBase))
+    group.add_argument("--data-base", choices=get_args(NumberBase))
+    group.add_argument("--time-unit", choices=get_args(TimeUnit))
+    group.add_argument("--time-format", metavar="CODES", help="for dates, such as '%%d/%%m/%%Y %%H:%%M:%%S%%.f'")
+
+
+def reading_options(options: Namespace) -> ReadOptions:
+    settings = {name: getattr(options, name) for name in vars(ReadOptions()) if name != "columns"}
+    return ReadOptions(dict(options.column), **settings)
+
+
+def dbc_files(arguments: list[str]) -> dict[str, Path]:
+    """Each `[CHANNEL=]FILE`, by its channel or by ""."""
+    named = (text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text) for text in arguments)
+    return {channel: Path(file) for channel, file in named}
+
+
+def _column(text: str) -> tuple[str, str | int]:
+    role, _, name = text.partition("=")
+    if role not in get_args(ColumnRole) or not name:
+        raise ArgumentTypeError(f"write ROLE=NAME, with one of {', '.join(get_args(ColumnRole))}")
+    return role, int(name) if name.isdecimal() else name
+
+
+@contextmanager
+def reading_progress(path: Path) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(escape(path.name), total=1)
+        yield lambda share: bar.update(task, completed=share)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import canc_runtime
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--output", "-o", type=Path, required=True, metavar="OUT.csv")
+    parser.add_argument("--output", "-o", type=Path, required=True, metavar="LOG")
     parser.add_argument("--seconds", type=float, default=60, help="default: 60")
     parser.add_argument("--seed", type=int, default=0, help="picks the drive")
     parser.add_argument("--vehicle", type=int, default=0, help="picks the IDs, periods and layouts")

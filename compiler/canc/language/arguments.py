@@ -53,11 +53,12 @@ class Dimension:
             value = Quantity(value, "")
         if not isinstance(value, Quantity):
             raise Mistake(f"this must be {self.name}", f"write it like `{self.example}`")
-        if value.unit not in self.units:
+        factors = {unit.lower(): factor for unit, factor in self.units.items()}
+        if value.unit not in factors:
             if not value.unit:
                 raise Mistake(f"{self.name} needs a unit", f"write it like `{self.example}`")
             raise Mistake(f"`{value.unit}` is not a unit of {self.name}", suggest(value.unit, filter(None, self.units)))
-        amount = value.value * self.units[value.unit]
+        amount = value.value * factors[value.unit]
         if abs(amount) > 1e15:
             raise Mistake("this number is too large", f"write it like `{self.example}`")
         return round(amount) if self.whole else round(amount, 12)

@@ -5,11 +5,19 @@ from __future__ import annotations
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from canc.language.arguments import Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed, Share
-from canc.operators.sources import SourceArgument
+from canc.language.arguments import SHARE, Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed
+from canc.operators.sources import ExistingFile, SourceArgument
 
+MAX_BUSES = 32
+
+
+def _channel(value: object) -> object:
+    return f"can{value}" if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+ChannelNames = Annotated[list[Annotated[str, BeforeValidator(_channel)]], OneOrMany]
 Sources = Annotated[list[SourceArgument], OneOrMany, Field(min_length=1)]
 
 
@@ -17,7 +25,8 @@ class Data(Arguments):
     train: Sources
     validate_: Sources = Field([], alias="validate")
     test: Sources = []
-    holdout: Annotated[Share, Field(gt=0, le=0.5)] = 0.2
+    drop_channels: ChannelNames = []
+    holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = 0.2
 
     @model_validator(mode="after")
     def _splits_are_disjoint(self) -> Self:
@@ -33,6 +42,11 @@ class Data(Arguments):
     @property
     def splits(self) -> dict[str, list[SourceArgument]]:
         return {"train": self.train, "validate": self.validate_, "test": self.test}
+
+
+class Bus(Arguments):
+    channel: ChannelNames = Field([], description="its names in logs, beside its own")
+    dbc: ExistingFile | None = None
 
 
 class Alarm(Arguments):

@@ -75,6 +75,6 @@ def _check_line(rule: syntax.Rule, binder: Binder) -> Line:
         raise binder.report(test.right.span, f"`{test.right}` is not a threshold to {action} on", hint)
     with binder.at(test.right.span):
         threshold = SHARE(binder.value(test.right))
-    if not 0 <= threshold <= 1:
-        raise binder.report(test.right.span, "a score lies between 0 and 1", hint)
+    if not 0 < threshold < 1:
+        raise binder.report(test.right.span, "a threshold lies between 0 and 1, or it splits nothing", hint)
     return Line(stage.name, action, test.comparison, threshold)

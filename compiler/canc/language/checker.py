@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 
 from canc.language.arguments import AlreadyReported, Arguments
 from canc.language.binding import Binder
-from canc.language.blocks import Alarm, Budget, Build, Data
+from canc.language.blocks import MAX_BUSES, Alarm, Budget, Build, Bus, Data
 from canc.language.cascade import check_cascade, default_cascade
 from canc.language.expectations import check_expectations
 from canc.language.operator import Scope
 from canc.language.pipelines import check_declaration
 from canc.language.spec import Spec
 from canc_runtime.errors import CancError
+from canc_runtime.text import decode
 from canc_targets.target import target_names
 from canspec import syntax
 from canspec.diagnostics import Diagnostic, suggest
@@ -24,7 +26,8 @@ from canspec.parser import parse
 LANGUAGE_VERSION = 1
 MAX_SPEC_BYTES = 1 << 20
 
-_SETTINGS: dict[str, type[Arguments]] = {"data": Data, "alarm": Alarm, "build": Build, "target": Budget}
+_SETTINGS: dict[str, type[Arguments]] = {"data": Data, "alarm": Alarm, "build": Build, "target": Budget, "bus": Bus}
+_NAMED = ("target", "bus")
 _BLOCKS = (*_SETTINGS, "cascade", "expect")
 _START = syntax.Span(1, 1, 1, 1)
 
@@ -72,6 +75,7 @@ def check(path: str | PathLike[str]) -> Spec:
         source=source,
         document=document,
         data=blocks["data", ""],
+        buses={label: block for (kind, label), block in blocks.items() if kind == "bus"},
         declared=scope.declared,
         cascade=blocks.get(("cascade", "")) or default_cascade(detectors),
         alarm=blocks.get(("alarm", "")) or Alarm(),
@@ -83,13 +87,13 @@ def check(path: str | PathLike[str]) -> Spec:
 
 def _read(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with path.open("rb") as file:
             source = file.read(MAX_SPEC_BYTES + 1)
     except OSError as error:
         raise CancError(f"cannot read {path}: {error.strerror}") from None
     if len(source) > MAX_SPEC_BYTES:
         raise CancError(f"{path} is larger than 1 MiB, the limit for a spec")
-    return source
+    return decode(source)
 
 
 def _check_version(document: syntax.Document, binder: Binder) -> bool:
@@ -111,7 +115,7 @@ def _check_version(document: syntax.Document, binder: Binder) -> bool:
 
 def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
     kind, label = block.kind.text, str(block.label or "").strip('"')
-    key = (kind, label if kind == "target" else "")
+    key = (kind, label if kind in _NAMED else "")
     if key in blocks:
         raise binder.report(block.kind.span, f"there are two `{' '.join(key).strip()}` blocks", "merge them")
     blocks[key] = None
@@ -120,7 +124,9 @@ def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, st
     if kind == "target" and label not in target_names():
         cause = f"there is no target `{label}`" if label else "this block must name its target"
         binder.report((block.label or block.kind).span, cause, suggest(label, target_names()))
-    elif kind != "target" and block.label:
+    elif kind == "bus" and not re.fullmatch(r"[\w.:-]{1,64}", label):
+        binder.report((block.label or block.kind).span, "a bus needs a name", "write it like `bus powertrain {`")
+    elif kind not in _NAMED and block.label:
         binder.report(block.label.span, f"`{kind}` takes no name", f"write `{kind} {{`")
 
     if kind == "cascade":
@@ -133,3 +139,17 @@ def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, st
             if not isinstance(entry, syntax.Setting):
                 binder.report(entry.span, f"`{kind}` holds only settings", "write `name = value`")
         blocks[key] = binder.bind(_SETTINGS[kind], block.kind, settings)
+        _check_channels(block, binder, blocks)
+
+
+def _check_channels(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
+    if block.kind.text not in ("bus", "data"):
+        return
+    buses = [(name, bus) for (kind, name), bus in blocks.items() if kind == "bus" and bus]
+    claims = [channel for name, bus in buses for channel in {name, *bus.channel}]
+    claims += set(blocks["data", ""].drop_channels) if blocks.get(("data", "")) else []
+    if twice := [channel for channel in claims if claims.count(channel) > 1]:
+        blocks[block.kind.text, str(block.label or "").strip('"')] = None
+        binder.report(block.kind.span, f"channel {twice[0]} is claimed twice", "give it to one bus, or drop it")
+    if len(buses) == MAX_BUSES + 1:
+        binder.report(block.kind.span, f"a detector watches at most {MAX_BUSES} buses", "split it in two")

@@ -72,7 +72,7 @@ def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
     metric, attack = METRICS[str(name)], None
     match arguments:
         case [syntax.Text(text=text) | syntax.Name(text=text)] if metric.takes_class:
-            attack = text
+            attack = text.lower()
         case [first, *_]:
             hint = f'write `{name}` or `{name}("flood")`' if metric.takes_class else f"write `{name}` alone"
             raise binder.report(first.span, f"`{name}` does not take these arguments", hint)

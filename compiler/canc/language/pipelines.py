@@ -25,9 +25,10 @@ def check_declaration(declaration: syntax.Declaration, binder: Binder) -> None:
     """Add the declaration to the binder's scope, or mark its name as broken."""
     name, scope = declaration.name, binder.scope
     try:
-        pipeline = _check_pipeline(declaration, binder)
-        if name.text in scope.declared:
+        if name.text not in scope.later:
             raise binder.report(name.span, f"`{name}` is declared twice", "rename one of them")
+        scope.later.remove(name.text)
+        pipeline = _check_pipeline(declaration, binder)
         if not re.fullmatch(r"[A-Za-z]\w{0,30}", name.text) or name.text in ("true", "false"):
             hint = "use a letter and then up to 30 letters, digits or underscores"
             raise binder.report(name.span, f"`{name}` cannot be a name in C", hint)

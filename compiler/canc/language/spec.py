@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from canc.language.blocks import Alarm, Budget, Build, Data
+from canc.language.blocks import Alarm, Budget, Build, Bus, Data
 from canc.language.cascade import Line
 from canc.language.expectations import Expectation
 from canc.language.operator import Encoder, Pipeline
@@ -18,6 +18,7 @@ class Spec:
     source: str
     document: Document
     data: Data
+    buses: dict[str, Bus]  # empty where the training logs' channels are the buses
     declared: dict[str, Pipeline]
     cascade: list[Line]
     alarm: Alarm
@@ -27,6 +28,12 @@ class Spec:
 
     def pipelines(self, kind: str) -> list[Pipeline]:
         return [pipeline for pipeline in self.declared.values() if pipeline.kind == kind]
+
+    @property
+    def channels(self) -> dict[str, str | None]:
+        """The bus of each channel that the spec names, or None for a dropped one."""
+        named = {channel: name for name, bus in self.buses.items() for channel in bus.channel}
+        return {**named, **dict.fromkeys(self.data.drop_channels)}
 
     @property
     def stages(self) -> list[Pipeline]:

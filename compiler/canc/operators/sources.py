@@ -9,17 +9,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from canc.language.arguments import Microseconds, Mistake, OneOrMany, Seed, Word
 from canc.language.operator import Operator, Scope, nested
 from canc.operators.generators import AttackKind
+from canc_runtime.read_options import NumberBase, ReadOptions, TimeUnit
 from canspec.diagnostics import suggest
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from canc.train.capture import Capture
+    from canc.train.capture import Recording
+    from canc_runtime.frames import Frames
 
 
 class Source(Operator):
@@ -28,7 +30,7 @@ class Source(Operator):
         """A key for each capture, equal where two sources give the same traffic, and its name."""
 
     @abstractmethod
-    def captures(self) -> Iterator[Capture]: ...
+    def recordings(self) -> Iterator[Recording]: ...
 
 
 @dataclass(frozen=True)
@@ -58,36 +60,92 @@ def _find_files(pattern: object, info: ValidationInfo) -> Files:
     return Files({name: folder / name for name in names})
 
 
+def _find_file(name: object, info: ValidationInfo) -> Path:
+    first, *others = _find_files(name, info).paths.values()
+    if others:
+        raise Mistake(f"{name} matches {1 + len(others)} files", "name one")
+    return first
+
+
+def _column_name(value: object) -> str | int:
+    if isinstance(value, bool) or not (isinstance(value, str) or (isinstance(value, int) and value > 0)):
+        raise Mistake("this must name a column", 'write its header, like "Frame", or its position from 1')
+    return value
+
+
+def _class_name(name: str) -> str:
+    if not name.isprintable() or name.strip().lower() in ("", "normal"):
+        raise Mistake(f"{name!r} cannot name a class of attack", 'write it like "flood"')
+    return name.strip().lower()
+
+
+ExistingFile = Annotated[Path, PlainValidator(_find_file)]
+ColumnName = Annotated[str | int | None, PlainValidator(_column_name)]
+
+
 class LogFiles(Source):
     """The logs that a path or a glob pattern names. A bare string means this."""
 
     keyword: ClassVar = "frames"
     path: Annotated[Files, PlainValidator(_find_files)]
-    attack: Annotated[str, Field(min_length=1)] | None = Field(None, description="the class of the attack frames")
+    attack: Annotated[str, AfterValidator(_class_name)] | None = Field(
+        None, description="the class of the attack frames"
+    )
+    skip_damage: bool = False
+    id_base: NumberBase | None = None
+    data_base: NumberBase | None = None
+    time_unit: TimeUnit | None = None
+    time_format: str | None = None
+    time_column: ColumnName = None
+    id_column: ColumnName = None
+    data_column: ColumnName = None
+    length_column: ColumnName = None
+    bus_column: ColumnName = None
+    label_column: ColumnName = None
+    extended_column: ColumnName = None
+    remote_column: ColumnName = None
+    error_column: ColumnName = None
+    fd_column: ColumnName = None
+    brs_column: ColumnName = None
+    esi_column: ColumnName = None
+    direction_column: ColumnName = None
 
     def identities(self) -> dict[object, str]:
         return {(path.stat().st_dev, path.stat().st_ino): name for name, path in self.path.paths.items()}
 
-    def captures(self) -> Iterator[Capture]:
-        from canc.train.capture import Capture
+    def recordings(self) -> Iterator[Recording]:
+        from canc.train.capture import Recording
+
+        return (Recording(name, self._chunks(path)) for name, path in self.path.paths.items())
+
+    def _chunks(self, path: Path) -> Iterator[Frames]:
         from canc_runtime.errors import LogError
         from canc_runtime.frames import NORMAL
-        from canc_runtime.logs import read_log
+        from canc_runtime.logs import read_chunks
 
-        for name, path in self.path.paths.items():
-            frames = read_log(path)
+        columns = {name.removesuffix("_column"): value for name, value in self if name.endswith("_column") and value}
+        settings = {name: getattr(self, name) for name in vars(ReadOptions()) if name != "columns"}
+        attacked = False
+        for frames in read_chunks(path, ReadOptions(columns, **settings)):
+            attacked = attacked or bool(frames.is_attack.any())
             if self.attack:
-                if not frames.is_attack.any():
-                    raise LogError(f'{path} marks no frame as an attack, so `attack = "{self.attack}"` names nothing')
                 frames = replace(frames, label=frames.is_attack.astype("uint8"), classes=(NORMAL, self.attack))
-            yield Capture(name, frames)
+            yield frames
+        if self.attack and not attacked:
+            raise LogError(f'{path} marks no frame as an attack, so `attack = "{self.attack}"` names nothing')
+
+
+def _simulated_length(duration_us: int) -> int:
+    if not 1e6 <= duration_us <= 3.6e9:
+        raise Mistake("a simulated drive lasts from 1 s to 1 h", "for more traffic, list drives with different seeds")
+    return duration_us
 
 
 class Simulate(Source):
     """A drive of a simulated vehicle."""
 
     keyword: ClassVar = "simulate"
-    duration: Annotated[Microseconds, Field(le=4 * 3600 * 10**6)]
+    duration: Annotated[Microseconds, AfterValidator(_simulated_length)]
     seed: Seed = Field(0, description="picks the drive")
     vehicle: Seed = Field(0, description="picks the IDs, periods and layouts")
     ecus: Annotated[int, Field(ge=1, le=30)] = 6
@@ -96,13 +154,14 @@ class Simulate(Source):
     def identities(self) -> dict[object, str]:
         return {(self.seed, self.vehicle, self.ecus): f"the simulated drive with seed {self.seed}"}
 
-    def captures(self) -> Iterator[Capture]:
+    def recordings(self) -> Iterator[Recording]:
         from canc.traffic.simulator import simulate
-        from canc.train.capture import Capture
+        from canc.train.capture import Capture, Recording
 
         frames = simulate(self.duration / 1e6, self.seed, vehicle=self.vehicle, ecus=self.ecus)
-        capture = Capture(f"simulate(seed = {self.seed}, vehicle = {self.vehicle})", frames)
-        yield capture.attacked(self.attacks, self.seed) if self.attacks else capture
+        capture = Capture(f"simulate(seed = {self.seed}, vehicle = {self.vehicle}, ecus = {self.ecus})", frames)
+        capture = capture.attacked(self.attacks, self.seed) if self.attacks else capture
+        yield Recording(capture.name, [capture.frames], capture.suppressions)
 
 
 def _path_means_frames(value: object, info: ValidationInfo) -> object:

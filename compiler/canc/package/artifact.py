@@ -55,6 +55,8 @@ def model_entries(sources: Sources) -> dict[str, ModelEntry]:
 
 def write_artifact(contents: Contents, target: Target, budget: Budget, output: Path) -> Artifact:
     require_host_features(target.host_features)
+    if Path.cwd().is_relative_to(output.resolve()):  # the working folder is about to be replaced
+        output = output.resolve()
     with staged(output) as folder, tempfile.TemporaryDirectory() as objects:
         binary = build_binary(contents.sources, target, folder, Path(objects))
         machine = open_machine(binary.path, target.emulator)

@@ -44,6 +44,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
     }
     description = {
         "kind": "detector",
+        "channels": spec.channels,
         "cascade": [str(line) for line in detector.cascade],
         "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name not in detector.stages],
         "validation": {
@@ -51,7 +52,11 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
             "injected": trained.injected.to_json(),
             "then_learned": bool(trained.splits.whole and detector.profiles),
         },
-        "sources": {"spec": sha256(spec.source.encode()), "seed": spec.build.seed, "data": trained.splits.digests},
+        "sources": {
+            "spec": sha256(spec.source.encode()),
+            "seed": spec.build.seed,
+            "data": {capture.name: capture.digest for capture in trained.splits.read},
+        },
     }
     contents = Contents(sources, detector.interface, files, description, entries, exercise)
     return contents

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from canc_runtime.errors import ArtifactError, CancError
+from canc_runtime.files import make_parent
 from canc_runtime.manifest import MANIFEST, peek_manifest
 
 
@@ -20,14 +21,15 @@ def require_replaceable(folder: Path) -> set[str]:
     try:
         return {MANIFEST, *peek_manifest(folder).get("files", ())}
     except ArtifactError:
-        raise CancError(f"{folder} exists and is not an artifact, so it is left alone; choose another output") from None
+        remedy = "choose another output or, if it is a damaged artifact, delete it"
+        raise CancError(f"{folder} exists and is not an artifact, so it is left alone; {remedy}") from None
 
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """Give an empty folder that replaces `folder` if the block ends well. Files that the user added are kept."""
     folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    make_parent(folder)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}.") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
         new.mkdir()

@@ -19,6 +19,7 @@ from pydantic import BaseModel
 import canc
 import canc_runtime
 from canc.versions import library_versions
+from canc_runtime.errors import CancError
 from canc_runtime.files import replacing
 
 Arrays = dict[str, NDArray[Any]]
@@ -36,7 +37,7 @@ def cached(inputs: tuple[object, ...], compute: Callable[[], Arrays], reuse: boo
         ):
             return dict(entry), True
     arrays = compute()
-    with suppress(OSError), replacing(path) as output:  # without a cache, builds are only slower
+    with suppress(OSError, CancError), replacing(path) as output:  # without a cache, builds are only slower
         np.savez(output, allow_pickle=False, **arrays)
     return arrays, False
 

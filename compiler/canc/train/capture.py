@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,15 @@ from canc.traffic.attacks import Attack, inject
 from canc_runtime.frames import SECOND, Frames
 
 _REORDER_WINDOW = 100_000  # CANC_REORDER_WINDOW
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A capture that has not been read yet, and may not fit in memory."""
+
+    name: str
+    chunks: Iterable[Frames]
+    suppressions: tuple[Attack, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

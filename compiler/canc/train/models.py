@@ -80,7 +80,7 @@ def _classes(captures: list[Capture], augmented: bool) -> list[str]:
         raise ModelError("the training data has no normal frames, and a classifier needs both those and attacks")
     if len(classes) == 1:
         remedy = (
-            "its generators found no room for an attack that leaves frames; give it longer captures"
+            "its generators added no attack frames: `suppress` leaves none, and the other kinds need longer captures"
             if augmented
             else "add labelled attacks before the held-out tail, or `augment = [...]` with an `inject` generator"
         )

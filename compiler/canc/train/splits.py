@@ -2,78 +2,135 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from canc.language.blocks import Data
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.inspection.watch import watch_clock
+from canc.language.blocks import MAX_BUSES
+from canc.language.spec import Spec
 from canc.operators.sources import Source
 from canc.progress import Progress
-from canc.train.capture import Capture
-from canc_runtime.buses import BusMap
-from canc_runtime.errors import CancError, LogError
+from canc.train.capture import Capture, Recording
+from canc.train.sampling import sample
+from canc_runtime.buses import BusMap, without_channels
+from canc_runtime.errors import CancError, LogError, Note
+from canc_runtime.frames import Frames
 
-_MAX_BUSES = 32
+if TYPE_CHECKING:
+    from canc.payload.dbc import Database
+
+MOST_TRAINING_BYTES = 96_000_000  # four million classic frames
+_MOST_VALIDATION_BYTES = 48_000_000
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
 class Splits:
     buses: tuple[str, ...]
+    databases: dict[str, Database]
     train: list[Capture]
     validation: list[Capture]
     whole: list[Capture] | None  # the training captures with their tails, if those are the validation data
-    digests: dict[str, str]  # of every capture that was read, by name
+
+    @property
+    def read(self) -> list[Capture]:
+        return self.whole or self.train + self.validation
 
 
-def load_splits(data: Data, progress: Progress) -> Splits:
-    train, validation = load_captures(data.train, progress), load_captures(data.validate_, progress)
-    digests = {capture.name: capture.digest for capture in (*train, *validation)}
-    refuse_overlap({capture.name: capture.digest for capture in train}, validation, "validate")
-    buses = _buses(train)
-    train, validation = on_buses(train, buses), on_buses(validation, buses)
+def load_splits(spec: Spec, progress: Progress) -> Splits:
+    data, seed = spec.data, spec.build.seed
+    databases = _read_databases(spec)
+    train = sample(_recordings(data.train, spec), MOST_TRAINING_BYTES, seed, progress)
+    if not train:
+        raise LogError("every training frame is on a channel that `drop_channels` names")
+    buses = tuple(spec.buses) or _channels(train)
+    train = [_on_buses(capture, buses, spec, strict=True) for capture in train]
+    train = list({capture.digest: capture for capture in train}.values())  # two patterns may match one file
+    validation = sample(_recordings(data.validate_, spec), _MOST_VALIDATION_BYTES, seed, progress)
+    validation = [_unseen(_on_buses(capture, buses, spec, strict=True), "validate", train) for capture in validation]
     if validation:
-        return Splits(buses, train, validation, None, digests)
+        return Splits(buses, databases, train, validation, None)
     heads = [capture.part(0, 1 - data.holdout) for capture in train]
     tails = [capture.part(1 - data.holdout, 1) for capture in train]
-    return Splits(buses, non_empty(heads), non_empty(tails), train, digests)
+    return Splits(buses, databases, non_empty(heads), non_empty(tails), train)
 
 
-def load_captures(sources: Iterable[Source], progress: Progress) -> list[Capture]:
-    captures: dict[str, Capture] = {}
-    for source in sources:
-        for capture in source.captures():
-            progress(f"read {capture.name}: {len(capture.frames):,} frames")
-            captures.setdefault(capture.digest, capture)  # two patterns may match one file
-    return list(captures.values())
-
-
-def refuse_overlap(learned: dict[str, str], captures: list[Capture], split: str) -> None:
-    names = {digest: name for name, digest in learned.items()}
-    for capture in captures:
-        if capture.digest in names:
-            raise CancError(
-                f"{capture.name} in `{split}` holds the same frames as {names[capture.digest]}, which the detector "
-                "learns from; keep it in one split"
+def test_captures(spec: Spec, splits: Splits, progress: Progress) -> Iterator[Capture]:
+    """Each test capture, whole, one at a time."""
+    for recording in _recordings(spec.data.test, spec):
+        progress(f"testing on {recording.name}")
+        if len(frames := Frames.concatenate(list(recording.chunks))):
+            capture = _on_buses(
+                Capture(recording.name, frames, recording.suppressions), splits.buses, spec, strict=False
             )
-
-
-def on_buses(captures: list[Capture], buses: Iterable[str]) -> list[Capture]:
-    assigned = []
-    for capture in captures:
-        try:
-            assigned.append(replace(capture, frames=BusMap(tuple(buses)).assign(capture.frames)).with_steady_clock())
-        except LogError as error:
-            raise LogError(f"{capture.name}: {error}") from None
-    return assigned
+            yield _unseen(capture, "test", splits.read)
 
 
 def non_empty(captures: Iterable[Capture]) -> list[Capture]:
     return [capture for capture in captures if len(capture.frames)]
 
 
-def _buses(train: list[Capture]) -> tuple[str, ...]:
+def _read_databases(spec: Spec) -> dict[str, Database]:
+    paths = {name: bus.dbc for name, bus in spec.buses.items() if bus.dbc}
+    if not paths:
+        return {}
+    from canc.payload.dbc import read_dbc
+
+    return {name: read_dbc(path) for name, path in paths.items()}
+
+
+def _recordings(sources: Iterable[Source], spec: Spec) -> Iterator[Recording]:
+    for recording in (recording for source in sources for recording in source.recordings()):
+        chunks = (without_channels(frames, spec.data.drop_channels) for frames in recording.chunks)
+        yield replace(recording, chunks=watch_clock(chunks, recording.name))
+
+
+def _channels(train: list[Capture]) -> tuple[str, ...]:
     if all(len(capture.frames.buses) == 1 for capture in train):
         return train[0].frames.buses
     buses = tuple(sorted({name for capture in train for name in capture.frames.buses}))
-    if len(buses) > _MAX_BUSES:
-        raise CancError(f"the training logs have {len(buses)} channels, and a detector watches at most {_MAX_BUSES}")
+    if len(buses) > MAX_BUSES:
+        raise CancError(f"the training logs have {len(buses)} channels, and a detector watches at most {MAX_BUSES}")
     return buses
+
+
+def _on_buses(capture: Capture, buses: tuple[str, ...], spec: Spec, strict: bool) -> Capture:
+    with warnings.catch_warnings(action="ignore", category=Note):
+        frames = BusMap(buses, spec.channels).assign(capture.frames)
+    if strangers := frames.buses[len(buses) :]:
+        problem = (
+            f"{capture.name} has frames on {', '.join(strangers)}, which is none of the buses {', '.join(buses)}; "
+            f'add `channel = "{strangers[0]}"` to a bus block, or `drop_channels = "{strangers[0]}"` to `data`'
+        )
+        if strict:
+            raise LogError(problem)
+        warnings.warn(problem, Note, stacklevel=2)
+    return replace(capture, frames=frames).with_steady_clock()
+
+
+def _unseen(capture: Capture, split: str, learned: list[Capture]) -> Capture:
+    """The capture, unless the detector learns from its very frames under another name, format or labelling."""
+    times = capture.frames.time_us
+    for other in learned:
+        if other.frames.time_us.max() < times.min() or times.max() < other.frames.time_us.min():
+            continue
+        shared = np.isin(_fingerprints(capture.frames), _fingerprints(other.frames)).mean()
+        if shared == 1:
+            raise CancError(
+                f"{capture.name} in `{split}` holds the same frames as {other.name}, which the detector learns from; "
+                "keep it in one split"
+            )
+        if shared > 0.5:
+            message = f"{shared:.0%} of {capture.name} in `{split}` is also in {other.name}, so its figures flatter"
+            warnings.warn(message, Note, stacklevel=2)
+    return capture
+
+
+def _fingerprints(frames: Frames) -> NDArray[np.uint64]:
+    payload = np.ascontiguousarray(frames.data[:, :8]).view(np.uint64)[:, 0]
+    return (frames.time_us.view(np.uint64) * _ODD + frames.id) * _ODD + payload

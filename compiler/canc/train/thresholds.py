@@ -13,8 +13,6 @@ from canc.package.host import HostDetector
 from canc.train.capture import Capture
 from canc_runtime.frames import SECOND
 
-_UNREACHABLE = 2.0
-
 
 def calibrate(detector: Detector, validation: list[Capture], false_alarms_per_hour: float) -> Detector:
     """The `auto` lines share what is left of the budget after the lines before them. A threshold never falls."""
@@ -24,13 +22,15 @@ def calibrate(detector: Detector, validation: list[Capture], false_alarms_per_ho
     budget = false_alarms_per_hour * sum(timeline.quiet_us for timeline in timelines) / (3600 * SECOND)
     for done, number in enumerate(automatic):
         line = cascade[number]
-        # With the line last and unable to fire, the frames that reach it come back undecided, with its score.
-        probe = HostDetector(replace(detector, cascade=[*cascade[:number], replace(line, threshold=_UNREACHABLE)]))
+        earlier = replace(detector, cascade=cascade[:number])
+        # A line that alerts on everything marks the frames that reach it, and gives their scores.
+        probe = replace(earlier, cascade=[*earlier.cascade, replace(line, threshold=-1.0)])
+        without_line, with_line = HostDetector(earlier), HostDetector(probe)
         peaks, spent = [0.0], 0
         for capture, timeline in zip(validation, timelines, strict=True):
-            result = probe.run(capture.frames)
-            spent += timeline.false_alarms(result)
-            peaks += timeline.quiet_peaks(np.where(result.alerted, 0, result.score)).tolist()
+            before, after = without_line.run(capture.frames), with_line.run(capture.frames)
+            spent += timeline.false_alarms(before)
+            peaks += timeline.quiet_peaks(np.where(after.alerted & ~before.alerted, after.score, 0)).tolist()
         allowed = max(0, math.floor((budget - spent) / (len(automatic) - done)))
         peaks.sort(reverse=True)
         # With no false alarm to spend, the data cannot place the threshold: go halfway from the highest score to 1.

@@ -22,6 +22,7 @@ from canc.train.examples import Session
 from canc.train.splits import Splits, load_splits
 from canc.train.thresholds import calibrate
 from canc_runtime.errors import ModelError
+from canc_runtime.frames import format_id
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,12 @@ class Trained:
 
 
 def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
-    splits = load_splits(spec.data, progress)
+    splits = load_splits(spec, progress)
     trainer = _Trainer(spec, splits, progress, reuse)
     rule_stages = [stage for stage in spec.stages if isinstance(stage.type, Findings)]
     profiles = {stage.name: trainer.profile(stage, splits.train) for stage in rule_stages}
     models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
-    detector = Detector(splits.buses, profiles, models, spec.cascade, spec.build.prefix)
+    detector = Detector(splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits))
 
     progress("measuring the compiled detector on validation data")
     detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
@@ -63,6 +64,13 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
         )
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
     return Trained(detector, splits, attacked, recorded, injected)
+
+
+def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
+    return {
+        bus: {format_id(*key): message.name for key, message in database.messages.items()}
+        for bus, database in splits.databases.items()
+    }
 
 
 @dataclass(frozen=True)

@@ -76,18 +76,23 @@ static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *fram
     event->flags = frame->flags;
     alarms->written = written + 1u;
   }
-  *episode = (canc_episode){cause, id, now, 0u};
+  const canc_episode reported = {cause, id, now, 0u};
+  *episode = reported;
 }
 
 static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus, uint32_t observed, uint32_t limit) {
-  return (canc_event){.time_us = now_us, .observed = (int32_t)observed, .limit = (int32_t)limit,
-                      .kind = CANC_STATUS, .rule = rule, .stage = CANC_NO_STAGE, .bus = bus};
+  const canc_event event = {now_us, 0u, 0u, (int32_t)observed, (int32_t)limit, CANC_STATUS, rule, CANC_NO_STAGE,
+                            CANC_NORMAL, bus, 0u, {0u, 0u}};
+  return event;
 }
 
 static inline bool canc_alarms_next(canc_alarms *alarms, uint64_t now_us, canc_event *out) {
   const uint32_t read = alarms->read;
   if (read != alarms->written) {
-    *out = alarms->queue[read % CANC_QUEUE_SIZE];
+    const volatile uint8_t *const event = (const volatile uint8_t *)&alarms->queue[read % CANC_QUEUE_SIZE];
+    for (uint32_t index = 0u; index < sizeof(*out); index++) {
+      ((uint8_t *)out)[index] = event[index];
+    }
     alarms->read = read + 1u;
     return true;
   }

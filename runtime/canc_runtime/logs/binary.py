@@ -41,7 +41,7 @@ class ByteStream:
 
     def peek(self, size: int) -> bytes:
         missing = size - (len(self._buffer) - self._start)
-        if missing > 0 and (more := self._source._read(max(missing, CHUNK_BYTES))):
+        if missing > 0 and (more := self._source.read(max(missing, CHUNK_BYTES))):
             self._buffer, self._start = self._buffer[self._start :] + more, 0
         return self._buffer[self._start : self._start + size]
 

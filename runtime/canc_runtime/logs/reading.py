@@ -1,82 +1,63 @@
-"""Reading `candump -L` text and `time,id,data,label` CSV, plain or gzipped."""
+"""Opening a log, and choosing its reader by what it holds."""
 
 from __future__ import annotations
 
-import gzip
-import zlib
-from collections.abc import Iterator
-from os import PathLike
+import importlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import numpy as np
-import polars as pl
+from typing import Protocol, cast
 
 from canc_runtime.errors import LogError
-from canc_runtime.frames import DEFAULT_CHANNEL, EXTENDED, FD, NORMAL, REMOTE, SECOND, Frames
+from canc_runtime.files import StrPath
+from canc_runtime.frames import Frames
+from canc_runtime.logs.road import label_from_metadata
+from canc_runtime.logs.source import READ_ERRORS, Source
+from canc_runtime.read_options import ReadOptions
 
-_BLOCK_BYTES = 16 << 20
-_DATA = r"(?<data>(?:[0-9A-Fa-f]{2}){0,64})"
-_ID = r"(?<id>[01]?[0-9A-Fa-f]{1,7})"
-_CANDUMP = rf"^\((?<time>-?\d+\.\d+)\) (?<bus>\S+) {_ID}#(?<kind>R\d?|#[0-9A-Fa-f])?{_DATA}$"
-_CSV = rf"^(?<time>-?\d+(?:\.\d+)?),{_ID},{_DATA},(?<label>[^,]+)$"
-
-
-def read_log(path: str | PathLike[str]) -> Frames:
-    return Frames.concatenate(list(read_chunks(path)))
+# Modules of logs/formats, asked in this order. CSV takes the most, so it comes last.
+_FORMATS = ("parquet", "blf", "mf4", "pcap", "trc", "asc", "busmaster", "candump", "otids", "syncan", "csv")
+_NAMES = "candump, ASC, BLF, TRC, MF4, pcap, BusMaster, Parquet and CSV"
 
 
-def read_chunks(path: str | PathLike[str]) -> Iterator[Frames]:
-    pattern, first_line, found = None, 1, False
-    for block in _blocks(Path(path)):
-        lines = pl.Series("text", block.decode(errors="replace").splitlines()).to_frame()
-        lines = lines.with_row_index("line", first_line)
-        first_line += len(lines)
-        if pattern is None:
-            pattern = _CSV if lines["text"][0] == "time,id,data,label" else _CANDUMP
-            lines = lines[1:] if pattern == _CSV else lines
-        rows = (
-            lines.filter(pl.col("text") != "").with_columns(pl.col("text").str.extract_groups(pattern)).unnest("text")
-        )
-        if rows["time"].has_nulls():
-            raise LogError(f"{path}:{rows.filter(pl.col('time').is_null())['line'][0]}: this line is not a frame")
-        if len(rows):
-            found = True
-            yield _frames(rows)
-    if not found:
-        raise LogError(f"{path} holds no frames")
+class Format(Protocol):
+    """A module in logs/formats. It is imported for every log, so it imports other readers' libraries late."""
+
+    def matches(self, source: Source) -> bool:
+        """Judge by `source.head` or `source.head_lines` alone."""
+
+    def read(self, source: Source) -> Iterator[Frames]:
+        """Chunks of bounded size, in file order. Whatever is not a frame goes to the source's account."""
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
+def read_log(path: StrPath, options: ReadOptions | None = None) -> Frames:
+    """All the frames of a log in any format. Raises LogError; warns with Note of anything that it left out."""
+    return Frames.concatenate(list(read_chunks(path, options)))
+
+
+def read_chunks(
+    path: StrPath, options: ReadOptions | None = None, *, progress: Callable[[float], None] = lambda _: None
+) -> Iterator[Frames]:
+    """Like `read_log`, in bounded memory. `progress` gets the share of the file that has been read."""
+    path = Path(path)
     try:
         with path.open("rb") as raw:
-            file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            while block := file.read(_BLOCK_BYTES):
-                yield block + file.readline(_BLOCK_BYTES)
-    except (OSError, EOFError, zlib.error) as error:
+            source = Source(path, raw, options or ReadOptions(), progress)
+            for frames in label_from_metadata(filter(len, _format_of(source).read(source)), source):
+                source.frames_read += len(frames)
+                source.report_progress()
+                yield frames
+            source.finish()
+    except READ_ERRORS as error:
         raise LogError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _frames(rows: pl.DataFrame) -> Frames:
-    defaults = {"bus": DEFAULT_CHANNEL, "label": NORMAL, "kind": ""}
-    rows = rows.with_columns(pl.lit(value).alias(name) for name, value in defaults.items() if name not in rows)
-    id = rows["id"].str.to_integer(base=16).to_numpy()
-    length = rows["data"].str.len_bytes().to_numpy() // 2
-    width = 8 if length.max() <= 8 else 64
-    kind = rows["kind"].fill_null("")
-    extended = (rows["id"].str.len_bytes() > 4).to_numpy() | (id > 0xFFF)
-    fd = kind.str.starts_with("#").to_numpy() | (length > 8)
-    buses = rows["bus"].unique(maintain_order=True).to_list()
-    classes = list(dict.fromkeys([NORMAL, *rows["label"].unique(maintain_order=True)]))
-    return Frames.of(
-        (rows["time"].cast(pl.Float64) * SECOND).round().to_numpy(),
-        id,
-        np.frombuffer(bytes.fromhex(rows["data"].str.pad_end(2 * width, "0").str.join()[0]), np.uint8).reshape(
-            -1, width
-        ),
-        length=length,
-        flags=extended * EXTENDED | fd * FD | kind.str.starts_with("R").to_numpy() * REMOTE,
-        bus=rows["bus"].cast(pl.Enum(buses)).to_physical().to_numpy(),
-        label=rows["label"].cast(pl.Enum(classes)).to_physical().to_numpy(),
-        buses=buses,
-        classes=classes,
-    )
+def _format_of(source: Source) -> Format:
+    if not "".join(source.head_lines).strip() and len(source.head) < 1 << 16:
+        raise LogError(f"{source.path} is empty: it holds no frames")
+    for name in _FORMATS:
+        reader = cast(Format, importlib.import_module(f"canc_runtime.logs.formats.{name}"))
+        if reader.matches(source):
+            return reader
+    if source.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise source.error("this is a zip archive or a spreadsheet; unpack it, or save it as CSV")
+    raise source.error(f"this is not a log that canc knows; it reads {_NAMES}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from canc_runtime.frames import ERROR, EXTENDED, REMOTE, SECOND, Frames, format_id
 
@@ -16,12 +16,15 @@ def seconds(time_us: NDArray[np.int64]) -> pl.Series:
     return pl.Series(time_us).cast(pl.Decimal(38, 6)) / SECOND
 
 
-def names(codes: NDArray[np.uint8], choices: Sequence[str]) -> pl.Series:
-    return pl.Series(choices, dtype=pl.Enum(choices)).gather(codes)
+def cells(codes: NDArray[np.uint8], names: Sequence[str]) -> pl.Series:
+    """Names for a CSV. An apostrophe keeps a spreadsheet from running one as a formula; the readers drop it."""
+    return pl.Series([f"'{name}" if name[:1] in "=+-@'" else name for name in names]).gather(codes)
 
 
-def ids(frames: Frames) -> pl.Series:
-    keys = pl.Series(frames.id.astype(np.int64) << 1 | (frames.flags & (EXTENDED | ERROR) != 0))
+def ids(frames: Frames, extra_bits: ArrayLike = 0) -> pl.Series:
+    keys = pl.Series(
+        (frames.id.astype(np.int64) | np.asarray(extra_bits)) << 1 | (frames.flags & (EXTENDED | ERROR) != 0)
+    )
     distinct = keys.unique()
     return keys.replace_strict(distinct, [format_id(key >> 1, bool(key & 1)) for key in distinct])
 

@@ -1,23 +1,63 @@
-"""Writing frames as `time,id,data,label` CSV."""
+"""Writing logs, in the format that the file's name asks for."""
 
 from __future__ import annotations
 
-from os import PathLike
+import importlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 
-import polars as pl
+from isal import igzip
 
-from canc_runtime.files import replacing
+from canc_runtime.errors import CancError, Note
+from canc_runtime.files import StrPath, refuse_overwriting_input, replacing
 from canc_runtime.frames import Frames
-from canc_runtime.logs import spelling
+from canc_runtime.logs.reading import read_chunks
+from canc_runtime.read_options import ReadOptions
+
+# Each of these modules of logs/formats has `write(chunks: Iterable[Frames], file: BinaryIO)`.
+_WRITERS = {".log": "candump", ".txt": "candump", ".csv": "csv", ".parquet": "parquet", ".asc": "asc", ".blf": "blf"}
+_WITH_LABELS = ("csv", "parquet")
+_TEXT = ("candump", "csv", "asc")
 
 
-def write_log(frames: Frames, path: str | PathLike[str]) -> None:
-    columns = {
-        "time": spelling.seconds(frames.time_us),
-        "id": spelling.ids(frames),
-        "data": spelling.payloads(frames),
-        "label": spelling.names(frames.label, frames.classes),
-    }
-    with replacing(Path(path)) as file:
-        pl.DataFrame(columns).write_csv(file, quote_style="never")
+def write_log(frames: Frames | Iterable[Frames], path: StrPath) -> int:
+    """Write the whole log or nothing, and return the number of frames. Text formats can end in .gz."""
+    path = Path(path)
+    compress = path.suffix.lower() == ".gz"
+    name = _WRITERS.get((path.with_suffix("") if compress else path).suffix.lower())
+    if name is None or (compress and name not in _TEXT):
+        raise CancError(f"cannot tell which format {path} should have; end it in {', '.join(_WRITERS)}, or .log.gz")
+    count = attacks = 0
+
+    def counted() -> Iterator[Frames]:
+        nonlocal count, attacks
+        for chunk in filter(len, [frames] if isinstance(frames, Frames) else frames):
+            count, attacks = count + len(chunk), attacks + int(chunk.is_attack.sum())
+            yield chunk
+        if not count:
+            raise CancError(f"there are no frames to write to {path}")
+
+    with (
+        replacing(path) as raw,
+        igzip.IGzipFile("", "wb", fileobj=raw, mtime=0) if compress else nullcontext(raw) as file,
+    ):
+        importlib.import_module(f"canc_runtime.logs.formats.{name}").write(counted(), file)
+    if attacks and name not in _WITH_LABELS:
+        warnings.warn(
+            f"{path} cannot hold the labels of {attacks:,} attack frames; CSV and Parquet can", Note, stacklevel=2
+        )
+    return count
+
+
+def convert(
+    log: StrPath,
+    output: StrPath,
+    options: ReadOptions | None = None,
+    *,
+    progress: Callable[[float], None] = lambda _: None,
+) -> int:
+    """Rewrite a log in another format, in bounded memory. Returns the number of frames."""
+    refuse_overwriting_input(Path(output), Path(log))
+    return write_log(read_chunks(log, options, progress=progress), output)
