@@ -7,6 +7,7 @@ python -m benchmarks.readers --streaming   `canc run` and `canc inspect` on 10 a
 from __future__ import annotations
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import can
+import polars as pl
 
 import canc
 from canc.traffic.simulator import simulate
@@ -35,9 +37,14 @@ def best_seconds(read: Callable[[], int], repeats: int) -> tuple[float, int]:
     return min(times), count
 
 
+@functools.cache
+def peer_seconds(path: Path) -> tuple[float, int]:
+    return best_seconds(lambda: sum(1 for _ in can.LogReader(path)), 2)
+
+
 def compare(name: str, ours: Path, theirs: Path) -> None:
     own, count = best_seconds(lambda: sum(map(len, read_chunks(ours))), 7)
-    peer, peer_count = best_seconds(lambda: sum(1 for _ in can.LogReader(theirs)), 3)
+    peer, peer_count = peer_seconds(theirs)
     if count != peer_count:
         raise SystemExit(f"{name}: canc read {count} frames and python-can {peer_count}")
     print(f"| {name} | {own / count * 1e9:,.0f} | {peer / count * 1e9:,.0f} | {peer / own:.1f}x |", flush=True)
@@ -55,7 +62,9 @@ def speed(frames: Frames, folder: Path) -> None:
     print(f"{len(frames):,} frames\n\n| Format | canc, ns a frame | python-can | Ratio |\n|---|---|---|---|")
     compare("candump", folder / "own.log", folder / "own.log")
     compare("candump, gzipped", folder / "own.log.gz", folder / "own.log.gz")
-    compare("canc's CSV, against python-can on its own CSV", folder / "own.csv", folder / "peer.csv")
+    pl.read_csv(folder / "own.csv", columns=range(4), infer_schema=False).write_csv(folder / "four.csv")
+    compare("`time,id,data,label`, against python-can on candump", folder / "four.csv", folder / "own.log")
+    compare("`time,id,data,label`, against python-can on its CSV", folder / "four.csv", folder / "peer.csv")
     compare("python-can's CSV", folder / "peer.csv", folder / "peer.csv")
     for ending in (".asc", ".blf", ".trc", ".mf4"):
         compare(ending[1:].upper(), folder / f"peer{ending}", folder / f"peer{ending}")

@@ -29,6 +29,7 @@ _OTHER_WORDS = {
 }
 _SAMPLE_ROWS = 20_000
 _BYTE_SEPARATORS = r"\s,;:|\[\]\-"
+_WHOLE_BYTES = rf"^(?:[{_BYTE_SEPARATORS}]|0[xX]|[0-9A-Fa-f]{{2}})*$"
 
 
 class CellReader:
@@ -36,38 +37,42 @@ class CellReader:
 
     def __init__(self, layout: Layout, source: Source) -> None:
         self._layout, self._source = layout, source
-        self._settled = False
+        self._latest: dict[str, pl.Expr] = {}
 
     @property
     def time_type(self) -> type[pl.DataType] | None:
         """What a parser may read the time as; None until the first block has been seen."""
-        return None if not self._settled else pl.Float64 if self._time.is_plain else pl.String
+        return None if not self._latest else pl.Float64 if self._time.is_plain else pl.String
 
     def rows(self, cells: pl.DataFrame) -> pl.LazyFrame:
         """The columns that logs/rows.py makes frames of."""
-        if not self._settled:
+        if not self._latest:
             sample = cells.filter(pl.col("time").str.contains(r"^[-+]?[.,]?\d")).drop_nulls("id")
             self._time = TimeColumn(sample["time"].head(_SAMPLE_ROWS), self._layout, self._source)
             self._id_base = self._layout.stated.get("id") or self._find_id_base(sample["id"].unique())
             self._data_base = self._find_data_base(sample["data"].head(_SAMPLE_ROWS).drop_nulls())
-            self._settled = True
         id, marked_extended = self._ids(cells["id"])
         columns = {"time_us": self._time.convert(pl.col("time")), "id": id, "data": self._data(cells["data"])}
-        flags, problems = [flag(EXTENDED, marked_extended)], [pl.col("problem")] if "problem" in cells else []
+        flags = [] if "extended" in cells else [flag(EXTENDED, marked_extended)]
         for role in cells.columns:
             if role in (*FLAG_WORDS, "direction", "flags"):
-                bits = _flag_bits(role, cells[role])
-                flags = [*(flags if role != "extended" else flags[1:]), bits.fill_null(0)]
-                problems.append(pl.when(bits.is_null()).then(pl.lit(f"`{role}` has a value that canc does not know")))
+                flags.append(_flag_bits(role, cells[role]))
         if "length" in cells:
             length = pl.col("length")
-            number = pl.coalesce(length.str.to_integer(strict=False), length.str.to_integer(base=16, strict=False))
-            columns["length"] = pl.when(length != "").then(number.fill_null(-1))
-        if problems:
-            columns["problem"] = pl.coalesce(problems)
-        kept = [name for name in ("line", "bus", "label") if name in cells]
+            number = length.str.to_integer(strict=False)
+            if cells["length"].str.to_integer(strict=False).has_nulls():
+                code = length.str.to_integer(base=16, strict=False)
+                columns["length"] = pl.when(length != "").then(pl.coalesce(number, code, -1))
+            else:
+                columns["length"] = number.fill_null(-1)
         all_flags = pl.reduce(lambda left, right: left | right, flags)
-        return cells.lazy().select(*kept, flags=all_flags, **columns)
+        self._latest = {"flags": all_flags, **columns}
+        return self.rows_like_latest(cells)
+
+    def rows_like_latest(self, cells: pl.DataFrame) -> pl.LazyFrame:
+        """Like `rows`, without looking at the cells first. One spelt unlike the latest block's becomes unreadable."""
+        kept = [name for name in ("line", "problem", "bus", "label") if name in cells]
+        return cells.lazy().select(*kept, **self._latest)
 
     def _find_id_base(self, ids: pl.Series) -> str:
         digits = ids.filter(ids.str.contains(r"^\d+$")).sort()
@@ -111,7 +116,8 @@ class CellReader:
             cells.str.starts_with("0x").all()
             and not cells.str.slice(2).str.to_integer(base=16, strict=False).has_nulls()
         ):
-            number, padded = text.str.slice(2).str.to_integer(base=16, strict=False), text.str.len_bytes() == 10
+            digits = pl.when(text.str.starts_with("0x")).then(text.str.slice(2))
+            number, padded = digits.str.to_integer(base=16, strict=False), text.str.len_bytes() == 10
         elif cells.str.to_integer(base=base, strict=False).has_nulls():
             lower = text.str.to_lowercase()
             bare = lower.str.strip_prefix("0x").str.strip_chars_end("hx")
@@ -131,8 +137,8 @@ class CellReader:
                 return text
             text = text.str.replace_many({"0x": "", "0X": ""})
             joined = text.str.replace_many([*" \t,;:|[]-"], [""])
-            if _all(cells, rf"^(?:[{_BYTE_SEPARATORS}]|0[xX]|[0-9A-Fa-f]{{2}})*$"):
-                return joined
+            if _all(cells, _WHOLE_BYTES):
+                return pl.when(pl.col("data").str.contains(_WHOLE_BYTES)).then(joined)
             if not self._layout.byte_columns:  # a single digit is a byte only beside other bytes
                 spaced = text.str.contains(rf"\w[{_BYTE_SEPARATORS}]+\w") & ~text.str.contains(r"\w{3}")
                 return pl.when(spaced).then(self._byte_by_byte(text)).otherwise(joined)
@@ -161,7 +167,7 @@ def _flag_bits(role: str, cells: pl.Series) -> pl.Expr:
         return bit if cell.lower() in (*_YES, *yes) else 0 if cell.lower() in (*_NO, *no) else None
 
     if not cells.has_nulls() and (cells == cells[0]).all():
-        return pl.repeat(bits(cells[0]), pl.len(), dtype=pl.UInt8)
+        return pl.when(pl.col(role) == cells[0]).then(pl.lit(bits(cells[0]), pl.UInt8))
     meanings = {cell: bits(cell) for cell in cells.drop_nulls().unique()}
     return pl.col(role).replace_strict(meanings, default=None, return_dtype=pl.UInt8)
 

@@ -6,6 +6,10 @@ add `bus`, `label`, a declared `length`, and a `problem` to report in place of t
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -33,6 +37,7 @@ LARGEST_SHORT_ID = 0xFFF
 _LONGEST_NAME = 64
 _LARGEST_TIME = 1 << 61
 _WORD_DIGITS = 16
+_UNREADABLE = 255
 _ATTACK = "attack"
 _LABELS = dict.fromkeys(("", "0", "0.0", "r", "no", "false", "none", "benign"), NORMAL) | dict.fromkeys(
     ("1", "1.0", "t", "yes", "true"), _ATTACK
@@ -55,78 +60,100 @@ def channel_name(number: int) -> str:
 
 def to_frames(rows: pl.LazyFrame, source: Source) -> Frames:
     """The sound rows as frames. The rest go to the source's account."""
-    table = _measured(rows).collect(engine="streaming")
-    checks = _checks(table)
-    if not (is_sound := _is_sound(table, checks)).all():
-        problems = [pl.when(~check.fill_null(False)).then(pl.lit(text)) for text, check in checks.items()]
-        stated = ["problem"] if "problem" in table else []
-        bad, table = table.filter(~is_sound), table.filter(is_sound)
-        bad = bad.select("line", problem=pl.coalesce(*stated, *problems))
+    table = _with_words(rows).collect(engine="streaming")
+    numbers = _Numbers.of(table)
+    if not (sound := numbers.sound).all():
+        problem = pl.Series(list(numbers.checks)).gather(
+            np.argmin([check[~sound] for check in numbers.checks.values()], 0)
+        )
+        bad, table = table.filter(~sound), table.filter(sound)
+        bad = bad.select("line", problem=pl.coalesce(*(["problem"] if "problem" in bad else []), problem))
         source.unreadable_lines(bad, table["line"][0] if len(table) else None)
-    frames = _assemble(table, source)
+        numbers = _Numbers.of(table)
+    frames = _assemble(table, numbers, source)
     if len(frames) > 1 and source.unterminated and table["line"][-1] == source.last_line and _looks_cut(frames):
         source.unreadable_lines(table[-1:].with_columns(problem=pl.lit("cut")), table["line"][0])
-        frames = _assemble(table[:-1], source)
+        frames = _assemble(table[:-1], _Numbers.of(table[:-1]), source)
     return frames
 
 
 def flawless_frames(rows: pl.LazyFrame, source: Source) -> Frames | None:
     """The frames if every row is sound, else None. It reports nothing, and needs no `line`."""
-    table = _measured(rows.with_columns(line=0)).collect()
+    table = _with_words(rows.with_columns(line=0)).collect()
+    numbers = _Numbers.of(table)
     try:
-        return _assemble(table, source) if _is_sound(table, _checks(table)).all() else None
+        return _assemble(table, numbers, source) if numbers.sound.all() else None
     except LogError:
         return None
 
 
-def _measured(rows: pl.LazyFrame) -> pl.LazyFrame:
-    digits, remote = pl.col("digits"), (pl.col("flags") & REMOTE) != 0
-    length = size = digits // 2
-    if "length" in rows.collect_schema():  # a logger may pad the data, and a classic frame's code may be above 8
-        declared = pl.col("length").fill_null(size)
-        coded = pl.lit(pl.Series(DLC_BYTES)).gather(declared.clip(0, 15))
-        long_code = declared.is_between(9, 15)
-        length = (
-            pl.when(remote | (long_code & (size == CLASSIC_BYTES) & ((pl.col("flags") & FD) == 0)))
-            .then(declared.clip(upper_bound=CLASSIC_BYTES))
-            .otherwise(pl.when(long_code & (declared != size) & (coded <= size)).then(coded).otherwise(declared))
-        )
+def _with_words(rows: pl.LazyFrame) -> pl.LazyFrame:
     data = pl.col("data")
     word = data.str.to_integer(base=16, dtype=pl.UInt64, strict=False)
-    return rows.with_columns(word=word, digits=data.str.len_bytes()).with_columns(length=length)
+    return rows.with_columns(word=word, digits=data.str.len_bytes(), signed=data.str.starts_with("+"))
 
 
-def _checks(table: pl.DataFrame) -> dict[str, pl.Expr]:
-    digits, length, data = pl.col("digits"), pl.col("length"), pl.col("data")
-    if (table["digits"] > _WORD_DIGITS).any():
-        is_hex = data.str.contains("^[0-9A-Fa-f]*$")
-    else:
-        is_hex = (digits == 0) | (pl.col("word").is_not_null() & ~data.str.starts_with("+"))
-    return {
-        "the time is not readable": pl.col("time_us").is_between(-_LARGEST_TIME, _LARGEST_TIME),
-        "the ID is not a CAN ID": pl.col("id").is_between(0, MAX_EXTENDED_ID),
-        "the data is not whole bytes": is_hex & ((digits & 1) == 0),
-        f"the length is not 0 to {FD_BYTES}": length.is_between(0, FD_BYTES) & (digits <= 2 * FD_BYTES),
-        "the data is shorter than the length says": (2 * length <= digits) | ((pl.col("flags") & REMOTE) != 0),
-    }
+@dataclass(frozen=True)
+class _Numbers:
+    """A table's numeric columns, and which rows pass each check."""
+
+    time_us: NDArray[np.int64]
+    id: NDArray[np.uint32]
+    flags: NDArray[np.uint8]
+    length: NDArray[np.uint8]
+    digits: NDArray[np.uint8]
+    checks: dict[str, NDArray[np.bool_]]
+
+    @classmethod
+    def of(cls, table: pl.DataFrame) -> _Numbers:
+        def column(name: str, type: type[pl.DataType], unreadable: int) -> NDArray[Any]:
+            return table[name].cast(type, strict=False).fill_null(unreadable).to_numpy()
+
+        time_us, id = column("time_us", pl.Int64, _LARGEST_TIME), column("id", pl.UInt32, MAX_EXTENDED_ID + 1)
+        flags, digits = column("flags", pl.UInt8, _UNREADABLE), column("digits", pl.UInt8, _UNREADABLE)
+        length = size = digits >> 1
+        if "length" in table:
+            declared = np.where(table["length"].is_null().to_numpy(), size, column("length", pl.UInt8, _UNREADABLE))
+            length = size if np.array_equal(declared, size) else _length(declared, size, flags)
+        is_hex = np.ones(len(table), np.bool_)
+        if table["word"].has_nulls() or table["signed"].any():
+            doubtful = (table["word"].is_null() | table["signed"]).to_numpy() & (digits != 0)
+            is_hex[doubtful] = table["data"].filter(doubtful).str.contains("^[0-9A-Fa-f]*$").fill_null(False)
+        checks = {
+            "the time is not readable": (time_us > -_LARGEST_TIME) & (time_us < _LARGEST_TIME),
+            "the ID is not a CAN ID": id <= MAX_EXTENDED_ID,
+            "a flag has a value that canc does not know": flags != _UNREADABLE,
+            f"the data is not 0 to {FD_BYTES} whole bytes": is_hex & ((digits & 1) == 0) & (size <= FD_BYTES),
+            "the length does not fit the data": (length <= size) | (((flags & REMOTE) != 0) & (length <= FD_BYTES)),
+        }
+        if "problem" in table:
+            checks[""] = table["problem"].is_null().to_numpy()
+        return cls(time_us, id, flags, length, digits, checks)
+
+    @property
+    def sound(self) -> NDArray[np.bool_]:
+        return functools.reduce(np.logical_and, self.checks.values())
 
 
-def _is_sound(table: pl.DataFrame, checks: dict[str, pl.Expr]) -> pl.Series:
-    no_problem = [pl.col("problem").is_null()] if "problem" in table else []
-    return table.select(pl.all_horizontal(*checks.values(), *no_problem).fill_null(False)).to_series()
+def _length(declared: NDArray[np.uint8], size: NDArray[np.uint8], flags: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A logger may pad the data, give an FD frame's length as its code, or a classic frame a code above 8."""
+    coded, is_code = np.array(DLC_BYTES, np.uint8)[declared & 15], (declared > CLASSIC_BYTES) & (declared < 16)
+    classic = is_code & (((flags & REMOTE) != 0) | ((size == CLASSIC_BYTES) & ((flags & FD) == 0)))
+    return np.select(
+        [classic, is_code & (declared != size) & (coded <= size)], [np.uint8(CLASSIC_BYTES), coded], declared
+    )
 
 
-def _assemble(table: pl.DataFrame, source: Source) -> Frames:
-    id, length = table["id"].cast(pl.UInt32).to_numpy(), table["length"].cast(pl.UInt8).to_numpy()
-    flags = table["flags"].cast(pl.UInt8).to_numpy()
+def _assemble(table: pl.DataFrame, numbers: _Numbers, source: Source) -> Frames:
+    id, length, flags = numbers.id, numbers.length, numbers.flags
     flags = flags | (length > CLASSIC_BYTES) * np.uint8(FD)
     flags |= (id > LARGEST_SHORT_ID) * np.uint8(EXTENDED)
     flags &= ~(((flags & ERROR) != 0) * np.uint8(EXTENDED))
     bus, buses = _codes(table, "bus", source)
     label, classes = _codes(table, "label", source)
-    data = _payloads(table, np.where(flags & REMOTE, 0, length))
+    data = _payloads(table, numbers.digits, length * ((flags & REMOTE) == 0))
     return Frames.of(
-        table["time_us"].to_numpy(),
+        numbers.time_us,
         id,
         data,
         length=length,
@@ -138,15 +165,13 @@ def _assemble(table: pl.DataFrame, source: Source) -> Frames:
     )
 
 
-def _payloads(table: pl.DataFrame, length: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    digits = table["digits"].to_numpy()
-    if digits.max(initial=0) <= _WORD_DIGITS:
-        words = table["word"].fill_null(0).to_numpy() << ((_WORD_DIGITS - digits.astype(np.uint8)) << 2)
-        data = words.byteswap().view(np.uint8).reshape(-1, CLASSIC_BYTES)
-    else:
-        padded = table["data"].str.pad_end(2 * FD_BYTES, "0").str.join()[0]
-        data = np.frombuffer(bytes.fromhex(padded), np.uint8).reshape(-1, FD_BYTES)
-        data = data if length.max() > CLASSIC_BYTES else data[:, :CLASSIC_BYTES]
+def _payloads(table: pl.DataFrame, digits: NDArray[np.uint8], length: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    words = table["word"].fill_null(0).to_numpy() << ((_WORD_DIGITS - digits) << 2)
+    data = words.byteswap(inplace=True).view(np.uint8).reshape(-1, CLASSIC_BYTES)
+    if (long := digits > _WORD_DIGITS).any():
+        padded = table["data"].filter(long).str.pad_end(2 * FD_BYTES, "0").str.join()[0]
+        data = np.pad(data, ((0, 0), (0, FD_BYTES - CLASSIC_BYTES))) if length.max() > CLASSIC_BYTES else data
+        data[long] = np.frombuffer(bytes.fromhex(padded), np.uint8).reshape(-1, FD_BYTES)[:, : data.shape[1]]
     if (digits > 2 * length).any():
         data = data * (np.arange(data.shape[1], dtype=np.uint8) < length[:, None])
     return data

@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import polars as pl
 from isal import igzip, igzip_lib
@@ -23,9 +23,9 @@ from canc_runtime.frames import Frames
 from canc_runtime.read_options import ReadOptions
 from canc_runtime.text import decode, encoding_of
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 6 << 20
 MAX_LINE_BYTES = 1 << 20
-READ_ERRORS: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error, igzip_lib.IsalError)
+READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, zlib.error, igzip_lib.IsalError)
 
 _HEAD_BYTES = 1 << 16
 _THREADS = min(os.cpu_count() or 1, 4)

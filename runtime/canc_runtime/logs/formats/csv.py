@@ -69,7 +69,7 @@ def _plain_frames(block: bytes, table: _Table, reader: CellReader, source: Sourc
         if roles.keys() <= schema.keys()
         else None
     )
-    return None if cells is None else flawless_frames(reader.rows(cells.select(roles.keys())), source)
+    return None if cells is None else flawless_frames(reader.rows_like_latest(cells), source)
 
 
 def _find_table(source: Source) -> _Table:
