@@ -9,8 +9,8 @@ import pytest
 import canc
 import canc_runtime
 from canc_runtime import Frames
-from canc_runtime.events import RULE_NAMES
 from canc_runtime.frames import EXTENDED, REMOTE
+from canc_runtime.rules import RULE_NAMES
 
 MS = 1000
 FAST, SLOW, RARE = 0x100, 0x200, 0x300

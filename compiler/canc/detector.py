@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from canc.language.cascade import Line
 from canc.language.operator import Column
-from canc.profile.model import Profile
+from canc.rule_stage import Learned
 from canc_runtime.frames import NORMAL
 from canc_runtime.manifest import Interface
 from canc_runtime.replay import ANOMALY
@@ -28,7 +28,7 @@ class Model:
 @dataclass(frozen=True)
 class Detector:
     buses: tuple[str, ...]
-    profiles: dict[str, Profile] = field(default_factory=dict)
+    profiles: dict[str, Learned] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
     cascade: list[Line] = field(default_factory=list)
     prefix: str = "detector"
@@ -52,4 +52,5 @@ class Detector:
             "buses": list(self.buses),
             "stages": self.stages,
             "message_names": self.message_names,
+            "details": {stage: learned.details() for stage, learned in self.profiles.items()},
         }

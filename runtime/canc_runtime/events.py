@@ -10,6 +10,7 @@ import numpy as np
 
 from canc_runtime.frames import EXTENDED, FD, REMOTE, SECOND, format_id
 from canc_runtime.manifest import Interface
+from canc_runtime.rules import RULE_NAMES, RULES
 
 # canc_event in canc.h.
 EVENT = np.dtype(
@@ -18,35 +19,12 @@ EVENT = np.dtype(
         *((name, "<u4") for name in ("id", "frames")),
         *((name, "<i4") for name in ("observed", "limit")),
         *((name, "u1") for name in ("kind", "rule", "stage", "label", "bus", "flags")),
+        ("detail", "<u2"),
     ],
     align=True,
 )
 _KINDS = ("alarm", "status")
 NO_STAGE = 255
-
-
-@dataclass(frozen=True)
-class Rule:
-    sentence: str
-    unit: str | None = None
-    divisor: int = 1  # from the device's integer to `unit`
-    has_id: bool = True
-
-
-# In the order of enum canc_rule in canc.h.
-RULES = {
-    "none": Rule(""),
-    "score": Rule("score {observed:.4f} is above {limit:.4f}", "score", 1_000_000),
-    "unknown_id": Rule("this ID is not in the profile"),
-    "length": Rule("{observed} bytes long, limit {limit}", "bytes"),
-    "format": Rule("this ID never sends {format} frames"),
-    "early": Rule("{observed:.2f} ms ahead of schedule, limit {limit:.2f} ms", "ms", 1000),
-    "rate": Rule("more than {limit} frames a second", "frames/s"),
-    "missing": Rule("no frame for {observed:.0f} ms, limit {limit:.0f} ms", "ms", 1000),
-    "bus_silent": Rule("no traffic for {observed:.0f} ms", "ms", 1000, has_id=False),
-    "queue_full": Rule("{observed} events were lost", "events", has_id=False),
-}
-RULE_NAMES = tuple(RULES)
 
 
 @dataclass(frozen=True)
@@ -61,19 +39,20 @@ class Event:
     name: str | None  # of the message, from the DBC
     stage: str | None
     verdict: str | None
-    observed: float | None
-    limit: float | None
-    unit: str | None
+    observed: float
+    limit: float
+    unit: str
     frames: int
     message: str
 
     @classmethod
     def decode(cls, record: tuple[int, ...], interface: Interface, buses: Sequence[str]) -> Event:
-        time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags = record
+        time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags, detail = record
         rule = RULES[RULE_NAMES[rule_number]]
         observed, limit = (value if rule.divisor == 1 else value / rule.divisor for value in (raw_observed, raw_limit))
         frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
         spelled = format_id(id, bool(flags & EXTENDED)) if rule.has_id else None
+        details = interface["details"].get(interface["stages"][stage], []) if stage != NO_STAGE else []
         return cls(
             time_us=time_us,
             kind=_KINDS[kind],
@@ -83,11 +62,13 @@ class Event:
             name=interface["message_names"].get(buses[bus], {}).get(spelled or ""),
             stage=None if stage == NO_STAGE else interface["stages"][stage],
             verdict=interface["classes"][label] if label else None,
-            observed=observed if rule.unit else None,
-            limit=limit if rule.unit else None,
+            observed=observed,
+            limit=limit,
             unit=rule.unit,
             frames=frames,
-            message=rule.sentence.format(observed=observed, limit=limit, format=frame_format),
+            message=rule.sentence.format(
+                observed=observed, limit=limit, format=frame_format, detail=["", *details][detail]
+            ),
         )
 
     @property

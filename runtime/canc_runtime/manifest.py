@@ -22,6 +22,7 @@ class Interface(TypedDict):
     buses: list[str]
     stages: list[str]
     message_names: dict[str, dict[str, str]]  # by bus and ID
+    details: dict[str, list[str]]  # by stage
 
 
 class ModelEntry(TypedDict):

@@ -6,7 +6,6 @@ import functools
 
 from canc.detector import Detector
 from canc.emit.c_text import block, c_float, constants, lines, render
-from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
 from canc.language.cascade import Line
 from canc.language.operator import Column
@@ -33,7 +32,7 @@ class _Emitter:
         self._detector = detector
         self._prefix = prefix = detector.prefix
         self._profiles = {
-            stage: ProfileCode(profile, stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
+            stage: profile.code(stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
         }
         self._models = {
             stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name)
@@ -81,6 +80,7 @@ class _Emitter:
             "canc_verdict.label": self._classes.values(),
             "canc_verdict.stage": self._stages.values(),
         }
+        headers = {"canc_alarms.h", *(code.header for code in self._profiles.values())}
         members = [
             "canc_alarms alarms",
             f"canc_clock clocks[{len(detector.buses) + 1}]",
@@ -91,7 +91,7 @@ class _Emitter:
             "detector.h",
             prefix=prefix,
             guard=f"{prefix.upper()}_H",
-            includes=f'#include "canc_{"profile" if self._profiles else "alarms"}.h"',
+            includes="\n".join(f'#include "{header}"' for header in sorted(headers)),
             constants="\n".join(
                 f"/* {use} */\nenum {{\n{lines(f'{name} = {n},' for n, name in enumerate(names))}\n}};\n"
                 for use, names in groups.items()
@@ -107,7 +107,10 @@ class _Emitter:
 
     def _body(self) -> str:
         detector = self._detector
-        step = [line for stage, code in self._profiles.items() for line in code.observe(self._stages[stage])]
+        step = []
+        for stage, code in self._profiles.items():
+            start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self._stages[stage]});"]
+            step += [*start, *code.observe(self._stages[stage])]
         step += _encode(detector.trace)
         scored: set[str] = set()
         for line in detector.cascade:
@@ -129,7 +132,7 @@ class _Emitter:
             buses=len(detector.buses),
             definitions="\n".join(code.definitions() for code in self._profiles.values()),
             step=lines(step),
-            poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *polls]),
+            poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *filter(None, polls)]),
         )
 
     def _score(self, stage: str) -> list[str]:
@@ -152,7 +155,7 @@ class _Emitter:
             decide += [
                 f"verdict.label = {stage}_label;",
                 f"const canc_alert alert = {{(int32_t)({stage}_score * 1e6f), {round(line.threshold * 1e6)}, "
-                "CANC_RULE_SCORE, verdict.stage, verdict.label};",
+                "CANC_RULE_SCORE, verdict.stage, verdict.label, 0u};",
                 "canc_alarms_raise(&state->alarms, frame, &alert);",
             ]
         return _if(f"{stage}_score {line.comparison} {threshold}", [*decide, "return verdict;"])

@@ -9,6 +9,8 @@ from canc.profile.model import Message, Profile
 
 
 class ProfileCode:
+    header = "canc_profile.h"
+
     def __init__(self, profile: Profile, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._profile, self._stage, self._buses = profile, stage, buses
         self._symbol = f"{prefix}_{stage}"
@@ -41,9 +43,8 @@ class ProfileCode:
     def observe(self, stage_constant: str) -> list[str]:
         finding = f"{self._stage}_finding"
         return [
-            f"canc_finding {finding};",
-            f"canc_finding_start(&{finding}, {stage_constant});",
-            f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, &{finding});",
+            f"canc_evidence {self._stage}_evidence;",
+            f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, &{finding}, &{self._stage}_evidence);",
         ]
 
     def poll(self, stage_constant: str) -> str:

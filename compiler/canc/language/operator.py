@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from canc.export.graph import Graph
-    from canc.profile.model import Profile
+    from canc.rule_stage import Learned, RuleContext
     from canc.train.capture import Capture
     from canc.train.examples import Examples, Session
 
@@ -50,6 +50,10 @@ class Step(Operator):
 
     takes: ClassVar[type[Type]] = Traffic
 
+    def profiles(self) -> list[Pipeline]:
+        """The rule stages whose findings this step reads."""
+        return []
+
     @abstractmethod
     def result(self, input: Any) -> Type:
         """The type that comes out when `input`, one of `takes`, goes in. May raise Mistake."""
@@ -69,10 +73,6 @@ class Encoder(Step):
 
     @abstractmethod
     def columns(self) -> list[Column]: ...
-
-    def profiles(self) -> list[Pipeline]:
-        """The rule stages whose findings the columns read."""
-        return []
 
     def result(self, input: Traffic) -> Features:
         columns = self.columns()
@@ -119,7 +119,12 @@ class Rules(Step):
         return Findings()
 
     @abstractmethod
-    def fit(self, captures: list[Capture]) -> Profile: ...
+    def fit(self, captures: list[Capture], context: RuleContext) -> Learned:
+        """The captures can hold labelled attacks, which must not be learned as normal."""
+
+    @abstractmethod
+    def load(self, json: bytes) -> Learned:
+        """What `fit` gave, from its JSON."""
 
 
 class Generator(Step):
@@ -144,6 +149,12 @@ class Pipeline:
     @property
     def type(self) -> Type:
         return self.types[-1]
+
+    @property
+    def rules(self) -> Rules:
+        (rules,) = self.steps
+        assert isinstance(rules, Rules)
+        return rules
 
     def __str__(self) -> str:
         steps = (f"{step.keyword}: {type}" for step, type in zip(self.steps, self.types, strict=True))
@@ -185,12 +196,12 @@ def reference(wanted: type[Type], noun: str) -> PlainValidator:
     return PlainValidator(resolve)
 
 
-def nested(role: type[Operator], noun: str) -> PlainValidator:
+def nested(role: type[Operator], noun: str, *words: str) -> PlainValidator:
     """Makes an argument another operator. One without arguments may drop its parentheses."""
 
-    def resolve(value: object, info: ValidationInfo) -> Operator:
+    def resolve(value: object, info: ValidationInfo) -> object:
         choices = operators(role)
-        if isinstance(value, role):
+        if isinstance(value, role) or value in words:
             return value
         if isinstance(value, Word) and value in choices:
             if required := [name for name, spec in choices[value].model_fields.items() if spec.is_required()]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from canc.language.blocks import Alarm, Budget, Build, Bus, Data
 from canc.language.cascade import Line
 from canc.language.expectations import Expectation
-from canc.language.operator import Encoder, Pipeline
+from canc.language.operator import Pipeline
 from canspec.syntax import Document
 
 
@@ -39,8 +39,9 @@ class Spec:
     def stages(self) -> list[Pipeline]:
         """The detectors that the cascade needs, in the order of their declarations."""
         needed = {line.stage for line in self.cascade}
-        encoders = [step for name in needed for step in self.declared[name].steps if isinstance(step, Encoder)]
-        needed |= {profile.name for encoder in encoders for profile in encoder.profiles()}
+        for pipeline in reversed(self.declared.values()):
+            if pipeline.name in needed:
+                needed |= {profile.name for step in pipeline.steps for profile in step.profiles()}
         return [pipeline for pipeline in self.pipelines("detector") if pipeline.name in needed]
 
     def __str__(self) -> str:

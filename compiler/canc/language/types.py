@@ -42,5 +42,10 @@ class Findings(Type):
 
 
 @dataclass(frozen=True)
+class ProfileFindings(Findings):
+    """Findings that also say which frames are their senders' own, for later stages to build on."""
+
+
+@dataclass(frozen=True)
 class Attacks(Type):
     noun: ClassVar = "attack traffic"

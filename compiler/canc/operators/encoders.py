@@ -8,7 +8,7 @@ from pydantic import Field
 
 from canc.language.arguments import OneOrMany
 from canc.language.operator import Column, Encoder, Pipeline, reference
-from canc.language.types import Findings
+from canc.language.types import ProfileFindings
 
 _FIELDS = {
     "gap": [Column("gap", "canc_exact((int32_t)clock->gap)")],
@@ -36,13 +36,13 @@ class Residuals(Encoder):
     """How far the frame is from what a profile expects of its ID. It holds no ID and no payload value."""
 
     keyword: ClassVar = "residuals"
-    profile: Annotated[Pipeline, reference(Findings, "a profile")]
+    profile: Annotated[Pipeline, reference(ProfileFindings, "a profile")]
 
     def profiles(self) -> list[Pipeline]:
         return [self.profile]
 
     def columns(self) -> list[Column]:
-        finding = f"{self.profile.name}_finding"
+        finding = f"{self.profile.name}_evidence"
         timed = {
             "periodic": f"(float)({finding}.message->deadline != 0u)",
             "gap_permille": f"canc_permille({finding}.gap, {finding}.message->period)",
@@ -53,6 +53,9 @@ class Residuals(Encoder):
             "extra_flipped_bits": f"(float)((int32_t){finding}.flips - {finding}.message->usual_flips)",
         }
         return [
-            Column("broken_rule", f"(float)({finding}.blames_back != 0u ? 0u : {finding}.alert.rule)"),
+            Column(
+                "broken_rule",
+                f"(float)({self.profile.name}_finding.blames_back != 0u ? 0u : {self.profile.name}_finding.alert.rule)",
+            ),
             *(Column(name, f"{finding}.timed ? {value} : canc_missing()", True) for name, value in timed.items()),
         ]

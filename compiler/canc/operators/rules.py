@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field
 
 from canc.language.operator import Rules
+from canc.language.types import ProfileFindings, Traffic
 
 if TYPE_CHECKING:
     from canc.profile.model import Profile
+    from canc.rule_stage import RuleContext
     from canc.train.capture import Capture
 
 
@@ -19,7 +21,15 @@ class LearnProfile(Rules):
     keyword: ClassVar = "profile"
     margin: Annotated[float, Field(ge=1, le=100)] = Field(1.5, description="each limit over the worst seen in training")
 
-    def fit(self, captures: list[Capture]) -> Profile:
+    def result(self, input: Traffic) -> ProfileFindings:
+        return ProfileFindings()
+
+    def load(self, json: bytes) -> Profile:
+        from canc.profile.model import Profile
+
+        return Profile.model_validate_json(json)
+
+    def fit(self, captures: list[Capture], context: RuleContext) -> Profile:
         from canc.profile.learning import learn_profile
 
         return learn_profile(captures, self.margin)

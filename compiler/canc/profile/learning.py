@@ -33,7 +33,7 @@ _SHORTEST_SILENCE = 100_000
 _USUAL = 0.995
 
 _TRACE = [
-    Column(name, f"rules_finding.timed ? (float)rules_finding.{name} : canc_missing()")
+    Column(name, f"rules_evidence.timed ? (float)rules_evidence.{name} : canc_missing()")
     for name in ("lateness", "flips")
 ]
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
+from canc.rule_stage import Learned, StageCode
 from canc_runtime.frames import format_id
 
 Format = Literal["classic", "fd", "remote"]
@@ -37,7 +39,11 @@ class Message(BaseModel):
         return int(self.id, 16)
 
 
-class Profile(BaseModel):
-    format_version: int = 1
+class Profile(Learned):
     silence: dict[str, int]  # for each bus, the gap that means it has stopped
     messages: list[Message]
+
+    def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode:
+        from canc.emit.profile import ProfileCode
+
+        return ProfileCode(self, stage, prefix, buses)

@@ -6,10 +6,10 @@ import numpy as np
 
 from canc.detector import Detector
 from canc.export.graph import Graph
-from canc.language.operator import Encoder, Learner, Pipeline, Rules, Transform
+from canc.language.operator import Encoder, Learner, Pipeline, Transform
 from canc.language.types import Features
 from canc.package.host import HostDetector
-from canc.profile.model import Profile
+from canc.rule_stage import Learned, RuleContext
 from canc.train.augmentation import derive_seed, generate
 from canc.train.cache import Arrays
 from canc.train.capture import Capture
@@ -25,13 +25,7 @@ _SAMPLE_ROWS_A_CLASS = 16
 _FOLDS = 3
 
 
-def fit_rules(pipeline: Pipeline, captures: list[Capture]) -> Profile:
-    (rules,) = pipeline.steps
-    assert isinstance(rules, Rules)
-    return rules.fit(captures)
-
-
-def fit_model(pipeline: Pipeline, splits: Splits, profiles: dict[str, Profile], session: Session) -> Arrays:
+def fit_model(pipeline: Pipeline, splits: Splits, context: RuleContext, session: Session) -> Arrays:
     encoder, *transforms, learner = pipeline.steps
     features = pipeline.types[-2]
     assert isinstance(encoder, Encoder)
@@ -41,10 +35,10 @@ def fit_model(pipeline: Pipeline, splits: Splits, profiles: dict[str, Profile], 
     held_out = splits.validation + generate(learner.augment, splits.validation, derive_seed(session.seed, 1))
     classes = _classes(captures, bool(learner.augment))
 
-    def probe(fitted: dict[str, Profile]) -> HostDetector:
+    def probe(fitted: dict[str, Learned]) -> HostDetector:
         return HostDetector(Detector(splits.buses, profiles=fitted, trace=encoder.columns()))
 
-    final = probe({stage.name: profiles[stage.name] for stage in encoder.profiles()})
+    final = probe({stage.name: context.earlier[stage.name] for stage in encoder.profiles()})
     encoded_by = [(final, captures)]
     if encoder.profiles():
         # A profile fits its own training frames too well, so each stretch is encoded by one that has not seen it.
@@ -53,7 +47,7 @@ def fit_model(pipeline: Pipeline, splits: Splits, profiles: dict[str, Profile], 
             rest = non_empty(
                 part for capture in splits.train for part in (capture.part(0, start), capture.part(end, 1))
             )
-            fitted = {stage.name: fit_rules(stage, rest) for stage in encoder.profiles()}
+            fitted = {stage.name: stage.rules.fit(rest, context) for stage in encoder.profiles()}
             encoded_by.append((probe(fitted), non_empty(capture.part(start, end) for capture in captures)))
     train = collect(encoded_by, classes, _MOST_TRAINING_ROWS, session)
     validation = collect([(final, held_out)], classes, _MOST_VALIDATION_ROWS, session)

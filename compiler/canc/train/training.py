@@ -13,8 +13,8 @@ from canc.language.operator import Encoder, Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
 from canc.package.host import HostDetector
-from canc.profile.model import Profile
 from canc.progress import Progress
+from canc.rule_stage import Learned, RuleContext
 from canc.train.augmentation import derive_seed, generate
 from canc.train.cache import Arrays, cached
 from canc.train.capture import Capture
@@ -47,8 +47,7 @@ class Trained:
 def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     splits = load_splits(spec, progress)
     trainer = _Trainer(spec, splits, progress, reuse)
-    rule_stages = [stage for stage in spec.stages if isinstance(stage.type, Findings)]
-    profiles = {stage.name: trainer.profile(stage, splits.train) for stage in rule_stages}
+    profiles = trainer.profiles(splits.train)
     models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
     detector = Detector(splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits))
 
@@ -59,9 +58,7 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     recorded, injected = (measure(host.run, captures) for captures in (splits.validation, attacked))
     if splits.whole and profiles:
         # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
-        detector = replace(
-            detector, profiles={stage.name: trainer.profile(stage, splits.whole) for stage in rule_stages}
-        )
+        detector = replace(detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
     return Trained(detector, splits, attacked, recorded, injected)
 
@@ -80,19 +77,27 @@ class _Trainer:
     progress: Progress
     reuse: bool
 
-    def profile(self, stage: Pipeline, captures: list[Capture]) -> Profile:
+    def profiles(self, captures: list[Capture]) -> dict[str, Learned]:
+        learned: dict[str, Learned] = {}
+        for stage in self.spec.stages:
+            if isinstance(stage.type, Findings):
+                learned[stage.name] = self._profile(stage, captures, self._context(learned))
+        return learned
+
+    def _profile(self, stage: Pipeline, captures: list[Capture], context: RuleContext) -> Learned:
         def fit(_: Session) -> Arrays:
-            from canc.train.models import fit_rules
+            return {"json": np.frombuffer(stage.rules.fit(captures, context).model_dump_json().encode(), np.uint8)}
 
-            return {"json": np.frombuffer(fit_rules(stage, captures).model_dump_json().encode(), np.uint8)}
+        return stage.rules.load(self._fit(stage, captures, fit)["json"].tobytes())
 
-        return Profile.model_validate_json(self._fit(stage, captures, fit)["json"].tobytes())
+    def _context(self, earlier: dict[str, Learned]) -> RuleContext:
+        return RuleContext(self.splits.databases, {}, earlier)
 
-    def model(self, stage: Pipeline, profiles: dict[str, Profile]) -> Model:
+    def model(self, stage: Pipeline, profiles: dict[str, Learned]) -> Model:
         def fit(session: Session) -> Arrays:
             from canc.train.models import fit_model
 
-            return fit_model(stage, self.splits, profiles, session)
+            return fit_model(stage, self.splits, self._context(profiles), session)
 
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
         encoder = stage.steps[0]
@@ -110,7 +115,13 @@ class _Trainer:
             except ModelError as error:
                 raise ModelError(f"cannot train `{stage.name}`: {error}") from None
 
-        inputs = (stage, [capture.digest for capture in captures], len(self.splits.train), session.seed)
+        inputs = (
+            stage,
+            [capture.digest for capture in captures],
+            len(self.splits.train),
+            session.seed,
+            self._context({}),
+        )
         arrays, reused = cached(inputs, compute, self.reuse)
         if reused:
             session.progress("unchanged, taken from the cache")

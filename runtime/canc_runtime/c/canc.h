@@ -42,12 +42,23 @@ enum canc_rule {
   CANC_RULE_SCORE,      /* observed and limit: the model's score and threshold, in millionths */
   CANC_RULE_UNKNOWN_ID,
   CANC_RULE_LENGTH,     /* bytes */
-  CANC_RULE_FORMAT,     /* a remote, classic or FD frame on an ID that never sent one; observed: the flags */
+  CANC_RULE_FORMAT,     /* a remote, classic or FD frame on an ID that never sent one */
   CANC_RULE_EARLY,      /* microseconds ahead of schedule */
-  CANC_RULE_RATE,       /* frames a second */
+  CANC_RULE_RATE,       /* frames in a burst */
   CANC_RULE_MISSING,    /* microseconds since the last frame */
   CANC_RULE_BUS_SILENT, /* microseconds since the last frame */
-  CANC_RULE_QUEUE_FULL  /* observed: events lost because poll was called too seldom */
+  CANC_RULE_QUEUE_FULL, /* observed: events lost because poll was called too seldom */
+  CANC_RULE_COUNTER,    /* the value found and the one expected */
+  CANC_RULE_CHECKSUM,   /* the value found and the one expected */
+  CANC_RULE_MULTIPLEXER, /* the unknown page and the last known one */
+  CANC_RULE_ERROR_BURST, /* error frames */
+  CANC_RULE_SHUTTING_DOWN, /* IDs that stopped together */
+  CANC_RULE_JUMP,       /* raw counts of the signal that `detail` names */
+  CANC_RULE_FROZEN,     /* frames */
+  CANC_RULE_DISAGREEMENT, /* raw counts */
+  CANC_RULE_DIAGNOSTIC,
+  CANC_RULE_TRANSPORT,
+  CANC_RULE_ADDRESS_CLAIM
 };
 
 enum canc_kind { CANC_ALARM, CANC_STATUS };
@@ -58,7 +69,7 @@ typedef struct {
   uint32_t frames; /* alerts of this sort since the last event about them, this one included */
   int32_t observed, limit;
   uint8_t kind, rule, stage, label, bus, flags;
-  uint8_t reserved[2];
+  uint16_t detail; /* 0, or 1 + a place in the manifest's `details` for the stage */
 } canc_event;
 
 #endif

@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
   int32_t observed, limit;
   uint8_t rule, stage, label;
+  uint16_t detail;
 } canc_alert;
 
 static inline bool canc_episode_on(const canc_episode *episode, uint32_t now) {
@@ -72,6 +73,7 @@ static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *fram
     event->rule = alert->rule;
     event->stage = alert->stage;
     event->label = alert->label;
+    event->detail = alert->detail;
     event->bus = frame->bus;
     event->flags = frame->flags;
     alarms->written = written + 1u;
@@ -82,7 +84,7 @@ static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *fram
 
 static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus, uint32_t observed, uint32_t limit) {
   const canc_event event = {now_us, 0u, 0u, (int32_t)observed, (int32_t)limit, CANC_STATUS, rule, CANC_NO_STAGE,
-                            CANC_NORMAL, bus, 0u, {0u, 0u}};
+                            CANC_NORMAL, bus, 0u, 0u};
   return event;
 }
 

@@ -2,9 +2,8 @@
 #ifndef CANC_PROFILE_H
 #define CANC_PROFILE_H
 
-#include "canc_alarms.h"
+#include "canc_finding.h"
 
-#define CANC_UNKNOWN_SLOT 0xFFFFu
 #define CANC_EXTENDED_KEY 0x80000000u
 #define CANC_SCAN_INTERVAL 50000u
 
@@ -53,35 +52,16 @@ typedef struct {
   uint16_t step;
 } canc_profile_state;
 
-/* What the rules made of one frame. */
 typedef struct {
-  canc_alert alert;            /* its rule is CANC_RULE_NONE if every rule holds */
-  uint16_t blames_back;        /* if not 0, the alert is about an earlier frame and this one is sound */
-  bool unusual;                /* inside the limits, yet unlike most training frames */
-  bool timed;                  /* whether the fields below are set */
+  bool timed; /* whether the fields below are set */
   const canc_message *message;
   int32_t gap, lateness, earlier_lateness;
   uint32_t flips;
-} canc_finding;
-
-static inline void canc_finding_start(canc_finding *finding, uint8_t stage) {
-  finding->alert.rule = CANC_RULE_NONE;
-  finding->alert.stage = stage;
-  finding->alert.label = CANC_ANOMALY;
-  finding->blames_back = 0u;
-  finding->timed = false;
-  finding->unusual = false;
-}
-
-static inline bool canc_is_clean(const canc_finding *finding) {
-  return finding->alert.rule == CANC_RULE_NONE && !finding->unusual;
-}
+} canc_evidence;
 
 static inline uint32_t canc_key(const canc_frame *frame) {
   return frame->id | ((frame->flags & CANC_EXTENDED) != 0u ? CANC_EXTENDED_KEY : 0u);
 }
-
-static inline int32_t canc_abs(int32_t value) { return value < 0 ? -value : value; }
 
 static inline uint32_t canc_count_bits(uint32_t low, uint32_t high) {
   low -= (low >> 1) & 0x55555555u;
@@ -102,12 +82,6 @@ static inline uint32_t canc_word(const canc_frame *frame, uint32_t offset) {
   return word;
 }
 
-static inline void canc_break(canc_finding *finding, uint8_t rule, int32_t observed, int32_t limit) {
-  finding->alert.rule = rule;
-  finding->alert.observed = observed;
-  finding->alert.limit = limit;
-}
-
 /* The part of a frame's lateness that is jitter, and so must not move the schedule. The rest follows the sender. */
 static inline int32_t canc_carry(const canc_message *message, int32_t lateness) {
   const int32_t slack = message->period >> 4;
@@ -122,8 +96,8 @@ static inline int32_t canc_carry(const canc_message *message, int32_t lateness) 
 
 /* Returns whether the frame is accepted as the sender's own. */
 static inline bool canc_check_timing(const canc_message *message, const canc_stream *stream, uint16_t step,
-                                     canc_finding *finding) {
-  if (finding->lateness >= -message->tolerance) {
+                                     canc_finding *finding, canc_evidence *evidence) {
+  if (evidence->lateness >= -message->tolerance) {
     return true;
   }
   if (message->deadline == 0u) {
@@ -131,35 +105,36 @@ static inline bool canc_check_timing(const canc_message *message, const canc_str
     canc_break(finding, CANC_RULE_RATE, cap + 1, cap);
     return false;
   }
-  canc_break(finding, CANC_RULE_EARLY, -finding->lateness, message->tolerance);
+  canc_break(finding, CANC_RULE_EARLY, -evidence->lateness, message->tolerance);
   /* Two frames claim one place in the schedule. The first keeps it unless this one fits clearly better. */
-  const int32_t instead = stream->lateness + finding->gap;
+  const int32_t instead = stream->lateness + evidence->gap;
   if (canc_abs(instead) + message->jitter >= canc_abs(stream->lateness)) {
     return false;
   }
   finding->blames_back = (uint16_t)(step - stream->step);
-  finding->lateness = instead;
+  evidence->lateness = instead;
   return true;
 }
 
 static inline void canc_check_stream(const canc_message *message, canc_stream *stream, const canc_frame *frame,
-                                     uint32_t now, uint16_t step, canc_finding *finding) {
+                                     uint32_t now, uint16_t step, canc_finding *finding, canc_evidence *evidence) {
   const uint32_t low = canc_word(frame, 0u), high = canc_word(frame, 4u);
   const uint32_t gap = now - stream->seen_at;
   int32_t lateness = 0;
   if (stream->seen && gap < CANC_LONGEST_GAP) {
-    finding->timed = true;
-    finding->gap = (int32_t)gap;
-    finding->lateness = (int32_t)(now - stream->due);
-    finding->earlier_lateness = stream->lateness;
-    finding->flips = canc_count_bits(low ^ stream->payload[0], high ^ stream->payload[1]);
-    if (!canc_check_timing(message, stream, step, finding)) {
+    evidence->timed = true;
+    evidence->gap = (int32_t)gap;
+    evidence->lateness = (int32_t)(now - stream->due);
+    evidence->earlier_lateness = stream->lateness;
+    evidence->flips = canc_count_bits(low ^ stream->payload[0], high ^ stream->payload[1]);
+    if (!canc_check_timing(message, stream, step, finding, evidence)) {
       return;
     }
-    lateness = finding->lateness;
+    lateness = evidence->lateness;
     finding->unusual =
-        finding->flips > message->usual_flips || (message->deadline != 0u && canc_abs(lateness) > message->jitter);
+        evidence->flips > message->usual_flips || (message->deadline != 0u && canc_abs(lateness) > message->jitter);
   }
+  finding->accepted = true;
   stream->payload[0] = low;
   stream->payload[1] = high;
   stream->seen_at = now;
@@ -172,8 +147,9 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
 
 static inline void canc_profile_observe(const canc_profile *profile, canc_profile_state *state, canc_bus *buses,
                                         canc_stream *streams, uint32_t slot, const canc_clock *clock,
-                                        const canc_frame *frame, canc_finding *finding) {
+                                        const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint32_t now = clock->now;
+  evidence->timed = false;
   const uint16_t step = ++state->step;
   if (frame->bus < profile->bus_count && clock->gap > profile->silence[frame->bus]) {
     buses[frame->bus].resumed_at = now;
@@ -186,7 +162,8 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
     canc_break(finding, CANC_RULE_UNKNOWN_ID, 0, 0);
     return;
   }
-  const canc_message *const message = finding->message = &profile->messages[slot];
+  const canc_message *const message = evidence->message = &profile->messages[slot];
+  finding->slot = (uint16_t)slot;
   const bool remote = (frame->flags & CANC_REMOTE) != 0u;
   const uint32_t format = remote ? CANC_SENDS_REMOTE : (frame->flags & CANC_FD) != 0u ? CANC_SENDS_FD : CANC_SENDS_CLASSIC;
   if ((message->formats & format) == 0u) {
@@ -197,7 +174,7 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
     canc_break(finding, CANC_RULE_LENGTH, frame->length,
                frame->length < message->shortest ? message->shortest : message->longest);
   } else {
-    canc_check_stream(message, &streams[slot], frame, now, step, finding);
+    canc_check_stream(message, &streams[slot], frame, now, step, finding, evidence);
   }
 }
 

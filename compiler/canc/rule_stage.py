@@ -1,0 +1,60 @@
+"""What every stage made of rules has in common, whatever it learns."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from pydantic import BaseModel
+
+if TYPE_CHECKING:
+    from canc.language.messages import MessageBlock
+    from canc.payload.database import Database
+
+
+class StageCode(Protocol):
+    """One stage's part of the generated C. Its static symbols start with `<prefix>_<stage>_`."""
+
+    header: str  # of canc_runtime/c, with the types of its state
+
+    def members(self) -> dict[str, str]:
+        """The declaration of each member that it adds to the state, by name. `init` zeroes them."""
+
+    def definitions(self) -> str: ...
+
+    def observe(self, stage_constant: str) -> list[str]:
+        """Statements for every frame, which fill in `canc_finding <stage>_finding`, already declared and started.
+
+        They can read `state`, `frame`, `clock` and the findings of earlier stages.
+        """
+
+    def poll(self, stage_constant: str) -> str | None:
+        """An expression of `state` and `now_us` that is true if it has put an event in `out`."""
+
+
+class Learned(BaseModel):
+    """A stage's rules and limits. Its JSON is the readable file in the artifact."""
+
+    format_version: int = 1
+
+    @abstractmethod
+    def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode: ...
+
+    def details(self) -> list[str]:
+        """What an alert's `detail` stands for, from 1 up: a signal, say, or a service."""
+        return []
+
+
+@dataclass(frozen=True)
+class RuleContext:
+    """What a stage learns from, beside the captures. Streams are the keys of `Frames.stream`."""
+
+    databases: Mapping[str, Database] = field(default_factory=dict)  # by bus
+    messages: Mapping[int, MessageBlock] = field(default_factory=dict)  # the spec's overrides, by stream
+    earlier: Mapping[str, Learned] = field(default_factory=dict)  # the stages that this one names
+
+    def waived(self, stream: int) -> Sequence[str]:
+        """The names of the rules that must never fire on this stream."""
+        return self.messages[stream].waive if stream in self.messages else ()
