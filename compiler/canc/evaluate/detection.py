@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from canc.evaluate.timeline import Timeline, alert_times
+from canc.evaluate.alerts import Alerts
+from canc.evaluate.timeline import Timeline
 from canc.train.capture import Capture
 from canc_runtime.frames import NORMAL, SECOND, Frames
 from canc_runtime.replay import Result
@@ -25,45 +26,56 @@ class Detection:
     alerted: Counter[str] = field(default_factory=Counter)
     events: Counter[str] = field(default_factory=Counter)
     caught: Counter[str] = field(default_factory=Counter)
+    delays_us: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # of the caught events
+    attack_seconds: Counter[str] = field(default_factory=Counter)
+    attack_seconds_in_alarm: Counter[str] = field(default_factory=Counter)
     false_alarms: int = 0
     quiet_us: int = 0
 
     def add(self, capture: Capture, result: Result) -> None:
-        frames, timeline, alerts = capture.frames, Timeline(capture), alert_times(result)
+        frames, timeline, alerts = capture.frames, Timeline(capture), Alerts.of(result)
         for counter, labels in ((self.frames, frames.label), (self.alerted, frames.label[result.alerted])):
             counter.update(dict(zip(frames.classes, np.bincount(labels).tolist(), strict=False)))
         for event in timeline.events:
-            first, last = np.searchsorted(alerts, [event.start_us, event.end_us + SECOND + 1])
+            due = timeline.due_to(event, alerts)
             self.events[event.name] += 1
-            self.caught[event.name] += int(last > first)
-        self.false_alarms += timeline.false_alarms(result)
+            self.attack_seconds[event.name] += event.seconds
+            self.attack_seconds_in_alarm[event.name] += event.seconds_with(due)
+            if len(due.time_us):
+                self.caught[event.name] += 1
+                self.delays_us[event.name].append(int(due.time_us[0]) - event.start_us)
+        self.false_alarms += timeline.quiet_seconds_in_alarm(alerts)
         self.quiet_us += timeline.quiet_us
 
     def share_caught(self, name: str | None = None) -> float | None:
-        return _ratio(_attacks(self.caught, name), _attacks(self.events, name))
+        return ratio(_attacks(self.caught, name), _attacks(self.events, name))
+
+    def share_in_alarm(self, name: str | None = None) -> float | None:
+        """The share of the attacks' seconds that hold an alert due to them."""
+        return ratio(_attacks(self.attack_seconds_in_alarm, name), _attacks(self.attack_seconds, name))
 
     def recall(self, name: str | None = None) -> float | None:
-        return _ratio(_attacks(self.alerted, name), _attacks(self.frames, name))
+        return ratio(_attacks(self.alerted, name), _attacks(self.frames, name))
 
     @property
     def precision(self) -> float | None:
-        return _ratio(_attacks(self.alerted), self.alerted.total())
+        return ratio(_attacks(self.alerted), self.alerted.total())
 
     @property
     def f1(self) -> float | None:
         attacks = _attacks(self.frames)
-        return _ratio(2 * _attacks(self.alerted), attacks + self.alerted.total()) if attacks else None
+        return ratio(2 * _attacks(self.alerted), attacks + self.alerted.total()) if attacks else None
 
     @property
     def false_alarms_per_hour(self) -> float | None:
-        return _ratio(self.false_alarms * _HOUR, self.quiet_us)
+        return ratio(self.false_alarms * _HOUR, self.quiet_us)
 
     @property
     def false_alarms_per_hour_bound(self) -> float | None:
         """The highest rate that this count leaves likely at 95%, if false alarms come independently (Poisson)."""
         from scipy.special import gammaincinv
 
-        return _ratio(float(gammaincinv(self.false_alarms + 1, 0.95)) * _HOUR, self.quiet_us)
+        return ratio(float(gammaincinv(self.false_alarms + 1, 0.95)) * _HOUR, self.quiet_us)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -90,5 +102,5 @@ def _attacks(counts: Counter[str], name: str | None = None) -> int:
     return counts[name] if name else counts.total() - counts[NORMAL]
 
 
-def _ratio(part: float, whole: float) -> float | None:
+def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None

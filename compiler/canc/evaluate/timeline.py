@@ -7,18 +7,29 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.evaluate.alerts import Alerts
 from canc.train.capture import Capture
 from canc_runtime.frames import SECOND
 from canc_runtime.replay import Result
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AttackEvent:
     """A run of attack frames of one class with gaps under a second, or a stretch in which frames were removed."""
 
     name: str
     start_us: int
     end_us: int
+    streams: NDArray[np.uint64]
+
+    @property
+    def seconds(self) -> int:
+        """Counted from its start. A last part of a second counts as one."""
+        return (self.end_us - self.start_us) // SECOND + 1
+
+    def seconds_with(self, alerts: Alerts) -> int:
+        times = alerts.between(self.start_us, self.start_us + self.seconds * SECOND - 1).time_us
+        return len(np.unique((times - self.start_us) // SECOND))
 
 
 class Timeline:
@@ -28,11 +39,15 @@ class Timeline:
         frames = capture.frames
         self._times = frames.time_us
         self._start_us, end_us = int(frames.time_us.min()), int(frames.time_us.max())
-        self.events = [AttackEvent(attack.kind, attack.start_us, attack.end_us) for attack in capture.suppressions]
+        self.events = [
+            AttackEvent(attack.kind, attack.start_us, attack.end_us, np.array([attack.stream], np.uint64))
+            for attack in capture.suppressions
+        ]
         for label, name in enumerate(frames.classes[1:], 1):
-            times = np.sort(frames.time_us[frames.label == label])
-            runs = np.split(times, np.flatnonzero(np.diff(times) >= SECOND) + 1) if len(times) else []
-            self.events += [AttackEvent(name, int(run[0]), int(run[-1])) for run in runs]
+            own = frames[frames.label == label].sorted_by_time()
+            breaks = np.flatnonzero(np.diff(own.time_us) >= SECOND) + 1
+            runs = zip(np.split(own.time_us, breaks), np.split(own.stream, breaks), strict=True)
+            self.events += [AttackEvent(name, int(at[0]), int(at[-1]), np.unique(on)) for at, on in runs if len(at)]
         self.events.sort(key=lambda event: event.start_us)
 
         edges: list[int] = []  # alternately the start and the end of a stretch that is not quiet
@@ -49,10 +64,25 @@ class Timeline:
     def is_quiet(self, time_us: NDArray[np.int64]) -> NDArray[np.bool_]:
         return np.searchsorted(self._edges, time_us, side="right") % 2 == 0
 
+    def during(self, event: AttackEvent, alerts: Alerts) -> Alerts:
+        """The alerts from the event's start to a second after its end, but for those on IDs already in false alarm."""
+        before = alerts.between(event.start_us - 2 * SECOND, event.start_us)
+        return alerts.between(event.start_us, event.end_us + SECOND).not_on(
+            before.stream[self.is_quiet(before.time_us)]
+        )
+
+    def due_to(self, event: AttackEvent, alerts: Alerts) -> Alerts:
+        return self.during(event, alerts).on(event.streams)
+
+    def seconds_in_alarm(self, alerts: Alerts) -> int:
+        return len(np.unique((alerts.time_us - self._start_us) // SECOND))
+
     def false_alarms(self, result: Result) -> int:
         """The number of quiet seconds in which an alarm was raised or a frame was alerted on."""
-        times = alert_times(result)
-        return len(np.unique((times[self.is_quiet(times)] - self._start_us) // SECOND))
+        return self.quiet_seconds_in_alarm(Alerts.of(result))
+
+    def quiet_seconds_in_alarm(self, alerts: Alerts) -> int:
+        return self.seconds_in_alarm(alerts[self.is_quiet(alerts.time_us)])
 
     def quiet_peaks(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         """The highest score in each quiet second."""
@@ -61,8 +91,3 @@ class Timeline:
         peaks = np.zeros(len(seconds), np.float32)
         np.fmax.at(peaks, second, scores[quiet])
         return peaks
-
-
-def alert_times(result: Result) -> NDArray[np.int64]:
-    alarms = np.array([alarm.time_us for alarm in result.alarms], np.int64)
-    return np.sort(np.concatenate([result.frames.time_us[result.alerted], alarms]))
