@@ -42,6 +42,10 @@ class Learned(BaseModel):
     @abstractmethod
     def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode: ...
 
+    def claims(self, stream: int) -> bool:
+        """Whether this stage decides every frame of the stream, so that a later profile need not learn it."""
+        return False
+
     def details(self) -> list[str]:
         """What an alert's `detail` stands for, from 1 up: a signal, say, or a service."""
         return []

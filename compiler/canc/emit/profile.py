@@ -52,7 +52,7 @@ class ProfileCode:
 
     def _row(self, message: Message) -> str:
         formats = " | ".join(f"CANC_SENDS_{name.upper()}" for name in message.formats)
-        limits = message.model_dump(exclude={"bus", "id", "frames_seen", "formats", "periodic"})
+        limits = message.model_dump(exclude={"bus", "id", "frames_seen", "formats", "periodic", "multiplexer"})
         fields = {"key": _key(message), "bus": self._buses.index(message.bus), "formats": formats, **limits}
         return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items())}}},"
 

@@ -13,6 +13,12 @@ from canc_runtime.frames import format_id
 Format = Literal["classic", "fd", "remote"]
 
 
+class Multiplexer(BaseModel):
+    byte: int
+    shift: int
+    bits: int
+
+
 class Message(BaseModel):
     """One ID on one bus. canc_profile.h says what each limit does."""
 
@@ -29,6 +35,7 @@ class Message(BaseModel):
     jitter: int = 0
     deadline: int = 0
     usual_flips: int = 0
+    multiplexer: Multiplexer | None = None
 
     @property
     def extended(self) -> bool:
