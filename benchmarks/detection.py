@@ -19,14 +19,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 import canc
 from canc.evaluate.alerts import Alerts
 from canc.evaluate.detection import Detection
 from canc.evaluate.timeline import Timeline
 from canc.train.capture import Capture
-from canc_runtime import Artifact, Result, read_log, write_log
+from canc_runtime import Artifact, read_log, write_log
 from canc_runtime.buses import without_channels
 from canc_runtime.emulator import Emulator
 from canc_runtime.errors import Note
@@ -72,7 +70,6 @@ class Run:
     """One vehicle with one seed."""
 
     detections: dict[str, Detection] = field(default_factory=dict)  # by test capture
-    causes: dict[str, Counter[str]] = field(default_factory=dict)  # of its false alarms
     injected: Counter[str] = field(default_factory=Counter)  # by kind
     caught: Counter[str] = field(default_factory=Counter)
     false_alarms_after_injection: int = 0
@@ -107,8 +104,7 @@ def prepare(vehicle: Vehicle, data: Path, work: Path) -> tuple[Path, list[Captur
 def build(spec: Path, seed: int, target: str) -> Artifact:
     seeded = spec.with_name(f"seed{seed}.canspec")
     seeded.write_text(f"{spec.read_text()}\nbuild {{ seed = {seed} }}\n")
-    # The cache does not notice a change to canc's own code, which is what tuning changes.
-    return canc.build(seeded, target, spec.with_name(f"{target}-{seed}"), cache=False)
+    return canc.build(seeded, target, spec.with_name(f"{target}-{seed}"))
 
 
 def judge(artifact: Artifact, vehicle: Vehicle, tests: list[Capture], seed: int) -> Run:
@@ -118,7 +114,6 @@ def judge(artifact: Artifact, vehicle: Vehicle, tests: list[Capture], seed: int)
         capture = Capture(test.name, result.frames)  # with the detector's bus numbers
         run.detections[test.name] = Detection()
         run.detections[test.name].add(capture, result)
-        run.causes[test.name] = false_alarm_causes(Timeline(capture), result)
         for kind in KINDS:
             for copy in range(vehicle.copies):
                 attacked = capture.attacked([kind], seed * vehicle.copies + copy)
@@ -134,12 +129,6 @@ def judge_injected(attacked: Capture, alerts: Alerts, unattacked: Alerts, run: R
         run.injected[event.name] += 1
         run.caught[event.name] += bool(len(timeline.during(event, alerts).not_on(anyway.stream).time_us))
     run.false_alarms_after_injection += timeline.quiet_seconds_in_alarm(alerts.not_on(unattacked.stream))
-
-
-def false_alarm_causes(timeline: Timeline, result: Result) -> Counter[str]:
-    quiet = timeline.is_quiet(np.array([alarm.time_us for alarm in result.alarms], np.int64))
-    alarms = (alarm for alarm, is_false in zip(result.alarms, quiet, strict=True) if is_false)
-    return Counter(f"{alarm.rule} {alarm.id or alarm.bus}" for alarm in alarms)
 
 
 def cost_counter(tests: list[Capture]) -> Callable[[Artifact], dict[str, int]]:
@@ -228,14 +217,14 @@ def capture_rows(seeds: list[Runs], tuned_on: bool) -> Iterator[Sequence[object]
     for name in (name for name in seeds[0] if VEHICLES[name].tuned_on == tuned_on):
         for log in seeds[0][name].detections:
             found = [runs[name].detections[log] for runs in seeds]
-            noisiest = max((runs[name] for runs in seeds), key=lambda run: run.detections[log].false_alarms)
-            causes = [f"{cause} x{count}" for cause, count in noisiest.causes[log].most_common()]
+            noisiest = max(found, key=lambda each: each.false_alarms)
+            causes = [f"{cause} x{count}" for cause, count in noisiest.false_alarm_causes.most_common()]
             yield (
                 f"{name}/{log}",
                 worst([each.f1 for each in found], ".4f"),
                 ", ".join(f"{kind} {min(f.caught[kind] for f in found)}/{n}" for kind, n in found[0].events.items()),
                 worst([each.share_in_alarm() for each in found], ".0%"),
-                f"{noisiest.detections[log].false_alarms} in {found[0].quiet_us / SECOND:,.0f} s",
+                f"{noisiest.false_alarms} in {found[0].quiet_us / SECOND:,.0f} s",
                 ", ".join(causes[:6]) + (f" and {len(causes) - 6} more" if len(causes) > 6 else ""),
             )
 

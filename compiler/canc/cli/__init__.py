@@ -10,10 +10,10 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from canc.cli import build, check, compile, convert, init, inspect, run, simulate, test
+from canc.cli import build, check, compile, convert, eval, init, inspect, run, simulate, test
 from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (init, check, build, compile, run, test, inspect, convert, simulate)
+_COMMANDS = (init, check, build, compile, run, eval, test, inspect, convert, simulate)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 
 

@@ -49,10 +49,28 @@ def reading_options(options: Namespace) -> ReadOptions:
     return ReadOptions(dict(options.column), **settings)
 
 
+def add_channels(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--channel", action="append", default=[], type=_channel, metavar="NAME=BUS", help="where a log channel belongs"
+    )
+    parser.add_argument("--drop-channel", action="append", default=[], metavar="NAME", help="leave its frames unjudged")
+
+
+def channel_options(options: Namespace) -> dict[str, str | None]:
+    return dict(options.channel) | dict.fromkeys(options.drop_channel)
+
+
 def dbc_files(arguments: list[str]) -> dict[str, Path]:
     """Each `[CHANNEL=]FILE`, by its channel or by ""."""
     named = (text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text) for text in arguments)
     return {channel: Path(file) for channel, file in named}
+
+
+def _channel(text: str) -> tuple[str, str]:
+    channel, _, bus = text.partition("=")
+    if not channel or not bus:
+        raise ArgumentTypeError("write NAME=BUS, such as vcan0=powertrain")
+    return channel, bus
 
 
 def _column(text: str) -> tuple[str, str | int]:

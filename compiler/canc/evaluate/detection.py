@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from canc.train.capture import Capture
 from canc_runtime.frames import NORMAL, SECOND, Frames
 from canc_runtime.replay import Result
 
-_HOUR = 3600 * SECOND
+HOUR = 3600 * SECOND
 
 
 @dataclass
@@ -30,7 +31,10 @@ class Detection:
     attack_seconds: Counter[str] = field(default_factory=Counter)
     attack_seconds_in_alarm: Counter[str] = field(default_factory=Counter)
     false_alarms: int = 0
+    false_alarm_causes: Counter[str] = field(default_factory=Counter)  # alarms, by rule, bus and ID
     quiet_us: int = 0
+    seconds: int = 0
+    seconds_in_alarm: int = 0
 
     def add(self, capture: Capture, result: Result) -> None:
         frames, timeline, alerts = capture.frames, Timeline(capture), Alerts.of(result)
@@ -45,7 +49,12 @@ class Detection:
                 self.caught[event.name] += 1
                 self.delays_us[event.name].append(int(due.time_us[0]) - event.start_us)
         self.false_alarms += timeline.quiet_seconds_in_alarm(alerts)
+        alarms = result.alarms
+        false = compress(alarms, timeline.is_quiet(np.array([alarm.time_us for alarm in alarms], np.int64)))
+        self.false_alarm_causes.update(" ".join(filter(None, (alarm.rule, alarm.bus, alarm.id))) for alarm in false)
         self.quiet_us += timeline.quiet_us
+        self.seconds += frames.duration_us // SECOND + 1
+        self.seconds_in_alarm += timeline.seconds_in_alarm(alerts)
 
     def share_caught(self, name: str | None = None) -> float | None:
         return ratio(_attacks(self.caught, name), _attacks(self.events, name))
@@ -68,14 +77,14 @@ class Detection:
 
     @property
     def false_alarms_per_hour(self) -> float | None:
-        return ratio(self.false_alarms * _HOUR, self.quiet_us)
+        return ratio(self.false_alarms * HOUR, self.quiet_us)
 
     @property
     def false_alarms_per_hour_bound(self) -> float | None:
         """The highest rate that this count leaves likely at 95%, if false alarms come independently (Poisson)."""
         from scipy.special import gammaincinv
 
-        return ratio(float(gammaincinv(self.false_alarms + 1, 0.95)) * _HOUR, self.quiet_us)
+        return ratio(float(gammaincinv(self.false_alarms + 1, 0.95)) * HOUR, self.quiet_us)
 
     def to_json(self) -> dict[str, Any]:
         return {

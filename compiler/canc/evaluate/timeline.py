@@ -37,7 +37,7 @@ class Timeline:
 
     def __init__(self, capture: Capture) -> None:
         frames = capture.frames
-        self._times = frames.time_us
+        self._times, self._sorted_times = frames.time_us, np.sort(frames.time_us, kind="stable")
         self._start_us, end_us = int(frames.time_us.min()), int(frames.time_us.max())
         self.events = [
             AttackEvent(attack.kind, attack.start_us, attack.end_us, np.array([attack.stream], np.uint64))
@@ -65,11 +65,14 @@ class Timeline:
         return np.searchsorted(self._edges, time_us, side="right") % 2 == 0
 
     def during(self, event: AttackEvent, alerts: Alerts) -> Alerts:
-        """The alerts from the event's start to a second after its end, but for those on IDs already in false alarm."""
-        before = alerts.between(event.start_us - 2 * SECOND, event.start_us)
-        return alerts.between(event.start_us, event.end_us + SECOND).not_on(
-            before.stream[self.is_quiet(before.time_us)]
-        )
+        """The alerts from the event's start to a second after its end, but for those of a detector already on."""
+        first_us, last_us = event.start_us - 2 * SECOND, event.start_us - SECOND - 1
+        before = alerts.between(first_us, last_us)
+        before = before[self.is_quiet(before.time_us)]
+        frames_before = int(np.diff(np.searchsorted(self._sorted_times, [first_us, last_us + 1]))[0])
+        found = alerts.between(event.start_us, event.end_us + SECOND)
+        stuck_on = 2 * len(before.time_us) > frames_before > 0
+        return found[:0] if stuck_on else found.not_on(before.stream)
 
     def due_to(self, event: AttackEvent, alerts: Alerts) -> Alerts:
         return self.during(event, alerts).on(event.streams)

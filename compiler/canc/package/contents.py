@@ -6,6 +6,8 @@ import numpy as np
 
 from canc.detector import Model
 from canc.emit.sources import Sources
+from canc.evaluate.baseline import BASELINE_FILE, Baseline
+from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.timeline import Timeline
 from canc.language.spec import Spec
 from canc.package.artifact import Contents, count_frames, count_inference, model_entries
@@ -37,7 +39,10 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
                 worst = max(count_inference(machine, entries[stage], model.sample_rows))
                 cost["stages"][stage]["worst_instructions"] = worst
 
+    baseline = Baseline.learn(capture.frames for capture in trained.splits.whole or trained.splits.train)
     files = {
+        BASELINE_FILE: baseline.model_dump_json(indent=2).encode(),
+        SEEN_FILE: Seen.of(trained.splits.read).model_dump_json().encode(),
         "spec.canspec": spec.source.encode(),
         **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
         **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.profiles.items()},

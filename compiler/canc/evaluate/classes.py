@@ -1,0 +1,100 @@
+"""Per-frame measures for each class. docs/evaluation.md says how `anomaly` verdicts count."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.evaluate.detection import ratio
+from canc_runtime.frames import NORMAL
+from canc_runtime.replay import ANOMALY, Result
+
+_Tally = tuple[NDArray[np.float32], NDArray[np.intp]]  # distinct scores, and how many frames had each
+
+
+@dataclass(frozen=True)
+class ClassMeasures:
+    frames: int
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    specificity: float | None
+    mcc: float | None
+    auc: float | None
+
+
+class Classification:
+    def __init__(self) -> None:
+        self._cells: Counter[tuple[str, str]] = Counter()  # by true class and verdict
+        self._scores: defaultdict[str, list[_Tally]] = defaultdict(list)  # by true class
+
+    def add(self, result: Result) -> None:
+        for label, truth in enumerate(result.frames.classes):
+            own = result.frames.label == label
+            if own.any():
+                self._scores[truth].append(np.unique(result.score[own], return_counts=True))
+                for verdict, count in zip(*np.unique(result.label[own], return_counts=True), strict=True):
+                    self._cells[truth, result.classes[verdict]] += int(count)
+
+    @property
+    def confusion(self) -> dict[str, dict[str, int]]:
+        """Frames by true class, then by verdict."""
+        verdicts = _normal_first(verdict for _, verdict in self._cells)
+        return {truth: {name: self._cells[truth, name] for name in verdicts} for truth in _normal_first(self._scores)}
+
+    @property
+    def any_attack(self) -> ClassMeasures:
+        return self._measures(set(self._scores) - {NORMAL}, lambda _, verdict: verdict != NORMAL)
+
+    @property
+    def by_class(self) -> dict[str, ClassMeasures]:
+        named = {verdict for _, verdict in self._cells} - {ANOMALY}
+        return {name: self._one_class(name) for name in sorted({*self._scores, *named} - {NORMAL})}
+
+    def _one_class(self, name: str) -> ClassMeasures:
+        return self._measures(
+            {name}, lambda truth, verdict: verdict == name or (verdict == ANOMALY and truth in (name, NORMAL))
+        )
+
+    def _measures(self, positives: set[str], predicted: Callable[[str, str], bool]) -> ClassMeasures:
+        counts: Counter[tuple[bool, bool]] = Counter()
+        for (truth, verdict), count in self._cells.items():
+            counts[truth in positives, predicted(truth, verdict)] += count
+        hits, misses = counts[True, True], counts[True, False]
+        false, rejected = counts[False, True], counts[False, False]
+        specificity = ratio(rejected, rejected + false)
+        if not hits + misses:
+            return ClassMeasures(0, None, None, None, specificity, None, None)
+        margins = (hits + misses) * (hits + false) * (rejected + false) * (rejected + misses)
+        return ClassMeasures(
+            frames=hits + misses,
+            precision=ratio(hits, hits + false),
+            recall=ratio(hits, hits + misses),
+            f1=ratio(2 * hits, 2 * hits + misses + false),
+            specificity=specificity,
+            mcc=ratio(hits * rejected - false * misses, math.sqrt(margins)),
+            auc=self._auc(positives),
+        )
+
+    def _auc(self, positives: set[str]) -> float | None:
+        """The chance that one of these classes' frames outscores a normal one, with a tie as half."""
+        if NORMAL not in self._scores:
+            return None
+        (scores, counts), (normal_scores, normal_counts) = self._joined(sorted(positives)), self._joined([NORMAL])
+        order = np.argsort(normal_scores)
+        running = np.concatenate([[0], np.cumsum(normal_counts[order], dtype=np.float64)])
+        below, up_to = (running[np.searchsorted(normal_scores[order], scores, side)] for side in ("left", "right"))
+        return float(np.average(below + up_to, weights=counts) / (2 * running[-1]))
+
+    def _joined(self, classes: Iterable[str]) -> _Tally:
+        scores, counts = zip(*(tally for name in classes for tally in self._scores[name]), strict=True)
+        return np.concatenate(scores), np.concatenate(counts)
+
+
+def _normal_first(names: Iterable[str]) -> list[str]:
+    return sorted(set(names), key=lambda name: (name != NORMAL, name))

@@ -1,0 +1,121 @@
+"""An evaluation as text. It reads the JSON form, so the two cannot differ."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from canc.inspection.wording import counted, duration
+from canc_runtime.frames import SECOND
+
+Json = dict[str, Any]
+Rows = Iterator[Sequence[str]]
+
+_SIDES = ("detector", "baseline")
+_MEASURES = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "specificity": "Specificity",
+    "mcc": "MCC",
+    "auc": "AUC",
+}
+_NOTHING = "-"
+_CAUSES_SHOWN = 5
+
+
+def render(report: Json) -> str:
+    logs = [f"Evaluated the {report['target']} code on", *map(_log_line, report["logs"])]
+    tables = [_summary(report), _events(report), _classes(report), _confusion(report), _stages(report)]
+    key = (
+        f"The baseline alerts on unknown IDs and on gaps under half the usual one. {_NOTHING} means nothing to measure."
+    )
+    return "\n\n".join(filter(None, ["\n".join(logs), *map(_table, tables), _causes(report), key]))
+
+
+def _log_line(log: Json) -> str:
+    labels = f"{log['attack_frames']:,} labelled as attacks" if log["attack_frames"] else "no attack labels"
+    trained = "; TRAINED ON" if log["trained_on"] else ""
+    return f"  {log['name']}: {counted(log['frames'], 'frame')} in {log['seconds']:,.1f} s, {labels}{trained}"
+
+
+def _summary(report: Json) -> Rows:
+    def column(card: Json) -> dict[str, str]:
+        false, alarm = card["false_alarms"], card["time_in_alarm"]
+        return {
+            "Events caught": _caught(card["events"]),
+            "Delay, median": _delay(card["events"]["median_delay"]),
+            "Delay, longest": _delay(card["events"]["longest_delay"]),
+            "False alarms": f"{false['count']:,} in {false['hours']:.3g} h" if false["hours"] else _NOTHING,
+            "  per hour": _figure(false["per_hour"], ",.1f"),
+            "  at most, at 95%": _figure(false["per_hour_bound"], ",.1f"),
+            "Time in alarm": f"{alarm['seconds']:,} s ({alarm['share']:.1%})",
+            "  of the attacks' time": _figure(card["events"]["share_in_alarm"], ".1%"),
+        }
+
+    detector, baseline = (column(report[side]) for side in _SIDES)
+    yield "", *_SIDES
+    yield from ((title, figure, baseline[title]) for title, figure in detector.items())
+
+
+def _events(report: Json) -> Rows:
+    yield "Events", "Caught", "Median delay", "Longest delay", "In alarm"
+    for name in report["detector"]["events_by_class"]:
+        for side in _SIDES:
+            events = report[side]["events_by_class"][name]
+            delays = _delay(events["median_delay"]), _delay(events["longest_delay"])
+            yield _title(name, side), _caught(events), *delays, _figure(events["share_in_alarm"], ".1%")
+
+
+def _classes(report: Json) -> Rows:
+    yield "Frames", "Count", *_MEASURES.values()
+    rows = [("any attack", side, report[side]["any_attack"]) for side in _SIDES]
+    for name in report["detector"]["classes"]:
+        rows += [(name, side, report[side]["classes"][name]) for side in _SIDES if name in report[side]["classes"]]
+    for name, side, measures in rows:
+        yield _title(name, side), f"{measures['frames']:,}", *(_figure(measures[key], ".4f") for key in _MEASURES)
+
+
+def _confusion(report: Json) -> Rows:
+    matrices = {side: report[side]["confusion"] for side in _SIDES}
+    verdicts = list(dict.fromkeys(name for matrix in matrices.values() for row in matrix.values() for name in row))
+    yield "Truth \\ verdict", *verdicts
+    for truth in matrices["detector"]:
+        for side, matrix in matrices.items():
+            yield _title(truth, side), *(f"{matrix[truth].get(verdict, 0):,}" for verdict in verdicts)
+
+
+def _stages(report: Json) -> Rows:
+    yield "Frames decided by", "Alerted", "Passed"
+    for name, shares in report["detector"]["stages"].items():
+        yield name, _figure(shares["alerted"], ".3%"), _figure(shares["passed"], ".3%")
+    yield "no stage", "", _figure(report["detector"]["undecided"], ".3%")
+
+
+def _causes(report: Json) -> str:
+    causes = list(report["detector"]["false_alarms"]["causes"].items())[:_CAUSES_SHOWN]
+    return "Commonest false alarms: " + ", ".join(f"{cause} ({count})" for cause, count in causes) if causes else ""
+
+
+def _title(name: str, side: str) -> str:
+    return name if side == "detector" else f"  {side}"
+
+
+def _caught(events: Json) -> str:
+    return f"{events['caught']:,} of {events['count']:,}" if events["count"] else _NOTHING
+
+
+def _delay(seconds: float | None) -> str:
+    return _NOTHING if seconds is None else duration(seconds * SECOND)
+
+
+def _figure(value: float | None, spelling: str) -> str:
+    return _NOTHING if value is None else format(value, spelling)
+
+
+def _table(rows: Rows) -> str:
+    """Empty if there is only a header."""
+    cells = list(rows)
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ["  ".join([title.ljust(first), *map(str.rjust, figures, others)]) for title, *figures in cells]
+    return "\n".join(lines) if len(lines) > 1 else ""
