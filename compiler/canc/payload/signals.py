@@ -18,10 +18,11 @@ _MAX_ROUGHNESS = 0.3  # the mean step over the standard deviation; white noise h
 _TICKING_SHARE = 0.95
 
 
-def find_signals(data: Payloads, taken: Collection[int] = ()) -> tuple[Field, ...]:
+def find_signals(data: Payloads, taken: Collection[int] = (), *, ticking: bool = False) -> tuple[Field, ...]:
     """Fields that move smoothly through consecutive payloads, leaving out the bit positions `taken`.
 
-    A field covers only the bits that were seen to change, so it may be narrower than the sender's own.
+    A field covers only the bits that were seen to change, so it may be narrower than the sender's own. Clocks and
+    odometers are left out unless `ticking` is set.
     """
     if len(data) < _MIN_VALUES:
         return ()
@@ -38,7 +39,7 @@ def find_signals(data: Payloads, taken: Collection[int] = ()) -> tuple[Field, ..
         values = field.read(data)
         if _is_smooth(values):
             used.update(field.positions)
-            if not _is_ticking(values, field.bits):
+            if ticking or not _is_ticking(values, field.bits):
                 signals.append(field)
     return tuple(sorted(signals, key=lambda field: field.start))
 

@@ -1,0 +1,113 @@
+"""The learned plausibility rules, as they are stored in an artifact. Values are raw counts, times microseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from canc.payload.fields import Field
+from canc.rule_stage import Learned, StageCode
+
+Measure = Literal["position", "moves", "frames"]
+
+
+class Jump(BaseModel):
+    limit: float = 0  # of one step, beyond what the recent steps explain
+    slew: int  # how far the signal can go in a second
+    snaps: bool  # whether it may jump to and from its rests
+
+
+class Freeze(BaseModel):
+    """The signal must not stand while its witness changes position, makes moves or sends frames."""
+
+    witness: str
+    measure: Measure
+    limit: float = 0
+    patience: int  # frames
+
+
+class Relation(BaseModel):
+    """The signal moves by the weighted sum of its partners' moves. canc_relations.h says what each number does."""
+
+    weights: dict[str, float]
+    integral_from: int | None = None  # if set, each second adds the weight times the partner's height over this
+    limit: float = 0
+    floor: float
+    memory: int
+    calming: int
+    patience: int
+    held: bool
+
+
+Check = Jump | Freeze | Relation
+
+
+class Signal(BaseModel):
+    """A reading is the field with its spare bits above it, and with its sign bit flipped."""
+
+    name: str
+    field: Field
+    spare_bits: int
+    wraps: bool
+    low: int
+    high: int
+    rests: list[int]
+    jump: Jump | None = None
+    freezes: list[Freeze] = []
+    relations: list[Relation] = []
+
+
+class Page(BaseModel):
+    field: Field
+    first: int
+    last: int
+
+
+class Source(BaseModel):
+    """One ID, or one page of a multiplexed ID."""
+
+    bus: str
+    id: str
+    slot: int
+    page: Page | None
+    length: int
+    period: int
+    longest_gap: int
+    frames_a_turn: int
+    signals: list[Signal] = []
+
+
+class Plausibility(Learned):
+    profile: str  # the stage that says which frames are their senders' own
+    slots: int
+    hold: int
+    sources: list[Source]
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [signal for source in self.sources for signal in source.signals]
+
+    def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode:
+        from canc.plausibility.tables import PlausibilityCode
+
+        return PlausibilityCode(self, stage, prefix)
+
+    def details(self) -> list[str]:
+        """One for each signal, then each freeze, then each relation."""
+        signals = self.signals
+        return [
+            *(signal.name for signal in signals),
+            *(_describe_freeze(signal, freeze) for signal in signals for freeze in signal.freezes),
+            *(f"{s.name}, against {' and '.join(relation.weights)}," for s in signals for relation in s.relations),
+        ]
+
+
+def _describe_freeze(signal: Signal, freeze: Freeze) -> str:
+    progress = {
+        "position": f"counts moved by {freeze.witness}",
+        "moves": f"changes of {freeze.witness}",
+        "frames": "its own frames",
+    }
+    return f"{signal.name} stands still; {progress[freeze.measure]}"

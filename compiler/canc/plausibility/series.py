@@ -1,0 +1,242 @@
+"""Finding the signals in training captures, and their values over time."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.payload import database
+from canc.payload.fields import Field, Payloads
+from canc.payload.layout import find_layout
+from canc.payload.signals import find_signals
+from canc.plausibility.model import Page, Signal, Source
+from canc.plausibility.tables import RESTS
+from canc.profile.model import Message, Profile
+from canc.rule_stage import RuleContext
+from canc_runtime.frames import SECOND, Frames, split_stream
+
+Integers = NDArray[np.int64]
+
+BLOCK = 2 * SECOND
+CAPTURE_GAP = 10 * SECOND  # between captures, when they are laid end to end
+_FEWEST_FRAMES, _FEWEST_VALUES = 40, 12
+_MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
+_LONGEST_PERIOD = 1_100_000
+_SHORTEST_TURN = 36_000
+_MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
+_MOST_PAGE_BITS, _MOST_PAGES = 16, 32
+_SHORTEST_REST = SECOND
+_ACTIVE_COUNTS, _ACTIVE_SHARE = 4, 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One signal through all the captures."""
+
+    source: Source
+    signal: Signal
+    waived: Sequence[str]
+    times: Integers
+    readings: Integers
+    steps: Integers  # into each reading; 0 after a gap
+
+    @cached_property
+    def positions(self) -> Integers:
+        return np.cumsum(self.steps)
+
+    @cached_property
+    def accumulates(self) -> bool:
+        """True of odometers and clocks."""
+        return bool(abs(self.steps.sum()) > 0.9 * np.abs(self.steps).sum())
+
+    @cached_property
+    def span(self) -> int:
+        return self.signal.high - self.signal.low
+
+    @cached_property
+    def active_blocks(self) -> int:
+        """In how many blocks of time it moved by more than noise: the amount of evidence about it."""
+        starts = np.flatnonzero(np.diff(self.times // BLOCK, prepend=-1))
+        travel = np.maximum.reduceat(self.positions, starts) - np.minimum.reduceat(self.positions, starts)
+        return int(np.count_nonzero(travel >= max(_ACTIVE_COUNTS, _ACTIVE_SHARE * self.span)))
+
+    @cached_property
+    def resting(self) -> NDArray[np.bool_]:
+        return np.isin(self.readings, self.signal.rests)
+
+
+def start_times(captures: list[Frames]) -> list[int]:
+    """Where each capture begins when they are laid end to end."""
+    return [0, *itertools.accumulate(frames.duration_us + CAPTURE_GAP for frames in captures)][:-1]
+
+
+def find_series(captures: list[Frames], profile: Profile, context: RuleContext) -> list[Series]:
+    """In the order of the profile's slots."""
+    parts: dict[int, list[tuple[Integers, Payloads]]] = defaultdict(list)
+    slots = {(message.bus, message.extended, message.number): slot for slot, message in enumerate(profile.messages)}
+    streams: dict[int, int] = {}
+    for frames, start in zip(captures, start_times(captures), strict=True):
+        origin = int(frames.time_us.min()) - start
+        for stream, rows in frames.rows_by_stream().items():
+            bus, extended, number = split_stream(stream)
+            if (slot := slots.get((frames.buses[bus], extended, number))) is not None:
+                length = profile.messages[slot].shortest
+                whole = rows[frames.length[rows] >= length]
+                if len(whole):
+                    streams[slot] = stream
+                    times = np.maximum.accumulate(frames.time_us[whole]) - origin
+                    parts[slot].append((times, frames.data[whole, :length]))
+    found: list[Series] = []
+    for slot in sorted(parts):
+        message = profile.messages[slot]
+        times, data = np.concatenate([t for t, _ in parts[slot]]), np.concatenate([d for _, d in parts[slot]])
+        known = context.databases.get(message.bus)
+        described = known.messages.get((message.number, message.extended)) if known else None
+        pages = _described_pages(described, data) if described else _learned_pages(message, data)
+        for page, fields in pages:
+            rows = np.flatnonzero(_on_page(page, data))
+            if fields and (source := _source(message, slot, page, times[rows])):
+                for name, field in fields.items():
+                    label = f"{name} of {message.id}" + (f" page {page.first}" if page else "")
+                    label += f" on {message.bus}" * (len(captures[0].buses) > 1)
+                    if series := _series(source, label, field, times[rows], data[rows], bool(described)):
+                        found.append(replace(series, waived=context.waived(streams[slot])))
+    return found
+
+
+def _on_page(page: Page | None, data: Payloads) -> NDArray[np.bool_]:
+    if page is None:
+        return np.ones(len(data), np.bool_)
+    numbers = page.field.read(data)
+    return (numbers >= page.first) & (numbers <= page.last)
+
+
+def _learned_pages(message: Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
+    pages: list[Page | None] = [None]
+    if multiplexer := message.multiplexer:
+        selector = Field(8 * multiplexer.byte + multiplexer.shift, multiplexer.bits)
+        numbers = np.unique(selector.read(data)).tolist() if multiplexer.byte < data.shape[1] else []
+        pages = [Page(field=selector, first=number, last=number) for number in numbers[:_MOST_PAGES]]
+    for page in pages:
+        studied = data[_on_page(page, data)]
+        if len(studied) > _MOST_STUDIED:  # in stretches from all over, so that every state of the vehicle is there
+            stretches = np.arange(len(studied)) // (_MOST_STUDIED // 100)
+            studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
+        if len(studied) >= _FEWEST_FRAMES and studied.shape[1]:
+            taken = [position for guard in find_layout(studied).guards for position in guard.positions]
+            yield page, {_name(field): field for field in find_signals(studied, taken, ticking=True)}
+
+
+def _name(field: Field) -> str:
+    """As a DBC file places it."""
+    big = field.order == "big"
+    return f"signal {field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
+
+
+def _described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
+    """Leaves out floats, states, counters, checksums, and signals behind more than one multiplexer."""
+    fitting = {signal.name: signal for signal in message.signals if signal.bytes_needed <= data.shape[1]}
+    guards = (
+        {place for guard in find_layout(data[:_MOST_STUDIED]).guards for place in guard.positions} if fitting else set()
+    )
+    pages: dict[tuple[str, range] | None, dict[str, Field]] = defaultdict(dict)
+    for signal in fitting.values():
+        if signal.is_float or signal.is_multiplexer or guards.issuperset(signal.field.positions):
+            continue
+        if signal.multiplexer is None:
+            pages[None][signal.name] = signal.parts[0]
+        elif (selector := fitting.get(signal.multiplexer)) and selector.multiplexer is None:
+            for numbers in signal.multiplexer_values if selector.field.bits <= _MOST_PAGE_BITS else ():
+                pages[selector.name, numbers][signal.name] = signal.parts[0]
+    for key, fields in pages.items():
+        if key is None:
+            yield None, fields
+        else:
+            field = replace(fitting[key[0]].field, signed=False)
+            yield (
+                Page(field=field, first=min(key[1].start, field.highest + 1), last=min(key[1][-1], field.highest + 1)),
+                fields,
+            )
+
+
+def _source(message: Message, slot: int, page: Page | None, times: Integers) -> Source | None:
+    if len(times) < _FEWEST_FRAMES:
+        return None
+    gaps = np.diff(times)
+    long = np.quantile(gaps, 0.95)
+    period = int(gaps[gaps <= 2 * long].mean())
+    if not 0 < period <= _LONGEST_PERIOD or long > 4 * period:
+        return None
+    return Source(
+        bus=message.bus,
+        id=message.id,
+        slot=slot,
+        page=page,
+        length=message.shortest,
+        period=period,
+        longest_gap=int(long + 1.5 * period),
+        frames_a_turn=min(-(-_SHORTEST_TURN // period), 255),
+    )
+
+
+def _series(source: Source, name: str, field: Field, times: Integers, data: Payloads, exact: bool) -> Series | None:
+    field = _narrowed(field, data)
+    spare_bits = 0 if exact else _spare_bits(field, data)
+    readings = replace(field, bits=field.bits + spare_bits, signed=False).read(data) ^ -field.lowest
+    if len(np.unique(readings)) < _FEWEST_VALUES:
+        return None
+    continues = np.diff(times, prepend=-CAPTURE_GAP) < source.longest_gap
+    direct = np.diff(readings, prepend=0) * continues
+    short = _short_way(direct, field.bits)
+    wraps = bool(np.abs(short).max() < 1 << field.bits >> 2 or 2 * np.abs(short).sum() < np.abs(direct).sum())
+    if wraps and exact and (short == direct).all():  # a true top bit that was never crossed has no carry
+        wraps = bool(abs(short.sum()) == np.abs(short).sum())
+    zero = int(readings[0]) >> field.bits << field.bits | -field.lowest
+    signal = Signal(
+        name=name,
+        field=field,
+        spare_bits=spare_bits,
+        wraps=wraps,
+        low=int(readings.min()),
+        high=int(readings.max()),
+        rests=_rests(readings, zero, source.period),
+    )
+    return Series(source, signal, (), times, readings, short if wraps else direct)
+
+
+def _short_way(steps: Integers, bits: int) -> Integers:
+    half = 1 << bits - 1
+    return (steps + half) % (2 * half) - half
+
+
+def _narrowed(field: Field, data: Payloads) -> Field:
+    """The part of a wide field that the device's arithmetic holds, without low bits that are only noise."""
+    if field.bits <= _MOST_BITS:
+        return field
+    longest = int(np.abs(_short_way(np.diff(field.read(data)), field.bits)).max())
+    dropped = min(max(longest.bit_length() - _MOST_STEP_BITS, 0), field.bits - _MOST_BITS)
+    return Field(field.positions[dropped], _MOST_BITS, field.order, field.signed and dropped + _MOST_BITS == field.bits)
+
+
+def _spare_bits(field: Field, data: Payloads) -> int:
+    for count in range(_MOST_SPARE_BITS):
+        position = replace(field, bits=field.bits + count + 1).positions[-1]
+        if not 0 <= position < 8 * data.shape[1] or np.ptp(Field(position, 1).read(data)):
+            return count
+    return _MOST_SPARE_BITS
+
+
+def _rests(readings: Integers, zero: int, period: int) -> list[int]:
+    """Zero, and the readings at which the signal spends the most time in long stands."""
+    starts = np.flatnonzero(np.diff(readings, prepend=-1))
+    lengths = np.diff(starts, append=len(readings))
+    long = lengths * period >= _SHORTEST_REST
+    values, places = np.unique(readings[starts[long]], return_inverse=True)
+    ranked = values[np.argsort(-np.bincount(places, lengths[long]), kind="stable")].tolist()
+    return list(dict.fromkeys([zero, *ranked]))[:RESTS]

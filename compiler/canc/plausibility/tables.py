@@ -1,0 +1,170 @@
+"""The plausibility stage's tables and call in C. The rules themselves are in canc_plausibility.h."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from dataclasses import replace
+
+from canc.emit.c_text import lines
+from canc.payload.fields import Field
+from canc.plausibility.model import Freeze, Plausibility, Relation, Signal, Source
+
+WORD_BYTES = 4  # CANC_WORD_BYTES
+RESTS = 3  # the length of canc_signal.rests
+NO_LIMIT = 2**31 - 1
+_COUNT, _WEIGHT = 1 << 8, 1 << 16
+_LONGEST_HOLD_TURNS = 60_000
+_NO_READING = "UINT32_MAX"
+
+
+class PlausibilityCode:
+    header = "canc_plausibility.h"
+
+    def __init__(self, model: Plausibility, stage: str, prefix: str) -> None:
+        self._model, self._stage, self._symbol = model, stage, f"{prefix}_{stage}"
+        self._signals = model.signals
+        self._places = {signal.name: place for place, signal in enumerate(self._signals)}
+        self._sources = {signal.name: place for place, source in enumerate(model.sources) for signal in source.signals}
+
+    def members(self) -> dict[str, str]:
+        return self._arrays()
+
+    def _arrays(self) -> dict[str, str]:
+        arrays = {
+            "arrivals": ("canc_arrival", len(self._model.sources)),
+            "tracks": ("canc_track", len(self._signals)),
+            "stillnesses": ("canc_stillness", sum(len(signal.freezes) for signal in self._signals)),
+            "agreements": ("canc_agreement", sum(len(signal.relations) for signal in self._signals)),
+        }
+        stage = self._stage
+        return {f"{stage}_{name}": f"{kind} {stage}_{name}[{max(size, 1)}]" for name, (kind, size) in arrays.items()}
+
+    def definitions(self) -> str:
+        model, symbol = self._model, self._symbol
+        sources: list[str] = []
+        signals: list[str] = []
+        freezes: list[str] = []
+        relations: list[str] = []
+        first_freeze_detail = len(self._signals) + 1
+        first_relation_detail = first_freeze_detail + sum(len(signal.freezes) for signal in self._signals)
+        for source in model.sources:
+            sources.append(_source(source, len(signals), len(relations)))
+            for signal in source.signals:
+                signals.append(_signal(signal, source, len(freezes)))
+                for freeze in signal.freezes:
+                    freezes.append(self._freeze(freeze, first_freeze_detail + len(freezes)))
+                for relation in signal.relations:
+                    relations.append(self._relation(relation, signal, source, first_relation_detail + len(relations)))
+        slots = [source.slot for source in model.sources]
+        firsts = ", ".join(str(bisect.bisect_left(slots, slot)) for slot in range(model.slots + 1))
+        tables = {"source": sources, "signal": signals, "freeze": freezes, "relation": relations}
+        return "\n".join(
+            [
+                f"static const uint16_t {symbol}_first_source[] = {{{firsts}}};\n",
+                *(
+                    f"static const canc_{kind} {symbol}_{kind}s[{max(len(rows), 1)}]"
+                    + (f" = {{\n{lines(f'{row},' for row in rows)}\n}};\n" if rows else ";\n")
+                    for kind, rows in tables.items()
+                ),
+                f"static const canc_plausibility {symbol}_model = {{{symbol}_first_source, "
+                f"{', '.join(f'{symbol}_{kind}s' for kind in tables)}, {model.hold}u}};\n",
+            ]
+        )
+
+    def observe(self, stage_constant: str) -> list[str]:
+        stage = self._stage
+        arrays = ", ".join(f"state->{member}" for member in self._arrays())
+        return [
+            f"const canc_plausibility_state {stage}_arrays = {{{arrays}}};",
+            f"canc_plausibility_observe(&{self._symbol}_model, &{stage}_arrays, &{self._model.profile}_finding, "
+            f"frame, &{stage}_finding);",
+        ]
+
+    def poll(self, stage_constant: str) -> None:
+        return None
+
+    def _freeze(self, freeze: Freeze, detail: int) -> str:
+        return _struct(
+            limit=_limit(freeze.limit),
+            witness=self._places[freeze.witness],
+            detail=detail,
+            patience=freeze.patience,
+            measure=f"CANC_{freeze.measure.upper()}",
+        )
+
+    def _relation(self, relation: Relation, signal: Signal, source: Source, detail: int) -> str:
+        integral = relation.integral_from is not None
+        scale = _WEIGHT * (2**20 / 1e6 if integral else 1)
+        terms = (
+            f"{{{round(weight * scale)}, {self._places[name]}, {self._sources[name]}}}"
+            for name, weight in relation.weights.items()
+        )
+        turns = math.ceil(self._model.hold / (source.period * source.frames_a_turn))
+        return _struct(
+            terms=f"{{{', '.join(terms)}}}",
+            floor=math.ceil(relation.floor * _COUNT),
+            limit=_limit(relation.limit * _COUNT),
+            zero=relation.integral_from or 0,
+            signal=self._places[signal.name],
+            detail=detail,
+            hold=min(turns, _LONGEST_HOLD_TURNS) * relation.held,
+            term_count=len(relation.weights),
+            memory=relation.memory,
+            calming=relation.calming,
+            patience=relation.patience,
+            integral=int(integral),
+        )
+
+
+def _source(source: Source, first_signal: int, first_relation: int) -> str:
+    page = source.page
+    return _struct(
+        page=_field(page.field, source.length) if page else "{0u, 0, 0, 0}",
+        first_page=page.first if page else 0,
+        more_pages=page.last - page.first if page else 0,
+        longest_gap=source.longest_gap,
+        first_signal=first_signal,
+        signals=len(source.signals),
+        first_relation=first_relation,
+        relations=sum(len(signal.relations) for signal in source.signals),
+        length=source.length,
+        frames_a_turn=source.frames_a_turn,
+    )
+
+
+def _signal(signal: Signal, source: Source, first_freeze: int) -> str:
+    field, jump = signal.field, signal.jump
+    rests = [*map(str, signal.rests), *[_NO_READING] * RESTS][:RESTS]
+    return _struct(
+        field=_field(replace(field, bits=field.bits + signal.spare_bits), source.length),
+        sign=-field.lowest,
+        low=signal.low,
+        high=signal.high,
+        rests=f"{{{', '.join(rests)}}}",
+        jump=_limit(jump.limit if jump else 0),
+        slew=jump.slew if jump else 0,
+        first_freeze=first_freeze,
+        freezes=len(signal.freezes),
+        unused_bits=32 - field.bits,
+        wraps=int(signal.wraps),
+        snaps=int(bool(jump and jump.snaps)),
+    )
+
+
+def _field(field: Field, length: int) -> str:
+    """Places the field in four bytes that lie inside the frame, which the device pads if it is shorter."""
+    byte = min(min(field.positions) // 8, max(length - WORD_BYTES, 0))
+    lowest_byte = field.start // 8 - byte
+    big = field.order == "big"
+    shift = 8 * (WORD_BYTES - 1 - lowest_byte if big else lowest_byte) + field.start % 8
+    return f"{{{(1 << field.bits) - 1:#x}u, {byte}, {shift}, {int(big)}}}"
+
+
+def _limit(value: float) -> int:
+    """A check that has not been calibrated has a limit of 0, and never fires."""
+    return min(math.ceil(value), NO_LIMIT) or NO_LIMIT
+
+
+def _struct(**members: object) -> str:
+    return f"{{{', '.join(f'.{name} = {value}' for name, value in members.items())}}}"

@@ -1,0 +1,92 @@
+/* Checks that a signal moves as the signals related to it predict. Counts are scaled by 256 here. */
+#ifndef CANC_RELATIONS_H
+#define CANC_RELATIONS_H
+
+#include "canc_signals.h"
+
+#define CANC_COUNT 256
+#define CANC_MOST_TERMS 3u
+#define CANC_MOST_ERROR 0x10000000
+#define CANC_BLANK_TURNS 2u
+
+typedef struct {
+  int32_t weight; /* in 65536ths */
+  uint16_t signal, source;
+} canc_term;
+
+typedef struct {
+  canc_term terms[CANC_MOST_TERMS];
+  int32_t floor;    /* the scale of the error while the partners stand still */
+  int32_t limit;    /* the error over its scale, in 256ths */
+  int32_t zero;     /* the reading at which an integral stands still */
+  uint16_t signal, detail;
+  uint16_t hold;    /* the turns for which an error over the limit is not forgotten */
+  uint8_t term_count;
+  uint8_t memory;   /* an error fades in 2^memory turns */
+  uint8_t calming;  /* and the partners' activity in 2^calming */
+  uint8_t patience; /* the turns in a row over the limit that raise an alarm */
+  bool integral;    /* the signal adds up its one partner; the weight is then for 2^20 microseconds */
+} canc_relation;
+
+typedef struct {
+  uint32_t position, prediction; /* at the last turn */
+  int32_t error;                 /* the recent moves that were not predicted */
+  int32_t swing;                 /* those that were */
+  int32_t activity;
+  int32_t forgiven;              /* the error that outlasted the hold */
+  int32_t allowed;
+  uint16_t strikes;
+  uint8_t sound_turns;
+  CANC_PEAK
+} canc_agreement;
+
+static inline int32_t canc_clamp(int32_t value, int32_t most) {
+  return value > most ? most : value < -most ? -most : value;
+}
+
+static inline int32_t canc_fade(int32_t value, uint32_t memory) {
+  return value - ((value + (1 << memory >> 1)) >> memory);
+}
+
+static inline void canc_judge_error(const canc_relation *relation, canc_agreement *state) {
+  /* Gains change with tyres, load and wear, so an eighth of the predicted swing is free. */
+  const int32_t excess = canc_abs(state->error) - (canc_abs(state->swing) >> 3);
+  const int32_t scale = relation->floor + state->activity;
+  const int64_t allowed = (int64_t)relation->limit * scale >> 8;
+  CANC_MEASURE(state, excess, scale, relation->patience);
+  if (excess <= allowed) {
+    state->strikes = 0u;
+    return;
+  }
+  state->allowed = (int32_t)allowed + (canc_abs(state->swing) >> 3);
+  const bool undone = canc_abs(state->error + state->forgiven) < canc_abs(state->error) >> 2;
+  if (undone || (++state->strikes > relation->hold + relation->patience && relation->hold != 0u)) {
+    state->forgiven = undone ? 0 : state->error;
+    state->error = 0;
+    state->strikes = 0u;
+  }
+}
+
+/* One turn. `sound` says that every signal in the relation is up to date. */
+static inline void canc_check_relation(const canc_relation *relation, canc_agreement *state, uint32_t position,
+                                       uint32_t prediction, bool sound) {
+  const int32_t predicted = canc_clamp((int32_t)(prediction - state->prediction), CANC_MOST_ERROR);
+  const int32_t moved = canc_clamp((int32_t)((position - state->position) * CANC_COUNT), CANC_MOST_ERROR);
+  state->position = position;
+  state->prediction = prediction;
+  state->activity = canc_clamp(canc_fade(state->activity, relation->calming) + canc_abs(predicted), CANC_MOST_ERROR);
+  if (!sound || state->sound_turns < CANC_BLANK_TURNS) {
+    state->sound_turns = sound ? (uint8_t)(state->sound_turns + 1u) : 0u;
+    state->error = state->swing = 0;
+    state->strikes = 0u;
+    return;
+  }
+  /* While it is held, the error stays whole, so that the alarm ends when the true values come back. */
+  const bool held = state->strikes != 0u && relation->hold != 0u;
+  const int32_t error = held ? state->error : canc_fade(state->error, relation->memory);
+  state->error = canc_clamp(error + moved - predicted, CANC_MOST_ERROR);
+  state->swing = canc_clamp(canc_fade(state->swing, relation->memory) + predicted, CANC_MOST_ERROR);
+  canc_judge_error(relation, state);
+}
+
+#endif
