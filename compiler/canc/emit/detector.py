@@ -6,6 +6,7 @@ import functools
 
 from canc.detector import Detector
 from canc.emit.c_text import block, c_float, constants, lines, render
+from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
 from canc.language.cascade import Line
 from canc.language.operator import Column
@@ -167,6 +168,7 @@ class _Emitter:
         blame_this = ["verdict.label = CANC_ANOMALY;", "verdict.score = 1.0f;", "return verdict;"]
         body = [
             f"canc_alarms_raise(&state->alarms, frame, &{finding}.alert);",
+            *([code.alerted()] if isinstance(code := self._profiles[line.stage], ProfileCode) else []),
             decided,
             _if(f"{finding}.blames_back == 0u", blame_this),
             f"verdict.blames_back = {finding}.blames_back;",

@@ -1,11 +1,17 @@
-"""A profile's tables and calls in C. The rules themselves are in canc_profile.h."""
+"""A profile's tables and calls in C. The rules themselves are in canc_profile.h and the headers that it includes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from canc.emit.c_text import block, lines
-from canc.profile.model import Message, Profile
+from canc.payload.checksums import crc_table
+from canc.profile.model import Bits, Message, Profile
+
+_LIMITS = ("period", "tolerance", "credit", "spread", "jitter", "deadline", "refill", "burst", "shortest", "longest")
+_MASKS = ("busy", "fixed", "fixed_value")
 
 
 class ProfileCode:
@@ -17,9 +23,9 @@ class ProfileCode:
         self._arguments = (
             f"&{self._symbol}_profile, &state->{stage}_state, state->{stage}_buses, state->{stage}_streams"
         )
+        self._tables: dict[str, str] = {}  # the name of each constant, by its declaration with @ for the name
 
     def members(self) -> dict[str, str]:
-        """The declaration of each member that this stage adds to the state."""
         stage = self._stage
         return {
             f"{stage}_state": f"canc_profile_state {stage}_state",
@@ -28,33 +34,83 @@ class ProfileCode:
         }
 
     def definitions(self) -> str:
-        symbol, messages = self._symbol, self._profile.messages
-        silence = ", ".join(f"{self._profile.silence[bus]}u" for bus in self._buses)
-        return (
-            f"static const canc_message {symbol}_messages[] = {{\n{lines(map(self._row, messages))}\n}};\n\n"
-            f"static const uint32_t {symbol}_silence[] = {{{silence}}};\n\n"
-            f"static const canc_profile {symbol}_profile = "
-            f"{{{symbol}_messages, {symbol}_silence, {len(messages)}u, {len(self._buses)}u}};\n\n"
-            f"static uint32_t {symbol}_slot(const canc_frame *frame) {{\n"
-            f"{lines(self._switch(bus) for bus in range(len(self._buses)))}\n"
-            "  return CANC_UNKNOWN_SLOT;\n}\n"
+        symbol, profile = self._symbol, self._profile
+        messages = lines(f"{self._message(message)}," for message in profile.messages)
+        buses = lines(f"{_struct(profile.buses[bus].model_dump())}," for bus in self._buses)
+        whole = f"{symbol}_messages, {symbol}_buses, {profile.startup}u, {profile.shutdown}u"
+        switches = [*map(self._switch, range(len(self._buses))), "return CANC_UNKNOWN_SLOT;"]
+        return "\n\n".join(
+            [
+                "\n".join(f"static const {text.replace('@', name)};" for text, name in self._tables.items()),
+                f"static const canc_message {symbol}_messages[] = {{\n{messages}\n}};",
+                f"static const canc_bus_limits {symbol}_buses[] = {{\n{buses}\n}};",
+                f"static const canc_profile {symbol}_profile = {{{whole}, {len(profile.messages)}u, {len(self._buses)}u}};",
+                block(f"static uint32_t {symbol}_slot(const canc_frame *frame)", switches) + "\n",
+            ]
         )
 
     def observe(self, stage_constant: str) -> list[str]:
-        finding = f"{self._stage}_finding"
+        results = f"&{self._stage}_finding, &{self._stage}_evidence"
         return [
             f"canc_evidence {self._stage}_evidence;",
-            f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, &{finding}, &{self._stage}_evidence);",
+            f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, {results});",
         ]
 
-    def poll(self, stage_constant: str) -> str:
-        return f"canc_profile_poll({self._arguments},\n    state->clocks, {stage_constant}, now_us, out)"
+    def alerted(self) -> str:
+        return f"canc_profile_alerted(&{self._symbol}_profile, state->{self._stage}_buses, clock, frame);"
 
-    def _row(self, message: Message) -> str:
-        formats = " | ".join(f"CANC_SENDS_{name.upper()}" for name in message.formats)
-        limits = message.model_dump(exclude={"bus", "id", "frames_seen", "formats", "periodic", "multiplexer"})
-        fields = {"key": _key(message), "bus": self._buses.index(message.bus), "formats": formats, **limits}
-        return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items())}}},"
+    def poll(self, stage_constant: str) -> str:
+        return (
+            f"canc_profile_poll({self._arguments},\n    state->clocks, &state->alarms, {stage_constant}, now_us, out)"
+        )
+
+    def _message(self, message: Message) -> str:
+        masks = {name: np.frombuffer(bytes.fromhex(getattr(message, name)), "<u4") for name in _MASKS}
+        return _struct(
+            {
+                "key": _key(message),
+                "bus": self._buses.index(message.bus),
+                "formats": " | ".join(f"CANC_SENDS_{name.upper()}" for name in message.formats),
+                **{name: getattr(message, name) for name in (*_LIMITS, "usual_flips")},
+                "extras": f"CANC_EXTRAS_{message.extras.upper()}",
+                **{name: f"{{{low:#x}u, {high:#x}u}}" for name, (low, high) in masks.items()},
+                "guards": self._guards(message),
+            }
+        )
+
+    def _guards(self, message: Message) -> str | None:
+        fields: dict[str, object] = {}
+        if counter := message.counter:
+            last = counter.first + counter.modulus - 1
+            fields |= {
+                "counter": _bits(counter),
+                "counter_first": counter.first,
+                "counter_last": last,
+                "counter_step": counter.step,
+                "counter_stated": int(counter.stated),
+            }
+        if checksum := message.checksum:
+            is_crc = "crc" in checksum.method
+            table = crc_table(checksum.polynomial, checksum.method == "reflected_crc") if is_crc else None
+            fields |= {
+                "checksum": _bits(checksum),
+                "method": "CANC_CRC" if is_crc else f"CANC_{checksum.method.upper()}",
+                "constant": checksum.constant,
+                "length": checksum.length,
+                "checksum_stated": int(checksum.stated),
+                "crc_suffix": checksum.suffix_bytes,
+                "crc_table": None if table is None else self._bytes(table.tolist()),
+            }
+        if (multiplexer := message.multiplexer) and multiplexer.pages is not None:
+            pages = np.packbits(np.isin(np.arange(1 << multiplexer.bits), multiplexer.pages), bitorder="little")
+            fields |= {"multiplexer": _bits(multiplexer), "pages": self._bytes(pages.tolist())}
+        return f"&{self._constant(f'canc_guards @ = {_struct(fields)}')}" if fields else None
+
+    def _bytes(self, values: list[int]) -> str:
+        return self._constant(f"uint8_t @[] = {{{', '.join(map(str, values))}}}")
+
+    def _constant(self, declaration: str) -> str:
+        return self._tables.setdefault(declaration, f"{self._symbol}_table_{len(self._tables)}")
 
     def _switch(self, bus: int) -> str:
         cases = [
@@ -62,8 +118,15 @@ class ProfileCode:
             for slot, message in enumerate(self._profile.messages)
             if message.bus == self._buses[bus]
         ]
-        switch = block("switch (canc_key(frame))", [*cases, "default: break;"])
-        return block(f"if (frame->bus == {bus}u)", [switch])
+        return block(f"if (frame->bus == {bus}u)", [block("switch (canc_key(frame))", [*cases, "default: break;"])])
+
+
+def _struct(fields: Mapping[str, object]) -> str:
+    return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items() if value)}}}"
+
+
+def _bits(field: Bits) -> str:
+    return f"{{{field.byte}, {field.shift}, {(1 << field.bits) - 1:#x}}}"
 
 
 def _key(message: Message) -> str:

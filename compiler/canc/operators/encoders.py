@@ -44,7 +44,7 @@ class Residuals(Encoder):
     def columns(self) -> list[Column]:
         finding = f"{self.profile.name}_evidence"
         timed = {
-            "periodic": f"(float)({finding}.message->deadline != 0u)",
+            "periodic": f"(float)({finding}.message->period != 0)",
             "gap_permille": f"canc_permille({finding}.gap, {finding}.message->period)",
             "lateness_permille": f"canc_permille({finding}.lateness, {finding}.message->period)",
             "earlier_lateness_permille": f"canc_permille({finding}.earlier_lateness, {finding}.message->period)",

@@ -58,7 +58,7 @@ class Checksum:
 
 
 def crc8(data: Payloads, polynomial: int, *, initial: int = 0, reflected: bool = False) -> NDArray[np.uint8]:
-    table = _crc_table(polynomial, reflected)
+    table = crc_table(polynomial, reflected)
     remainder = np.full(len(data), initial, np.uint8)
     for column in data.T:
         remainder = table[remainder ^ column]
@@ -110,7 +110,7 @@ def _candidates(field: Field) -> Iterator[Checksum]:
 
 
 @functools.cache
-def _crc_table(polynomial: int, reflected: bool) -> NDArray[np.uint8]:
+def crc_table(polynomial: int, reflected: bool) -> NDArray[np.uint8]:
     table = np.arange(256)
     mirrored = int(f"{polynomial:08b}"[::-1], 2)
     for _ in range(8):

@@ -1,61 +1,48 @@
-"""Learning a profile from the normal frames of training captures.
-
-Periods come from the gaps. Limits come from running the device's own rules, wide open, over the same frames.
-"""
+"""Learning a profile from the normal frames of training captures and the spec's `message` blocks."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from canc.detector import Detector
+from canc.language.messages import MessageBlock
 from canc.language.operator import Column
 from canc.package.host import HostDetector
+from canc.profile import timing
+from canc.profile.content import learn_content
 from canc.profile.model import Format, Message, Profile
+from canc.profile.observation import Observed, bus_limits, observe
+from canc.rule_stage import RuleContext
 from canc.train.capture import Capture
-from canc_runtime.errors import ModelError
-from canc_runtime.frames import ERROR, FD, REMOTE, SECOND, Frames, format_id, split_stream
+from canc_runtime.errors import ModelError, Note
+from canc_runtime.frames import FD_BYTES, Frames, format_id, split_stream
+from canc_runtime.rules import RULE_NAMES
+
+if TYPE_CHECKING:
+    from canc.operators.rules import LearnProfile
 
 MAX_MESSAGES = 4096
 
-_FEWEST_GAPS = 8
-_LONGEST_PERIOD = 20 * SECOND
-_LONGEST_DEADLINE = 300 * SECOND
-_WIDE_OPEN = 500 * SECOND
-# Of two frames in one period, one is a whole period early. So this much is allowed for free, and keeps jitter quiet.
-_LEAST_TOLERANCE = 0.6
-_MOST_TOLERANCE = 4
-_SHORTEST_DEADLINE = 250_000
-_SHORTEST_SILENCE = 100_000
-_USUAL = 0.995
-
+_MOST_ROUNDS = 4
+_UNSTATED = MessageBlock()
+_SETTLED = "rules_evidence.timed && rules_evidence.warm"
 _TRACE = [
-    Column(name, f"rules_evidence.timed ? (float)rules_evidence.{name} : canc_missing()")
-    for name in ("lateness", "flips")
+    *(Column(name, f"{_SETTLED} ? (float)rules_evidence.{name} : canc_missing()") for name in timing.TRACED),
+    Column("rule", "(float)rules_finding.alert.rule"),
 ]
 
 
-@dataclass
-class _Observed:
-    """One stream's normal frames, over all captures."""
-
-    formats: set[Format] = field(default_factory=set)
-    lengths: set[int] = field(default_factory=set)
-    count: int = 0
-    gaps: list[NDArray[np.int64]] = field(default_factory=list)
-    busiest_second: int = 0
-
-
-def learn_profile(captures: list[Capture], margin: float) -> Profile:
-    buses = captures[0].frames.buses
-    normal = [capture.frames[~capture.frames.is_attack] for capture in captures]
-    silence = [_silence(normal, bus) for bus in range(len(buses))]
-    observed: dict[int, _Observed] = defaultdict(_Observed)
-    for capture in captures:
-        _observe(capture.frames, silence, observed)
+def learn_profile(captures: list[Capture], settings: LearnProfile, context: RuleContext) -> Profile:
+    traffic, buses, margin = [capture.frames for capture in captures], captures[0].frames.buses, settings.margin
+    limits = [bus_limits(traffic, bus, margin) for bus in range(len(buses))]
+    observed = {stream: Observed() for stream in context.messages} | observe(traffic, limits)
+    claimed = {stream for stream in observed if any(stage.claims(stream) for stage in context.earlier.values())}
+    observed = {stream: observed[stream] for stream in sorted(observed.keys() - claimed)}
     if not observed:
         raise ModelError("the training data has no normal frames to learn a profile from")
     if len(observed) > MAX_MESSAGES:
@@ -63,101 +50,107 @@ def learn_profile(captures: list[Capture], margin: float) -> Profile:
             f"the training data has {len(observed)} IDs, and a profile holds at most {MAX_MESSAGES}; "
             "label or remove any fuzzing in it"
         )
-    streams = sorted(observed)
-    drafts = [_draft(stream, observed[stream], buses, margin) for stream in streams]
-    draft = Profile(silence=dict(zip(buses, silence, strict=True)), messages=drafts)
+    messages = {stream: _draft(stream, seen, buses, margin, context) for stream, seen in observed.items()}
+    profile = Profile(
+        startup=settings.startup,
+        shutdown=settings.shutdown,
+        buses=dict(zip(buses, limits, strict=True)),
+        messages=list(messages.values()),
+    )
 
-    probe = HostDetector(Detector(buses, profiles={"rules": draft}, trace=_TRACE))
-    traces = defaultdict(list)
-    for frames in normal:
-        trace = probe.trace(frames)
-        for stream, rows in frames.rows_by_stream().items():
-            traces[stream].append(trace[rows])
-    messages = [
-        _calibrate(message, np.concatenate([np.empty((0, len(_TRACE))), *traces[stream]]), observed[stream], margin)
-        for stream, message in zip(streams, drafts, strict=True)
-    ]
-    return Profile(silence=draft.silence, messages=messages)
+    def traces() -> Iterator[tuple[Message, Observed, MessageBlock, NDArray[np.float32]]]:
+        traced = _trace(profile, traffic)
+        for stream, seen in observed.items():
+            rows = [traced[stretch.capture][stretch.rows] for stretch in seen.stretches]
+            trace = np.concatenate(rows or [np.empty((0, len(_TRACE)), np.float32)])
+            yield messages[stream], seen, context.messages.get(stream, _UNSTATED), trace
 
-
-def _silence(normal: list[Frames], bus: int) -> int:
-    gaps = np.concatenate([np.diff(frames.time_us[frames.bus == bus]) for frames in normal])
-    usual = np.quantile(gaps, 0.999, method="lower") if len(gaps) else _LONGEST_DEADLINE
-    return int(np.clip(3 * usual, _SHORTEST_SILENCE, _LONGEST_DEADLINE))
-
-
-def _observe(frames: Frames, silence: list[int], observed: dict[int, _Observed]) -> None:
-    requests = ((frames.flags & (REMOTE | ERROR)) == REMOTE) & ~frames.is_attack
-    for stream in np.unique(frames.stream[requests]).tolist():
-        observed[stream].formats.add("remote")
-    silences_before = np.zeros(len(frames), np.int64)
-    for bus, limit in enumerate(silence):
-        on_bus = np.flatnonzero(frames.bus == bus)
-        silences_before[on_bus[1:]] = np.cumsum(np.diff(frames.time_us[on_bus]) > limit)
-    is_attack = frames.is_attack
-    for stream, rows in frames.rows_by_stream().items():
-        real = ~is_attack[rows]
-        if not real.any():
-            continue
-        seen, own = observed[stream], rows[real]
-        times = np.maximum.accumulate(frames.time_us[own])
-        seen.count += len(own)
-        seen.lengths.update(np.unique(frames.length[own]).tolist())
-        seen.formats.update("fd" if fd else "classic" for fd in np.unique(frames.flags[own] & FD))
-        in_a_second = np.searchsorted(times, times + SECOND) - np.arange(len(times))
-        seen.busiest_second = max(seen.busiest_second, int(in_a_second.max()))
-        # A gap across an attack frame or a silent bus says nothing about the sender.
-        clean = (np.diff(np.flatnonzero(real)) == 1) & (np.diff(silences_before[own]) == 0)
-        seen.gaps.append(np.diff(times)[clean])
+    for message, seen, stated, trace in traces():
+        timing.close_schedule(message, seen, trace[:, :-1], margin, stated=stated.period is not None)
+        _apply_overrides(message, seen, stated, margin)
+    for _ in range(_MOST_ROUNDS):
+        changes = [_relax(message, seen, stated, trace[:, -1], margin) for message, seen, stated, trace in traces()]
+        if not any(changes):
+            break
+    return profile
 
 
-def _draft(stream: int, seen: _Observed, buses: tuple[str, ...], margin: float) -> Message:
+def _trace(profile: Profile, traffic: list[Frames]) -> list[NDArray[np.float32]]:
+    """What the device's rules measure on each normal frame, at its row in its capture."""
+    probe = HostDetector(Detector(traffic[0].buses, profiles={"rules": profile}, trace=_TRACE))
+    traces = []
+    for frames in traffic:
+        normal = ~frames.is_attack
+        traces.append(np.zeros((len(frames), len(_TRACE)), np.float32))
+        traces[-1][normal] = probe.trace(frames[normal])
+    return traces
+
+
+def _draft(stream: int, seen: Observed, buses: tuple[str, ...], margin: float, context: RuleContext) -> Message:
     bus, extended, id = split_stream(stream)
-    gaps = np.concatenate([np.empty(0, np.int64), *seen.gaps])
-    period = _period(gaps)
+    stated, database = context.messages.get(stream, _UNSTATED), context.databases.get(buses[bus])
+    described = database.messages.get((id, extended)) if database else None
+    lengths = seen.column("lengths")
     message = Message(
         bus=buses[bus],
         id=format_id(id, extended),
-        frames_seen=seen.count,
-        formats=sorted(seen.formats),
-        shortest=min(seen.lengths, default=0),
-        longest=max(seen.lengths, default=0),
-        periodic=period is not None,
-        period=period or 1,
-        tolerance=_WIDE_OPEN,
+        name=described.name if described else None,
+        frames_seen=len(lengths),
+        formats=sorted(seen.formats) or ["classic", "fd"],
+        shortest=int(lengths.min()) if len(lengths) else 0,
+        longest=int(lengths.max()) if len(lengths) else FD_BYTES,
     )
-    if period:
-        catches_up = gaps.min() < period / 2
-        credit = np.clip(margin * (gaps.max() - period) * catches_up, period / 2, 2 * _MOST_TOLERANCE * period)
-        deadline = np.clip(2 * margin * gaps.max(), max(5 * period, _SHORTEST_DEADLINE), _LONGEST_DEADLINE)
-        message.credit, message.deadline = int(credit), int(deadline)
+    if message.shortest < message.longest:  # a length that varies may vary further
+        message.shortest, message.longest = 0, FD_BYTES if "fd" in message.formats else 8
+    kind, period = timing.find_period(seen.gaps)
+    if stated.period:
+        kind, period = "periodic", stated.period
+    timing.open_schedule(message, seen, kind, 0 if stated.event_driven else period, margin)
+    learn_content(message, seen, stated, described)
     return message
 
 
-def _period(gaps: NDArray[np.int64]) -> int | None:
-    """The mean gap, leaving out pauses. A logger that stamps frames in batches moves the median but not the mean."""
-    if len(gaps) < _FEWEST_GAPS:
-        return None
-    steady = gaps[gaps <= 2.5 * np.quantile(gaps, 0.75)]
-    period = float(steady.mean())
-    return round(period) if 16 <= period <= _LONGEST_PERIOD and len(steady) >= 0.95 * len(gaps) else None
+def _apply_overrides(message: Message, seen: Observed, stated: MessageBlock, margin: float) -> None:
+    for rule in stated.waive:
+        _disable(message, seen, rule, f"waived: {stated.reason}", margin)
+    if stated.burst:
+        message.burst = stated.burst
+        message.extras = "any" if message.period else "none"
 
 
-def _calibrate(draft: Message, trace: NDArray[np.float32], seen: _Observed, margin: float) -> Message:
-    lateness, flips = trace[~np.isnan(trace[:, 0])].T
-    message = draft.model_copy(update={"usual_flips": int(np.quantile(flips, _USUAL)) if len(flips) else 64})
-    if draft.periodic:
-        message.tolerance = int(max(_LEAST_TOLERANCE * draft.period, -margin * lateness.min()))
-        message.jitter = int(min(np.quantile(np.abs(lateness), _USUAL), draft.period)) + 1
-        if message.tolerance <= _MOST_TOLERANCE * draft.period:
-            return message
-    cap = min(round(2 * margin * seen.busiest_second) + 10, SECOND // 16)
-    rate_cap = {
-        "periodic": False,
-        "period": SECOND // cap,
-        "tolerance": SECOND,
-        "credit": 0,
-        "jitter": 0,
-        "deadline": 0,
-    }
-    return message.model_copy(update=rate_cap)
+def _disable(message: Message, seen: Observed, rule: str, reason: str, margin: float) -> None:
+    match rule:
+        case "length":
+            message.shortest, message.longest = 0, FD_BYTES
+        case "format":
+            message.formats = list(get_args(Format))
+        case "early":
+            timing.cap_rate(message, seen, margin)
+        case "missing":
+            message.deadline = 0
+        case "multiplexer" if message.multiplexer:
+            message.multiplexer.pages = None
+        case "counter" | "checksum":
+            setattr(message, rule, None)
+    message.disabled[rule] = reason
+    if "rate" in message.disabled and not message.period:
+        message.refill = 0
+
+
+def _relax(message: Message, seen: Observed, stated: MessageBlock, broken: NDArray[np.float32], margin: float) -> bool:
+    """Loosen the learned rules that normal training frames break. Returns whether there were any."""
+    changed = False
+    for number, count in zip(*np.unique(broken[broken > 0], return_counts=True), strict=True):
+        rule = RULE_NAMES[int(number)]
+        setting = {"early": stated.period or stated.burst, "rate": stated.burst}.get(rule) or getattr(
+            stated, rule, None
+        )
+        if setting:
+            problem = f"{count:,} training frames of {message.bus} {message.id} break the `{rule}` rule"
+            warnings.warn(f"{problem} as its `message` block sets it", Note, stacklevel=2)
+        elif rule == "early" and message.extras in ("presumed", "on_change"):
+            message.extras, changed = "any", True
+        else:
+            _disable(message, seen, rule, timing.UNSTEADY, margin)
+            changed = True
+    return changed

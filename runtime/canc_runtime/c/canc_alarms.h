@@ -19,6 +19,8 @@ typedef struct {
   volatile uint32_t written, lost; /* step writes these */
   volatile uint32_t read;          /* poll writes these */
   uint32_t lost_reported;
+  volatile uint32_t waived; /* a bit for each rule that the vehicle's mode suspends */
+  uint32_t mode_set_at, mode_longest;
   canc_episode episodes[CANC_EPISODES + 1u]; /* the last is shared by all that find no free one */
 } canc_alarms;
 
@@ -27,6 +29,18 @@ typedef struct {
   uint8_t rule, stage, label;
   uint16_t detail;
 } canc_alert;
+
+typedef struct {
+  uint32_t waived, longest; /* 0 microseconds for a mode that lasts until the next is set */
+} canc_mode;
+
+static inline void canc_set_mode(canc_alarms *alarms, const canc_mode *mode, uint64_t now_us) {
+  alarms->waived = mode->waived;
+  alarms->mode_longest = mode->longest;
+  alarms->mode_set_at = (uint32_t)now_us;
+}
+
+static inline bool canc_is_waived(const canc_alarms *alarms, uint8_t rule) { return (alarms->waived >> rule & 1u) != 0u; }
 
 static inline bool canc_episode_on(const canc_episode *episode, uint32_t now) {
   return episode->cause != 0u && canc_within(now, episode->reported_at, CANC_SECOND);
@@ -54,7 +68,8 @@ static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *fram
   const uint32_t now = (uint32_t)frame->time_us;
   const uint32_t cause = alert->rule | (uint32_t)alert->stage << 8 | (uint32_t)alert->label << 16 |
                          (uint32_t)frame->bus << 24;
-  const uint32_t id = alert->rule == CANC_RULE_UNKNOWN_ID ? 0u : frame->id; /* a fuzzer sends thousands */
+  const bool any_id = alert->rule == CANC_RULE_UNKNOWN_ID || alert->rule == CANC_RULE_ERROR_BURST;
+  const uint32_t id = any_id ? 0u : frame->id; /* a fuzzer sends thousands */
   canc_episode *const episode = canc_find_episode(alarms, cause, id, now);
   episode->unreported++;
   if (canc_episode_on(episode, now)) {
@@ -89,6 +104,9 @@ static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus,
 }
 
 static inline bool canc_alarms_next(canc_alarms *alarms, uint64_t now_us, canc_event *out) {
+  if (alarms->mode_longest != 0u && !canc_within((uint32_t)now_us, alarms->mode_set_at, alarms->mode_longest)) {
+    alarms->waived = alarms->mode_longest = 0u;
+  }
   const uint32_t read = alarms->read;
   if (read != alarms->written) {
     const volatile uint8_t *const event = (const volatile uint8_t *)&alarms->queue[read % CANC_QUEUE_SIZE];

@@ -31,8 +31,11 @@ static inline float canc_byte(const canc_frame *frame, uint32_t index) {
   return index < frame->length && (frame->flags & CANC_REMOTE) == 0u ? (float)frame->data[index] : canc_missing();
 }
 
-/* Thousandths of a positive `whole`, held within 16 wholes either way. */
+/* Thousandths of `whole`, held within 16 wholes either way. Missing if there is no whole. */
 static inline float canc_permille(int32_t part, int32_t whole) {
+  if (whole == 0) {
+    return canc_missing();
+  }
   const float ratio = (float)part / (float)whole;
   return (float)(int32_t)((ratio > 16.0f ? 16.0f : ratio < -16.0f ? -16.0f : ratio) * 1000.0f);
 }
