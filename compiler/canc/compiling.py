@@ -56,7 +56,7 @@ def compile(
     serialised = proto.SerializeToString()
     contents = Contents(
         sources,
-        {"classes": [], "buses": [], "stages": [prefix], "message_names": {}, "details": {}},
+        {"classes": [], "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
         {entries[prefix]["onnx"]: serialised},
         {"kind": "model", "sources": {"model": sha256(serialised)}},
         entries,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.language.cascade import Line
+from canc.language.messages import NORMAL_MODE, ModeBlock
 from canc.language.operator import Column
 from canc.rule_stage import Learned
 from canc_runtime.frames import NORMAL
@@ -33,6 +34,7 @@ class Detector:
     cascade: list[Line] = field(default_factory=list)
     prefix: str = "detector"
     message_names: dict[str, dict[str, str]] = field(default_factory=dict)
+    modes: dict[str, ModeBlock] = field(default_factory=dict)
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
 
@@ -51,6 +53,7 @@ class Detector:
             "classes": self.classes,
             "buses": list(self.buses),
             "stages": self.stages,
+            "modes": [NORMAL_MODE, *self.modes],
             "message_names": self.message_names,
             "details": {stage: learned.details() for stage, learned in self.profiles.items()},
         }

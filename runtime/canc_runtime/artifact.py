@@ -17,7 +17,7 @@ from canc_runtime.frames import Frames
 from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine, require_host_features
 from canc_runtime.manifest import ModelEntry, read_manifest
-from canc_runtime.replay import Replay, Result
+from canc_runtime.replay import Modes, Replay, Result
 
 _FLOATS_A_CALL = 1 << 24
 
@@ -36,12 +36,14 @@ class Artifact:
         require_host_features(self.manifest["host_features"])
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
 
-    def run(self, log: StrPath | Frames, channels: Channels | None = None) -> Result:
+    def run(self, log: StrPath | Frames, channels: Channels | None = None, modes: Modes | None = None) -> Result:
         """Judge a whole capture from a fresh state. `channels` gives a log channel's bus, or None to drop it."""
-        (result,) = self.stream(log if isinstance(log, Frames) else read_log(log), channels)
+        (result,) = self.stream(log if isinstance(log, Frames) else read_log(log), channels, modes)
         return result
 
-    def stream(self, log: StrPath | Frames | Iterable[Frames], channels: Channels | None = None) -> Iterator[Result]:
+    def stream(
+        self, log: StrPath | Frames | Iterable[Frames], channels: Channels | None = None, modes: Modes | None = None
+    ) -> Iterator[Result]:
         """Judge a capture of any length, giving the results a chunk at a time."""
         if self.manifest["kind"] != "detector":
             raise ArtifactError(
@@ -50,7 +52,7 @@ class Artifact:
             )
         chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
-        return Replay(self.machine, self.manifest).stream(map(buses.assign, chunks), buses.kept)
+        return Replay(self.machine, self.manifest, modes=modes).stream(map(buses.assign, chunks), buses.kept)
 
     def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""

@@ -134,6 +134,10 @@ class Frames:
         return dict(zip(streams.tolist(), np.split(rows[order], starts[1:]), strict=False))
 
 
+def join_stream(bus: int, extended: bool, id: int) -> int:
+    return bus << 32 | extended << 31 | id
+
+
 def split_stream(stream: int) -> tuple[int, bool, int]:
     """The bus, extended flag and ID in a key from `Frames.stream`."""
     return stream >> 32, bool(stream >> 31 & 1), stream & MAX_EXTENDED_ID

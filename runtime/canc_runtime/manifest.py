@@ -21,6 +21,7 @@ class Interface(TypedDict):
     classes: list[str]
     buses: list[str]
     stages: list[str]
+    modes: list[str]
     message_names: dict[str, dict[str, str]]  # by bus and ID
     details: dict[str, list[str]]  # by stage
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from canc_runtime.errors import CancError
 from canc_runtime.events import EVENT, NO_STAGE, Event
-from canc_runtime.frames import Frames
+from canc_runtime.frames import SECOND, Frames
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import Interface
 
@@ -21,6 +22,7 @@ _EVENT_ROOM = 8192  # more than a full queue and every ID missing at once, so th
 _ROWS_A_CALL = 1 << 18
 _MOST_HELD = 1 << 22  # reached only when nearly every frame is on a dropped channel
 
+Modes = Mapping[float, str]  # the mode that the firmware sets at each time, in seconds on the log's clock
 _Mask = NDArray[np.bool_] | None
 
 
@@ -60,9 +62,14 @@ class _Judged:
 class Replay:
     """One detector's state through one capture. The frames' bus numbers must already be the detector's."""
 
-    def __init__(self, machine: Machine, interface: Interface, trace_columns: int = 0) -> None:
+    def __init__(
+        self, machine: Machine, interface: Interface, trace_columns: int = 0, modes: Modes | None = None
+    ) -> None:
         self._machine, self._interface, self._trace_columns = machine, interface, trace_columns
         self._state = np.zeros(machine.call("canc_replay_state_size") // 8 + 1, np.uint64)
+        if unknown := [mode for mode in (modes or {}).values() if mode not in interface["modes"]]:
+            raise CancError(f"the detector has no mode {unknown[0]}; it has {', '.join(interface['modes'])}")
+        self._modes = deque(sorted((round(t * SECOND), interface["modes"].index(m)) for t, m in (modes or {}).items()))
         self._events = np.zeros(_EVENT_ROOM, EVENT)
 
     def run(self, frames: Frames) -> Result:
@@ -101,13 +108,19 @@ class Replay:
         events: list[Event] = []
         done = 0
         while done < len(frames):
-            rows = slice(done, done + _ROWS_A_CALL)
+            rows = slice(done, done + self._rows_in_this_mode(frames.time_us[done : done + _ROWS_A_CALL]))
             part, room = frames[rows], np.array([_EVENT_ROOM], np.uint32)
             columns = (part.time_us, part.id, part.bus, part.flags, part.length, part.data, part.data.shape[1])
             outputs = (verdicts[rows], trace[rows], self._events, room)
             done += self._machine.call("canc_replay", self._state, len(part), *columns, *outputs)
             events += self._decode(int(room[0]), frames)
         return verdicts, trace, events
+
+    def _rows_in_this_mode(self, time_us: NDArray[np.int64]) -> int:
+        """Set the modes that are due at the first of these times, and count the rows before the next one."""
+        while self._modes and self._modes[0][0] <= time_us[0]:
+            self._machine.call("canc_replay_set_mode", self._state, self._modes.popleft()[1], time_us[:1])
+        return int(np.argmax(time_us >= self._modes[0][0])) or len(time_us) if self._modes else len(time_us)
 
     def _finish(self, frames: Frames) -> list[Event]:
         return self._decode(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM), frames)

@@ -9,6 +9,7 @@ from canc.emit.c_text import block, c_float, constants, lines, render
 from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
 from canc.language.cascade import Line
+from canc.language.messages import ModeBlock
 from canc.language.operator import Column
 from canc.lower.lowered import LoweredModel
 from canc_targets.target import Target, find_target
@@ -80,6 +81,7 @@ class _Emitter:
             "canc_frame.bus": constants(prefix, "bus", detector.buses),
             "canc_verdict.label": self._classes.values(),
             "canc_verdict.stage": self._stages.values(),
+            f"{prefix}_set_mode": constants(prefix, "mode", detector.interface["modes"]),
         }
         headers = {"canc_alarms.h", *(code.header for code in self._profiles.values())}
         members = [
@@ -112,6 +114,7 @@ class _Emitter:
         for stage, code in self._profiles.items():
             start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self._stages[stage]});"]
             step += [*start, *code.observe(self._stages[stage])]
+            step += [f"canc_apply_mode(&state->alarms, &{stage}_finding);"] if detector.modes else []
         step += _encode(detector.trace)
         scored: set[str] = set()
         for line in detector.cascade:
@@ -133,6 +136,7 @@ class _Emitter:
             buses=len(detector.buses),
             definitions="\n".join(code.definitions() for code in self._profiles.values()),
             step=lines(step),
+            modes=", ".join(["{0u, 0u}", *map(_mode, detector.modes.values())]),
             poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *filter(None, polls)]),
         )
 
@@ -159,7 +163,8 @@ class _Emitter:
                 "CANC_RULE_SCORE, verdict.stage, verdict.label, 0u};",
                 "canc_alarms_raise(&state->alarms, frame, &alert);",
             ]
-        return _if(f"{stage}_score {line.comparison} {threshold}", [*decide, "return verdict;"])
+        unless = " && !canc_is_waived(&state->alarms, CANC_RULE_SCORE)" if line.action == "alert" else ""
+        return _if(f"{stage}_score {line.comparison} {threshold}{unless}", [*decide, "return verdict;"])
 
     def _rule_line(self, line: Line) -> str:
         finding, decided = f"{line.stage}_finding", f"verdict.stage = {self._stages[line.stage]};"
@@ -174,6 +179,11 @@ class _Emitter:
             f"verdict.blames_back = {finding}.blames_back;",
         ]
         return _if(f"{finding}.alert.rule != CANC_RULE_NONE", body)
+
+
+def _mode(mode: ModeBlock) -> str:
+    waived = " | ".join(f"1u << CANC_RULE_{rule.upper()}" for rule in mode.waive) or "0u"
+    return f"{{{waived}, {mode.longest or 0}u}}"
 
 
 def _if(condition: str, body: list[str]) -> str:

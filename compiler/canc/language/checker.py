@@ -13,6 +13,7 @@ from canc.language.binding import Binder
 from canc.language.blocks import MAX_BUSES, Alarm, Budget, Build, Bus, Data
 from canc.language.cascade import check_cascade, default_cascade
 from canc.language.expectations import check_expectations
+from canc.language.messages import MAX_MODES, NORMAL_MODE, MessageBlock, ModeBlock, check_message_buses, message_key
 from canc.language.operator import Scope
 from canc.language.pipelines import check_declaration
 from canc.language.spec import Spec
@@ -26,8 +27,16 @@ from canspec.parser import parse
 LANGUAGE_VERSION = 1
 MAX_SPEC_BYTES = 1 << 20
 
-_SETTINGS: dict[str, type[Arguments]] = {"data": Data, "alarm": Alarm, "build": Build, "target": Budget, "bus": Bus}
-_NAMED = ("target", "bus")
+_SETTINGS: dict[str, type[Arguments]] = {
+    "data": Data,
+    "alarm": Alarm,
+    "build": Build,
+    "target": Budget,
+    "bus": Bus,
+    "message": MessageBlock,
+    "mode": ModeBlock,
+}
+_NAMED = ("target", "bus", "message", "mode")
 _BLOCKS = (*_SETTINGS, "cascade", "expect")
 _START = syntax.Span(1, 1, 1, 1)
 
@@ -68,6 +77,7 @@ def check(path: str | PathLike[str]) -> Spec:
         binder.report(_START, "the spec has no `data` block", 'add `data { train = "logs/*.log" }`')
     if parsed_whole and not detectors and not scope.broken:
         binder.report(_START, "the spec declares no detector", "add `detector rules = profile()`")
+    check_message_buses(document, binder, [label for kind, label in blocks if kind == "bus"])
     if diagnostics:
         raise SpecError(path, source, diagnostics)
     return Spec(
@@ -76,6 +86,8 @@ def check(path: str | PathLike[str]) -> Spec:
         document=document,
         data=blocks["data", ""],
         buses={label: block for (kind, label), block in blocks.items() if kind == "bus"},
+        messages=[block for (kind, _), block in blocks.items() if kind == "message"],
+        modes={label: block for (kind, label), block in blocks.items() if kind == "mode"},
         declared=scope.declared,
         cascade=blocks.get(("cascade", "")) or default_cascade(detectors),
         alarm=blocks.get(("alarm", "")) or Alarm(),
@@ -116,6 +128,8 @@ def _check_version(document: syntax.Document, binder: Binder) -> bool:
 def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
     kind, label = block.kind.text, str(block.label or "").strip('"')
     key = (kind, label if kind in _NAMED else "")
+    if kind == "message":
+        key = (kind, message_key(block, binder))
     if key in blocks:
         raise binder.report(block.kind.span, f"there are two `{' '.join(key).strip()}` blocks", "merge them")
     blocks[key] = None
@@ -126,6 +140,11 @@ def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, st
         binder.report((block.label or block.kind).span, cause, suggest(label, target_names()))
     elif kind == "bus" and not re.fullmatch(r"[\w.:-]{1,64}", label):
         binder.report((block.label or block.kind).span, "a bus needs a name", "write it like `bus powertrain {`")
+    elif kind == "mode" and (label == NORMAL_MODE or not isinstance(block.label, syntax.Name)):
+        hint = f"write it like `mode workshop {{`; `{NORMAL_MODE}` is the mode in which every rule applies"
+        binder.report((block.label or block.kind).span, "a mode needs a name of its own", hint)
+    elif kind == "mode" and sum(other == kind for other, _ in blocks) == MAX_MODES + 1:
+        binder.report(block.kind.span, f"a spec holds at most {MAX_MODES} modes", "merge some")
     elif kind not in _NAMED and block.label:
         binder.report(block.label.span, f"`{kind}` takes no name", f"write `{kind} {{`")
 
@@ -138,6 +157,8 @@ def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, st
         for entry in block.entries:
             if not isinstance(entry, syntax.Setting):
                 binder.report(entry.span, f"`{kind}` holds only settings", "write `name = value`")
+        if kind == "message" and isinstance(block.label, syntax.Number):
+            settings.append(syntax.Setting(block.label.span, syntax.Name(block.label.span, "id"), block.label))
         blocks[key] = binder.bind(_SETTINGS[kind], block.kind, settings)
         _check_channels(block, binder, blocks)
 

@@ -7,12 +7,19 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from canc.language.arguments import Arguments, Microseconds, Mistake, OneOrMany
+from canc.language.binding import Binder
 from canc.language.operator import nested
 from canc.operators.payload import Bits, ChecksumRule, CounterRule
 from canc_runtime.rules import WAIVABLE
+from canspec import syntax
 from canspec.diagnostics import suggest
 
 NONE = "none"
+NORMAL_MODE = "normal"
+MAX_MODES = 100
+
+_LARGEST_STANDARD_ID, _LARGEST_ID = 0x7FF, 0x1FFFFFFF
+_ONLY_FOR_MODES = ("score", "error_burst")
 
 
 def _rule_name(name: object) -> object:
@@ -35,6 +42,7 @@ class _Waiving(Arguments):
 class MessageBlock(_Waiving):
     """A setting that is left out is learned. `none` says that the message has no such thing."""
 
+    id: Annotated[int, Field(ge=0, le=_LARGEST_ID)] = 0
     bus: str | None = None
     extended: bool | None = None
     period: Annotated[Microseconds, Field(ge=100, le=60_000_000)] | None = None
@@ -52,10 +60,39 @@ class MessageBlock(_Waiving):
     def _one_kind_of_timing(self) -> Self:
         if self.period and self.event_driven:
             raise Mistake("a message cannot both have a period and be event-driven", "for extra frames, use `burst`")
+        if whole_bus := [rule for rule in self.waive if rule in _ONLY_FOR_MODES]:
+            raise Mistake(f"`{whole_bus[0]}` cannot be waived for one message", "waive it in a `mode` block")
         return self
+
+    @property
+    def is_extended(self) -> bool:
+        return self.id > _LARGEST_STANDARD_ID if self.extended is None else self.extended
 
 
 class ModeBlock(_Waiving):
     """A state of the vehicle, set by the firmware, in which some rules do not apply."""
 
     longest: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
+
+
+def message_key(block: syntax.Block, binder: Binder) -> str:
+    """What tells this block's message from any other's."""
+    if not isinstance(block.label, syntax.Number) or not isinstance(block.label.value, int):
+        span = (block.label or block.kind).span
+        raise binder.report(span, "this block must give its message's ID", "write it like `message 0x1A0 {`")
+    settings = [str(entry) for name in ("bus", "extended") if (entry := _setting(block, name))]
+    return " ".join([hex(block.label.value), *settings])
+
+
+def check_message_buses(document: syntax.Document, binder: Binder, buses: list[str]) -> None:
+    for block in document.items if buses else ():
+        if isinstance(block, syntax.Block) and block.kind.text == "message":
+            setting = _setting(block, "bus")
+            if setting is None and len(buses) > 1:
+                binder.report(block.kind.span, "this message could be on any bus", f"add `bus = {buses[0]}`")
+            elif setting and (name := str(setting.value).strip('"')) not in buses:
+                binder.report(setting.value.span, f"there is no bus `{name}`", suggest(name, buses))
+
+
+def _setting(block: syntax.Block, name: str) -> syntax.Setting | None:
+    return next((e for e in block.entries if isinstance(e, syntax.Setting) and e.name.text == name), None)

@@ -8,6 +8,7 @@ from pathlib import Path
 from canc.language.blocks import Alarm, Budget, Build, Bus, Data
 from canc.language.cascade import Line
 from canc.language.expectations import Expectation
+from canc.language.messages import MessageBlock, ModeBlock
 from canc.language.operator import Pipeline
 from canspec.syntax import Document
 
@@ -19,6 +20,8 @@ class Spec:
     document: Document
     data: Data
     buses: dict[str, Bus]  # empty where the training logs' channels are the buses
+    messages: list[MessageBlock]
+    modes: dict[str, ModeBlock]
     declared: dict[str, Pipeline]
     cascade: list[Line]
     alarm: Alarm

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from canc.detector import Detector, Model
 from canc.evaluate.detection import Detection, measure
+from canc.language.messages import MessageBlock
 from canc.language.operator import Encoder, Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
@@ -21,8 +23,8 @@ from canc.train.capture import Capture
 from canc.train.examples import Session
 from canc.train.splits import Splits, load_splits
 from canc.train.thresholds import calibrate
-from canc_runtime.errors import ModelError
-from canc_runtime.frames import format_id
+from canc_runtime.errors import CancError, ModelError, Note
+from canc_runtime.frames import format_id, join_stream
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,12 @@ class Trained:
 
 def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     splits = load_splits(spec, progress)
-    trainer = _Trainer(spec, splits, progress, reuse)
+    trainer = _Trainer(spec, splits, _messages_by_stream(spec, splits), progress, reuse)
     profiles = trainer.profiles(splits.train)
     models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
-    detector = Detector(splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits))
+    detector = Detector(
+        splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits), spec.modes
+    )
 
     progress("measuring the compiled detector on validation data")
     detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
@@ -63,6 +67,22 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     return Trained(detector, splits, attacked, recorded, injected)
 
 
+def _messages_by_stream(spec: Spec, splits: Splits) -> dict[int, MessageBlock]:
+    messages = {}
+    seen = {s for capture in splits.read for s in np.unique(capture.frames.stream).tolist()} if spec.messages else set()
+    for block in spec.messages:
+        name, bus = f"message {block.id:#x}", block.bus or splits.buses[0]
+        if bus not in splits.buses or (block.bus is None and len(splits.buses) > 1):
+            raise CancError(f"`{name}` needs `bus = ...` with one of {', '.join(splits.buses)}")
+        stream = join_stream(splits.buses.index(bus), block.is_extended, block.id)
+        if stream in messages:
+            raise CancError(f"there are two `{name}` blocks for {bus}; merge them")
+        if stream not in seen:
+            warnings.warn(f"`{name}` is not in the training data of {bus}; it is now a known ID", Note, stacklevel=2)
+        messages[stream] = block
+    return messages
+
+
 def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
     return {
         bus: {format_id(*key): message.name for key, message in database.messages.items()}
@@ -74,6 +94,7 @@ def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
 class _Trainer:
     spec: Spec
     splits: Splits
+    messages: dict[int, MessageBlock]
     progress: Progress
     reuse: bool
 
@@ -91,7 +112,7 @@ class _Trainer:
         return stage.rules.load(self._fit(stage, captures, fit)["json"].tobytes())
 
     def _context(self, earlier: dict[str, Learned]) -> RuleContext:
-        return RuleContext(self.splits.databases, {}, earlier)
+        return RuleContext(self.splits.databases, self.messages, earlier)
 
     def model(self, stage: Pipeline, profiles: dict[str, Learned]) -> Model:
         def fit(session: Session) -> Arrays:

@@ -33,6 +33,13 @@ static inline void canc_break(canc_finding *finding, uint8_t rule, int32_t obser
   finding->alert.limit = limit;
 }
 
+static inline void canc_apply_mode(const canc_alarms *alarms, canc_finding *finding) {
+  if (canc_is_waived(alarms, finding->alert.rule)) {
+    finding->alert.rule = CANC_RULE_NONE;
+    finding->blames_back = 0u;
+  }
+}
+
 static inline bool canc_is_clean(const canc_finding *finding) {
   return finding->alert.rule == CANC_RULE_NONE && !finding->unusual;
 }

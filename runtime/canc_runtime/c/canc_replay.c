@@ -19,6 +19,19 @@ typedef struct {
 
 uint32_t canc_replay_state_size(void) { return sizeof(canc_replay_state); }
 
+static void start(canc_replay_state *state, uint64_t now_us) {
+  if (!state->started) {
+    CANC_INIT(&state->detector, now_us);
+    state->polled_us = now_us;
+    state->started = true;
+  }
+}
+
+void canc_replay_set_mode(canc_replay_state *state, uint32_t mode, const uint64_t *now_us) {
+  start(state, *now_us);
+  CANC_SET_MODE(&state->detector, mode, *now_us);
+}
+
 /* Returns false when the sink is full. The next call of canc_replay carries on from there. */
 static bool drain(canc_replay_state *state, uint64_t now_us, sink *out) {
   state->draining = true;
@@ -55,10 +68,8 @@ uint32_t canc_replay(canc_replay_state *state, uint32_t count, const uint64_t *t
                      uint32_t width, canc_verdict *verdicts, float *trace, canc_event *events, uint32_t *event_count) {
   sink out = {events, 0u, *event_count};
   uint32_t row = 0u;
-  if (!state->started && count > 0u) {
-    CANC_INIT(&state->detector, time_us[0]);
-    state->polled_us = time_us[0];
-    state->started = true;
+  if (count > 0u) {
+    start(state, time_us[0]);
   }
   for (; row < count && poll_until(state, time_us[row], &out); row++) {
     const canc_frame frame = {time_us[row], id[row], bus[row], flags[row], length[row], data};
