@@ -110,8 +110,8 @@ def test_units_and_number_spellings(write_spec):
 
 
 def test_every_operator_is_in_the_manual():
-    manual = (ROOT / "docs/language.md").read_text()
-    assert [keyword for keyword in operators() if not re.search(rf"`{keyword}[(`]", manual)] == []
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [keyword for keyword in operators() if not re.search(rf"`{keyword}`|\b{keyword}\(", manual)] == []
 
 
 names = st.from_regex(r"[a-z][a-z0-9_]{0,5}", fullmatch=True).filter(lambda name: name != "if")

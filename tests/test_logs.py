@@ -173,6 +173,7 @@ def test_files_as_people_save_them(saved, way):
         ("timestamp,arbitration_id,data_field,attack\n1.5,100,0A10,0\n1.51,200,FF,0\n", {}),
         ("Time (ms);CAN ID (dec);DLC;B0;B1\n1500;256;2;10;16\n1510;512;1;255;\n", {}),
         ("Timestamp,CAN ID,DLC,DATA0,DATA1,Flag\n1.5,0100,2,0a,10,R\n1.51,0200,1,ff,R\n", {}),
+        ("time,id,dlc,data\n[s],,,\n1.5,0x100,2.0,0A10\n1.51,0x200,1.0,FF\n", {}),
         ("time_us|id|payload\n1500000|0x100|0x0A 0x10\n1510000|0x200|0xFF\n", {}),
         ('t,id,bytes\n00:00:01.500,100h,"[10, 16]"\n00:00:01.510,200h,[255]\n', {}),
         ("Timestamp,ID,Data\n1970-01-01T00:00:01.5Z,0x100,0a:10\n1970-01-01T01:00:01.51+01:00,0x200,ff\n", {}),
@@ -219,6 +220,7 @@ def test_typed_parquet_columns_need_no_mapping(tmp_path):
         ("time,id,data\n01/02/2024 10:00:00.1,1A0,11\n", "day or the month.*--time-format"),
         ("when,what,data\n0.01,1A0,11\n", "columns for time, id among 'when'.*--column"),
         ("time,id,data,label\n", "no frames"),
+        ("time,id,data,label\nn/a,1A0,11,normal\n" + "0.1,1A0,11,normal\n" * 2, ":2: the time"),
     ],
 )
 def test_an_unclear_table_is_a_question_and_not_a_guess(saved, text, message):

@@ -5,12 +5,25 @@ from typing import TYPE_CHECKING
 from canc_runtime.errors import CancError
 from canc_runtime.exports import lazy_exports
 
-__all__ = ["CancError", "SpecError", "build", "build_until", "check", "compile", "eval", "init", "inspect", "test"]
+__all__ = [
+    "CancError",
+    "SpecError",
+    "build",
+    "build_until",
+    "check",
+    "compile",
+    "eval",
+    "explain",
+    "init",
+    "inspect",
+    "test",
+]
 
 if TYPE_CHECKING:
     from canc.building import build, build_until
     from canc.compiling import compile
     from canc.evaluate.evaluation import eval
+    from canc.explaining import explain
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
     from canc.starter import init
@@ -19,7 +32,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "test": "testing"}
-        | {"eval": "evaluate.evaluation"}
+        | {"eval": "evaluate.evaluation", "explain": "explaining"}
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),
     )

@@ -180,8 +180,8 @@ class _TreeBuilder(Transformer):
     def start(self, _: Meta, items: list[Any]) -> list[Any]:
         return items
 
-    def version(self, meta: Meta, parts: list[Token]) -> syntax.Version:
-        return syntax.Version(_span(meta), str(parts[0]), _number(parts[1]))
+    def version(self, meta: Meta, parts: list[Any]) -> syntax.Version:
+        return syntax.Version(_span(meta), parts[0].text, parts[1].value)
 
     def declaration(self, meta: Meta, parts: list[Any]) -> syntax.Declaration:
         return syntax.Declaration(_span(meta), *parts)

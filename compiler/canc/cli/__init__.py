@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -10,10 +11,10 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from canc.cli import build, check, compile, convert, eval, init, inspect, run, simulate, test
+from canc.cli import build, check, compile, convert, eval, explain, init, inspect, run, simulate, test
 from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (init, check, build, compile, run, eval, test, inspect, convert, simulate)
+_COMMANDS = (init, check, build, compile, run, explain, eval, test, inspect, convert, simulate)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 
 
@@ -30,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)  # so that temporary folders are removed
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name from a log may not fit the terminal's encoding
     try:
         with warnings.catch_warnings(action="always", category=Note):
             warnings.showwarning = _show_warning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -13,6 +14,8 @@ from typing import get_args
 from canc.progress import Progress, quiet
 from canc_runtime.read_options import ColumnRole, NumberBase, ReadOptions, TimeUnit
 from canc_targets.target import HOST, target_names
+
+_BEFORE_ANY_LOG = -4e12
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -58,6 +61,28 @@ def add_channels(parser: ArgumentParser) -> None:
 
 def channel_options(options: Namespace) -> dict[str, str | None]:
     return dict(options.channel) | dict.fromkeys(options.drop_channel)
+
+
+def add_replay(parser: ArgumentParser) -> None:
+    parser.add_argument("artifact", type=Path, metavar="DIR")
+    parser.add_argument("log", type=Path, metavar="LOG")
+    parser.add_argument(
+        "--mode",
+        action="append",
+        default=[],
+        type=_mode,
+        metavar="[TIME=]NAME",
+        help="set a vehicle mode, as firmware would",
+    )
+    add_channels(parser)
+    add_reading(parser)
+
+
+def _mode(text: str) -> tuple[float, str]:
+    match = re.fullmatch(r"(?:(-?\d{1,12}(?:\.\d+)?)=)?([\w-]+)", text)
+    if not match:
+        raise ArgumentTypeError("write NAME, or TIME=NAME with seconds on the log's clock")
+    return float(match[1] or _BEFORE_ANY_LOG), match[2].lower()
 
 
 def dbc_files(arguments: list[str]) -> dict[str, Path]:

@@ -2,32 +2,19 @@
 
 import json
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
 from pathlib import Path
 
 import canc_runtime
-from canc.cli.options import add_reading, reading_options, reading_progress
+from canc.cli.options import add_replay, channel_options, reading_options, reading_progress
 from canc_runtime.files import refuse_overwriting_input, replacing
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("artifact", type=Path, metavar="DIR")
-    parser.add_argument("log", type=Path, metavar="LOG")
     parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each event")
-    parser.add_argument(
-        "--channel", action="append", default=[], type=_channel, metavar="NAME=BUS", help="where a log channel belongs"
-    )
-    parser.add_argument("--drop-channel", action="append", default=[], metavar="NAME", help="leave its frames unjudged")
-    add_reading(parser)
-
-
-def _channel(text: str) -> tuple[str, str]:
-    channel, _, bus = text.partition("=")
-    if not channel or not bus:
-        raise ArgumentTypeError("write NAME=BUS, such as vcan0=powertrain")
-    return channel, bus
+    add_replay(parser)
 
 
 def execute(options: Namespace) -> None:
@@ -39,13 +26,14 @@ def execute(options: Namespace) -> None:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
         refuse_overwriting_input(options.verdicts, options.log, *own)
     frames = alerted = alarms = 0
-    channels = dict(options.channel) | dict.fromkeys(options.drop_channel)
     with (
         replacing(options.verdicts) if options.verdicts else nullcontext() as verdicts,
         reading_progress(options.log) as progress,
     ):
         chunks = canc_runtime.read_chunks(options.log, reading_options(options), progress=progress)
-        for result in artifact.stream(watch_clock(chunks, str(options.log)), channels):
+        for result in artifact.stream(
+            watch_clock(chunks, str(options.log)), channel_options(options), dict(options.mode)
+        ):
             for event in result.events:
                 print(json.dumps(event.to_json()) if options.json else event)
             if verdicts:

@@ -38,13 +38,14 @@ class ProfileCode:
         messages = lines(f"{self._message(message)}," for message in profile.messages)
         buses = lines(f"{_struct(profile.buses[bus].model_dump())}," for bus in self._buses)
         whole = f"{symbol}_messages, {symbol}_buses, {profile.startup}u, {profile.shutdown}u"
+        counts = f"{len(profile.messages)}u, {len(self._buses)}u"
         switches = [*map(self._switch, range(len(self._buses))), "return CANC_UNKNOWN_SLOT;"]
         return "\n\n".join(
             [
                 "\n".join(f"static const {text.replace('@', name)};" for text, name in self._tables.items()),
                 f"static const canc_message {symbol}_messages[] = {{\n{messages}\n}};",
                 f"static const canc_bus_limits {symbol}_buses[] = {{\n{buses}\n}};",
-                f"static const canc_profile {symbol}_profile = {{{whole}, {len(profile.messages)}u, {len(self._buses)}u}};",
+                f"static const canc_profile {symbol}_profile = {{{whole}, {counts}}};",
                 block(f"static uint32_t {symbol}_slot(const canc_frame *frame)", switches) + "\n",
             ]
         )

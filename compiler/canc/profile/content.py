@@ -65,7 +65,7 @@ def _checksum(
     if given == "none":
         return None
     length = max(length, given.byte + 1)
-    checksum = Checksum(**given.model_dump() | {"constant": given.constant or 0}, length=length, stated=True)
+    checksum = Checksum.model_validate(dict(given, constant=given.constant or 0, length=length, stated=True))
     if given.constant is None and payloads.shape[1] == length:
         actual, expected = checksum.field.read(payloads), checksum.formula.expected(payloads)
         residue = actual - expected if "sum" in given.method else actual ^ expected
@@ -82,10 +82,10 @@ def _counter(stated: MessageBlock, studied: Payloads, taken: list[int]) -> Count
         if not found:
             return None
         best = max(found, key=lambda counter: counter.modulus)
-        return Counter(**_place(best.field), first=best.first, modulus=best.modulus, step=best.step)
+        return Counter.model_validate(dict(_place(best.field), first=best.first, modulus=best.modulus, step=best.step))
     if given == "none":
         return None
-    return Counter(**given.model_dump() | {"modulus": given.modulus or (1 << given.bits) - given.first}, stated=True)
+    return Counter.model_validate(dict(given, modulus=given.modulus or (1 << given.bits) - given.first, stated=True))
 
 
 def _multiplexer(

@@ -56,7 +56,7 @@ static inline void canc_follow_bus(const canc_profile *profile, const canc_bus_l
                                    const canc_clock *clock, uint32_t now) {
   if (clock->gap > limits->stall) {
     bus->resumed_at = now;
-    bus->stall = clock->gap;
+    bus->stall = clock->gap > limits->silence ? 0u : clock->gap;
     if (clock->gap > limits->silence) {
       bus->started_at = now;
       bus->started_up = bus->reported_silent = false;
@@ -83,8 +83,8 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
     canc_break(finding, CANC_RULE_LENGTH, frame->length,
                frame->length < message->shortest ? message->shortest : message->longest);
   } else {
-    const uint32_t gap = moment->now - stream->seen_at;
-    if (gap > moment->now - bus->resumed_at) {
+    const uint32_t gap = moment->now - stream->seen_at, resumed = moment->now - bus->resumed_at;
+    if (resumed < gap || resumed < bus->stall) {
       moment->stall = bus->stall;
       moment->restarted = gap > moment->now - bus->started_at;
     }

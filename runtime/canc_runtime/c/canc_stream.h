@@ -35,7 +35,7 @@ typedef struct {
 /* What the bus is going through, as it bears on one frame. */
 typedef struct {
   uint32_t now;
-  uint32_t stall;    /* how long the whole bus stood still since the stream's last frame */
+  uint32_t stall;    /* how long the whole bus just stood still, which held-up frames may make up */
   uint16_t step;
   bool restarted;    /* the bus slept since the stream's last frame */
   bool settling;
@@ -173,7 +173,7 @@ static inline bool canc_resolve(const canc_message *message, canc_stream *stream
 static inline int32_t canc_wait(const canc_message *message, const canc_stream *stream, const canc_moment *moment,
                                 int32_t lateness) {
   const int32_t credit = message->credit + (int32_t)moment->stall;
-  int32_t carried = lateness - lateness / 8;
+  int32_t carried = moment->stall != 0u && lateness > 0 ? lateness : lateness - lateness / 8;
   if (stream->frames < CANC_WARM_UP_FRAMES - 1u) {
     carried = 0; /* a logger's first frames can come out of a buffer */
   } else if (carried > credit) {

@@ -61,8 +61,11 @@ class CellReader:
             length = pl.col("length")
             number = length.str.to_integer(strict=False)
             if cells["length"].str.to_integer(strict=False).has_nulls():
-                code = length.str.to_integer(base=16, strict=False)
-                columns["length"] = pl.when(length != "").then(pl.coalesce(number, code, -1))
+                code = (
+                    length.str.strip_suffix(".0").str.to_integer(strict=False),
+                    length.str.to_integer(base=16, strict=False),
+                )
+                columns["length"] = pl.when(length != "").then(pl.coalesce(*code, -1))
             else:
                 columns["length"] = number.fill_null(-1)
         all_flags = pl.reduce(lambda left, right: left | right, flags)

@@ -20,11 +20,11 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def split_block(block: pl.DataFrame, separator: str, names: Sequence[str]) -> pl.LazyFrame:
-    """`line`, a column for each name, and the unsplit `rest`. Blank rows and comments are left out."""
+    """`line`, a column for each name, and the unsplit `rest`. Blank rows and comments are left out, but not #REF!."""
     text, lines = pl.col("text"), block.lazy()
     untidy = text.str.contains_any(['"', " ", "#", separator * 3]) | (text.str.len_bytes() < len(names))
     if lines.select(untidy.any()).collect(engine="streaming").item():
-        lines = lines.filter(~text.str.contains(r'^[\s,;|"]*$|^\s*#'))
+        lines = lines.filter(~text.str.contains(r'^[\s,;|"]*$|^\s*#(?:$|[^A-Z]|[A-Z][a-z])'))
         if block["text"].str.contains('"', literal=True).any() or separator == " ":
             marked = (text.str.strip_chars(" ") + separator).str.replace_all(
                 _cell_pattern(separator), "${1}${2}" + _MARK

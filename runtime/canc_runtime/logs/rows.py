@@ -202,6 +202,7 @@ def _label(text: str) -> str:
 
 
 def _bus(text: str) -> str:
+    text = text.removesuffix(".0") if text[:-2].isdecimal() else text  # a spreadsheet's whole number
     return channel_name(int(text)) if text.isdecimal() and len(text) < _LONGEST_NAME else text or DEFAULT_CHANNEL
 
 

@@ -43,6 +43,7 @@ class Source:
         self.compressed = raw.peek(2)[:2] == _GZIP
         self.file = cast(io.BufferedReader, igzip.IGzipFile(fileobj=raw)) if self.compressed else raw
         self.frames_read = 0
+        self.header_seen = False  # below a header, a bad row is damage and no title
         self.share_read: float | None = None  # for a reader that does not go through `file`
         self.last_line: int | None = None  # the last that is not blank, known once its block is reached
         self.unterminated = False  # whether that line lacks its newline
@@ -124,6 +125,7 @@ class Source:
     def unreadable_lines(self, bad: pl.DataFrame, first_frame_line: int | None) -> None:
         """Account for the `line`s of this block that have a `problem`. Titles and a cut last line are only notes."""
         titles = bad.filter(pl.col("line") < (first_frame_line or 0)) if not self.frames_read else bad.clear()
+        titles = bad.clear() if self.header_seen else titles
         if 0 < len(titles) <= _MOST_TITLE_LINES:
             more = f" and {len(titles) - 1} more" if len(titles) > 1 else ""
             self.note(f"skipped {self._excerpt(titles['line'][0])}{more} above the first frame", titles["line"][0])

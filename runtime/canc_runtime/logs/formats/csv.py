@@ -19,6 +19,7 @@ from canc_runtime.logs.source import Source
 
 _MOST_LINES_ABOVE = 100
 _CAR_HACKING = re.compile(r"(?i)\d+[.,]\d+ [0-9a-f]{1,8} [0-8]((?: [0-9a-f]{1,2})*)( [RT])?")
+_UNIT = r"(?i)[\[(]?(?:s|secs?|seconds)[\])]?"
 _MAPPING = "name them, like --column time=1 --column id=2 --column data=3 (in a spec, time_column = 1)"
 
 
@@ -40,6 +41,7 @@ def matches(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Frames]:
     table = _find_table(source)
+    source.header_seen = bool(table.header_line)
     reader = CellReader(table.layout, source)
     titles = [
         n for n, line in enumerate(source.head_lines[: max(table.header_line - 1, 0)], 1) if re.search(r"\w", line)
@@ -54,7 +56,10 @@ def read(source: Source) -> Iterator[Frames]:
             block = block[table.header_line - block["line"][0] + 1 :]
         if table.header_line:  # files joined end to end repeat it
             block = block.filter(pl.col("text") != source.head_lines[table.header_line - 1])
-        if len(cells := _cells(block, table)):
+        cells = _cells(block, table)
+        if not source.frames_read and len(cells) > 1 and re.fullmatch(_UNIT, cells["time"][0] or ""):
+            cells = cells[1:]  # a row of units under the header
+        if len(cells):
             yield to_frames(reader.rows(cells), source)
 
 

@@ -36,6 +36,7 @@ def read(source: Source) -> Iterator[Frames]:
                 "name them, like --column id=NAME (in a spec, id_column)"
             )
         cells, reader = table.select(**_as_text(schema, layout)), CellReader(layout, source)
+        source.header_seen = True
         rows = table.select(pl.len()).collect().item()
         for start in range(0, rows, _ROWS_A_CHUNK):
             source.share_read = min(1, (start + _ROWS_A_CHUNK) / rows)
