@@ -60,7 +60,9 @@ RULES = {
     "disagreement": Rule(
         "{detail} is off by {observed}, limit {limit}", "counts", "A signal disagrees with the signals that predict it."
     ),
-    "diagnostic": Rule("{detail}", "value", "A diagnostic message is not on the allow list, or is malformed."),
+    "diagnostic": Rule(
+        "{detail} {observed:#04x}", "value", "A diagnostic message is not on the allow list, or is malformed."
+    ),
     "transport": Rule("{detail}: {observed}, limit {limit}", "value", "A J1939 transport session breaks the protocol."),
     "address_claim": Rule(
         "{detail}: {observed}, limit {limit}", "value", "A J1939 address claim is not the known one."

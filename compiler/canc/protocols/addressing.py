@@ -1,0 +1,25 @@
+"""The IDs that the standards reserve."""
+
+from __future__ import annotations
+
+from canc_runtime.frames import EXTENDED, MAX_STANDARD_ID, format_id
+
+TP_DATA, TP_CONTROL, ADDRESS_CLAIMED = 0xEB, 0xEC, 0xEE
+NULL_ADDRESS, GLOBAL_ADDRESS = 0xFE, 0xFF
+
+
+def is_reserved_for_diagnostics(extended: bool, id: int) -> bool:
+    return id >> 16 in (0x18DA, 0x18DB) if extended else 0x7DF <= id <= 0x7EF
+
+
+def j1939_format(id: int) -> int:
+    """The PDU format with its page bits."""
+    return id >> 16 & 0x3FF
+
+
+def spell_named_id(id: int) -> str:
+    return format_id(id, id > MAX_STANDARD_ID)
+
+
+def id_flags(spelled: str) -> int:
+    return EXTENDED if len(spelled) == len(format_id(0, True)) else 0
