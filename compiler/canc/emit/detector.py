@@ -36,6 +36,11 @@ class _Emitter:
         self._profiles = {
             stage: profile.code(stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
         }
+        columns = [*detector.trace, *(column for model in detector.models.values() for column in model.columns)]
+        for stage, code in self._profiles.items():
+            if isinstance(code, ProfileCode):
+                passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
+                code.gives_evidence = passes or any(f"{stage}_evidence" in column.expression for column in columns)
         self._models = {
             stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name)
             for stage, model in detector.models.items()

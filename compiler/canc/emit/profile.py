@@ -23,6 +23,7 @@ class ProfileCode:
         self._arguments = (
             f"&{self._symbol}_profile, &state->{stage}_state, state->{stage}_buses, state->{stage}_streams"
         )
+        self.gives_evidence = False  # set where a later line reads it
         self._tables: dict[str, str] = {}  # the name of each constant, by its declaration with @ for the name
 
     def members(self) -> dict[str, str]:
@@ -51,11 +52,10 @@ class ProfileCode:
         )
 
     def observe(self, stage_constant: str) -> list[str]:
-        results = f"&{self._stage}_finding, &{self._stage}_evidence"
-        return [
-            f"canc_evidence {self._stage}_evidence;",
-            f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, {results});",
-        ]
+        evidence = f"{self._stage}_evidence"
+        results = f"&{self._stage}_finding, {f'&{evidence}' if self.gives_evidence else 0}"
+        call = f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, {results});"
+        return [f"canc_evidence {evidence};", call] if self.gives_evidence else [call]
 
     def alerted(self) -> str:
         return f"canc_profile_alerted(&{self._symbol}_profile, state->{self._stage}_buses, clock, frame);"

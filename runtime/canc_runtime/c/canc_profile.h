@@ -4,6 +4,12 @@
 
 #include "canc_stream.h"
 
+#ifdef __GNUC__
+#define CANC_OUT_OF_LINE __attribute__((noinline, unused))
+#else
+#define CANC_OUT_OF_LINE
+#endif
+
 #define CANC_SCAN_INTERVAL 100000u
 /* A missing ID waits this long for others to stop with it, which would make it a shut-down. */
 #define CANC_SHUTDOWN_WAIT 400000u
@@ -88,15 +94,13 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
       moment->stall = bus->stall;
       moment->restarted = gap > moment->now - bus->started_at;
     }
-    evidence->message = message;
     canc_check_stream(message, stream, moment, frame, finding, evidence);
   }
 }
 
-static inline void canc_profile_observe(const canc_profile *profile, canc_profile_state *state, canc_bus *buses,
-                                        canc_stream *streams, uint32_t slot, const canc_clock *clock,
-                                        const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
-  const uint16_t step = ++state->step;
+static CANC_OUT_OF_LINE void canc_profile_judge(const canc_profile *profile, canc_bus *buses, canc_stream *streams,
+                                                uint32_t slot, uint16_t step, const canc_clock *clock,
+                                                const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const bool is_error = (frame->flags & CANC_ERROR) != 0u;
   evidence->timed = false;
   if (frame->bus >= profile->bus_count) {
@@ -114,9 +118,28 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
     canc_break(finding, CANC_RULE_UNKNOWN_ID, 1, 0);
   } else {
     canc_moment moment = {now, 0u, step, false, finding->settling, bus->under_attack};
-    finding->slot = (uint16_t)slot;
     canc_check_frame(&profile->messages[slot], &streams[slot], bus, &moment, frame, finding, evidence);
   }
+}
+
+/* `evidence` is 0 where neither it nor `finding->unusual` is read, which saves working them out for most frames. */
+static inline void canc_profile_observe(const canc_profile *profile, canc_profile_state *state, canc_bus *buses,
+                                        canc_stream *streams, uint32_t slot, const canc_clock *clock,
+                                        const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
+  const uint16_t step = ++state->step;
+  if (slot != CANC_UNKNOWN_SLOT && clock->gap <= profile->buses[frame->bus].stall && buses[frame->bus].started_up &&
+      canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding, evidence)) {
+    finding->accepted = true;
+    finding->settling = buses[frame->bus].shutting_down;
+  } else {
+    /* A copy, so that on the path above the compiler can keep the finding in registers. */
+    canc_finding judged;
+    canc_evidence unread;
+    canc_finding_start(&judged, finding->alert.stage);
+    canc_profile_judge(profile, buses, streams, slot, step, clock, frame, &judged, evidence != 0 ? evidence : &unread);
+    *finding = judged;
+  }
+  finding->slot = (uint16_t)slot;
 }
 
 /* Call when a finding of this profile is raised as an alarm. */

@@ -23,6 +23,7 @@ typedef struct {
   int32_t wait;              /* from it to when the next is due */
   uint32_t extras_owed;      /* the time until the allowance of extras is whole again, as of `seen_at` */
   uint16_t step;             /* the number of its call of step */
+  uint16_t routine;          /* its canc_shape if nothing about it calls for care with the next, else 0 */
   uint8_t count, count_before, page;
   uint8_t counter_strikes, checksum_strikes, reverts;
   uint8_t repeats_left; /* extras that the last change still explains */
@@ -169,11 +170,14 @@ static inline bool canc_resolve(const canc_message *message, canc_stream *stream
   return true;
 }
 
-/* The time from an accepted frame to the next one's place. The schedule follows an eighth of each lateness. */
+/* The schedule follows an eighth of each lateness, and takes the rest for jitter. */
+static inline int32_t canc_jitter_in(int32_t lateness) { return lateness - lateness / 8; }
+
+/* The time from an accepted frame to the next one's place. */
 static inline int32_t canc_wait(const canc_message *message, const canc_stream *stream, const canc_moment *moment,
                                 int32_t lateness) {
   const int32_t credit = message->credit + (int32_t)moment->stall;
-  int32_t carried = moment->stall != 0u && lateness > 0 ? lateness : lateness - lateness / 8;
+  int32_t carried = moment->stall != 0u && lateness > 0 ? lateness : canc_jitter_in(lateness);
   if (stream->frames < CANC_WARM_UP_FRAMES - 1u) {
     carried = 0; /* a logger's first frames can come out of a buffer */
   } else if (carried > credit) {
@@ -238,6 +242,63 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
   stream->count = candidate->count;
 }
 
+static inline void canc_measure(const canc_message *message, const canc_stream *stream, canc_content content,
+                                uint32_t gap, canc_evidence *evidence) {
+  evidence->timed = true;
+  evidence->warm = stream->frames >= CANC_WARM_UP_FRAMES - 1u;
+  evidence->extra = evidence->explained = false;
+  evidence->message = message;
+  evidence->gap = (int32_t)gap;
+  evidence->lateness = message->period != 0 ? (int32_t)gap - stream->wait : 0;
+  evidence->earlier_lateness = stream->lateness;
+  evidence->extras_owed = stream->extras_owed > gap ? stream->extras_owed - gap : 0u;
+  evidence->flips = canc_flips(content, stream->last);
+}
+
+static inline bool canc_is_unusual(const canc_message *message, const canc_evidence *evidence) {
+  return evidence->flips > message->usual_flips || canc_abs(evidence->lateness) > message->jitter;
+}
+
+static inline void canc_accept(canc_stream *stream, canc_content content, uint32_t now, uint16_t step, int32_t lateness,
+                               uint8_t repeats_if_unchanged) {
+  const uint32_t changed = (content.words[0] ^ stream->last.words[0]) | (content.words[1] ^ stream->last.words[1]);
+  stream->repeats_left = changed != 0u ? CANC_EVENT_REPEATS : repeats_if_unchanged;
+  stream->before = stream->last;
+  stream->last = content;
+  stream->seen_at = now;
+  stream->lateness = lateness;
+  stream->step = step;
+}
+
+/* Nearly every frame is like the one before it, on time and with its guards right. Accepts such a frame at little
+ * cost, and leaves any other untouched for canc_check_stream. `evidence` can be 0. */
+static inline bool canc_accept_routine(const canc_message *message, canc_stream *stream, uint32_t now, uint16_t step,
+                                       const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
+  const uint32_t gap = now - stream->seen_at, period = (uint32_t)message->period;
+  const int32_t lateness = (int32_t)(gap - (uint32_t)stream->wait);
+  if (stream->routine != canc_shape(frame) || (uint32_t)lateness + period / 2u >= period) {
+    return false;
+  }
+  const canc_guards *const guards = message->guards;
+  if (guards != 0) {
+    canc_candidate candidate = {{{0u, 0u}}, 0u, 0u, 0u, false, false, true};
+    canc_read_guards(message, stream, frame, &candidate);
+    if (!candidate.sound || candidate.counted != candidate.in_step || guards->multiplexer.mask != 0u) {
+      return false;
+    }
+    stream->count_before = stream->count;
+    stream->count = candidate.count;
+  }
+  const canc_content content = canc_content_of(frame);
+  if (evidence != 0) {
+    canc_measure(message, stream, content, gap, evidence);
+    finding->unusual = canc_is_unusual(message, evidence);
+  }
+  stream->wait = (int32_t)period - canc_jitter_in(lateness);
+  canc_accept(stream, content, now, step, lateness, stream->repeats_left / 2u);
+  return true;
+}
+
 static inline void canc_check_stream(const canc_message *message, canc_stream *stream, const canc_moment *moment,
                                      const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   canc_candidate candidate = {canc_content_of(frame), 0u, 0u, 0u, false, false, true};
@@ -245,22 +306,15 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
     canc_read_guards(message, stream, frame, &candidate);
   }
   const uint32_t gap = moment->now - stream->seen_at;
-  evidence->extra = evidence->explained = false;
   if (stream->frames == 0u || moment->restarted || gap >= CANC_LONGEST_GAP) {
     stream->frames = 0u;
     stream->last = candidate.content;
     stream->lateness = evidence->lateness = 0;
     evidence->extras_owed = 0u;
+    evidence->extra = false;
   } else {
-    evidence->timed = true;
-    evidence->warm = stream->frames >= CANC_WARM_UP_FRAMES - 1u;
-    evidence->gap = (int32_t)gap;
-    evidence->lateness = (int32_t)gap - stream->wait;
-    evidence->earlier_lateness = stream->lateness;
-    evidence->extras_owed = stream->extras_owed > gap ? stream->extras_owed - gap : 0u;
-    evidence->flips = canc_flips(candidate.content, stream->last);
+    canc_measure(message, stream, candidate.content, gap, evidence);
     if (message->period == 0) {
-      evidence->lateness = 0;
       if (!canc_spend_extra(message, evidence)) {
         canc_break(finding, CANC_RULE_RATE, message->burst + 1, message->burst);
         /* Nothing tells the real frames from the others, so none passes until the rate has dropped. */
@@ -274,32 +328,27 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
     } else if (stream->was_extra) {
       canc_check_revert(message, stream, moment, &candidate, finding);
     }
-    finding->unusual = evidence->flips > message->usual_flips || canc_abs(evidence->lateness) > message->jitter;
+    finding->unusual = canc_is_unusual(message, evidence);
   }
   if (message->guards != 0) {
     canc_check_guards(message, stream, moment, frame, &candidate, finding, evidence);
   }
-  if (message->extras != CANC_EXTRAS_NONE) {
-    const bool changed = ((candidate.content.words[0] ^ stream->last.words[0]) | (candidate.content.words[1] ^ stream->last.words[1])) != 0u;
-    stream->distrust -= stream->distrust > 0u;
-    stream->repeats_left = changed ? CANC_EVENT_REPEATS : evidence->extra ? stream->repeats_left - (stream->repeats_left > 0u)
-                                                                          : stream->repeats_left / 2u;
-  }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
-  evidence->extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
-  stream->wait = evidence->extra ? -evidence->lateness : canc_wait(message, stream, moment, evidence->lateness);
-  stream->before = stream->last;
-  stream->last = candidate.content;
-  stream->seen_at = moment->now;
-  stream->lateness = evidence->lateness;
+  const bool extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
+  const uint8_t repeats = extra ? stream->repeats_left - (stream->repeats_left > 0u) : stream->repeats_left / 2u;
+  stream->wait = extra ? -evidence->lateness : canc_wait(message, stream, moment, evidence->lateness);
+  canc_accept(stream, candidate.content, moment->now, moment->step, evidence->lateness, repeats);
   stream->extras_owed = evidence->extras_owed;
-  stream->step = moment->step;
-  stream->was_extra = evidence->extra;
+  stream->was_extra = extra;
   stream->was_sound = candidate.sound;
+  stream->distrust -= stream->distrust > 0u;
   stream->reported_missing = false;
   if (stream->frames < CANC_WARM_UP_FRAMES) {
     stream->frames++;
   }
+  const bool unsettled = (stream->extras_owed | stream->distrust | stream->counter_strikes | stream->checksum_strikes) != 0u ||
+                         extra || !candidate.sound || stream->frames < CANC_WARM_UP_FRAMES || stream->lateness > message->credit;
+  stream->routine = unsettled ? 0u : canc_shape(frame);
 }
 
 #endif
