@@ -19,7 +19,7 @@ from canc_runtime.frames import Frames
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import ModelEntry, sha256
 
-_FRAMES_COUNTED = 6000
+_FRAMES_COUNTED = 10_000
 _FRAMES_AN_ATTACK = 400
 _AGREEMENT = 1e-3
 
@@ -74,8 +74,9 @@ def _require_agreement(stage: str, model: Model, entry: ModelEntry, machine: Mac
 
 
 def _usual_frames(trained: Trained) -> list[Frames]:
-    captures = (trained.splits.validation or trained.splits.train)[:3]
-    return [capture.frames[: _FRAMES_COUNTED // len(captures)] for capture in captures]
+    """One long run, as the first frames of every ID take the long way through the rules."""
+    longest = max(trained.splits.validation or trained.splits.train, key=lambda capture: len(capture.frames))
+    return [longest.frames[:_FRAMES_COUNTED]]
 
 
 def _attack_frames(trained: Trained) -> list[Frames]:

@@ -58,8 +58,7 @@ static inline void canc_count_error(const canc_bus_limits *limits, canc_bus *bus
   }
 }
 
-static inline void canc_follow_bus(const canc_profile *profile, const canc_bus_limits *limits, canc_bus *bus,
-                                   const canc_clock *clock, uint32_t now) {
+static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus, const canc_clock *clock, uint32_t now) {
   if (clock->gap > limits->stall) {
     bus->resumed_at = now;
     bus->stall = clock->gap > limits->silence ? 0u : clock->gap;
@@ -68,12 +67,17 @@ static inline void canc_follow_bus(const canc_profile *profile, const canc_bus_l
       bus->started_up = bus->reported_silent = false;
     }
   }
-  if (!bus->started_up) {
-    bus->started_up = now - bus->started_at >= profile->startup;
-  }
   if (bus->under_attack) {
     bus->under_attack = now - bus->alerted_at < CANC_SECOND;
   }
+}
+
+static inline bool canc_is_settling(const canc_profile *profile, canc_bus *bus, uint32_t now) {
+  if (bus->started_up) {
+    return bus->shutting_down;
+  }
+  bus->started_up = now - bus->started_at >= profile->startup;
+  return !bus->started_up;
 }
 
 static inline void canc_check_frame(const canc_message *message, canc_stream *stream, const canc_bus *bus,
@@ -110,8 +114,8 @@ static CANC_OUT_OF_LINE void canc_profile_judge(const canc_profile *profile, can
   const canc_bus_limits *const limits = &profile->buses[frame->bus];
   canc_bus *const bus = &buses[frame->bus];
   const uint32_t now = clock->now;
-  canc_follow_bus(profile, limits, bus, clock, now);
-  finding->settling = !bus->started_up || bus->shutting_down;
+  canc_follow_bus(limits, bus, clock, now);
+  finding->settling = canc_is_settling(profile, bus, now);
   if (is_error) {
     canc_count_error(limits, bus, now, finding);
   } else if (slot == CANC_UNKNOWN_SLOT) {
@@ -127,10 +131,10 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
                                         canc_stream *streams, uint32_t slot, const canc_clock *clock,
                                         const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint16_t step = ++state->step;
-  if (slot != CANC_UNKNOWN_SLOT && clock->gap <= profile->buses[frame->bus].stall && buses[frame->bus].started_up &&
+  if (slot != CANC_UNKNOWN_SLOT && clock->gap <= profile->buses[frame->bus].stall &&
       canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding, evidence)) {
     finding->accepted = true;
-    finding->settling = buses[frame->bus].shutting_down;
+    finding->settling = canc_is_settling(profile, &buses[frame->bus], clock->now);
   } else {
     /* A copy, so that on the path above the compiler can keep the finding in registers. */
     canc_finding judged;

@@ -81,8 +81,9 @@ static inline uint32_t canc_oddness(const canc_message *message, const canc_stre
                                     uint8_t count, bool counted, bool sound) {
   const bool out_of_step = counted && count != canc_next_count(message->guards, stream->count_before);
   const uint32_t novel = canc_novel_bits(message, content);
-  return 8u + canc_flips(content, stream->before) + 3u * canc_slow_flips(message, content, stream->before) +
-         (novel > CANC_NEW_STATE_BITS ? 4u * (novel - CANC_NEW_STATE_BITS) : 0u) +
+  /* Capped, so that a forged frame that once became the reference does not keep its place for good. */
+  const uint32_t distance = canc_flips(content, stream->before) + 3u * canc_slow_flips(message, content, stream->before);
+  return 8u + (distance < 64u ? distance : 64u) + (novel > CANC_NEW_STATE_BITS ? 4u * (novel - CANC_NEW_STATE_BITS) : 0u) +
          (out_of_step ? 48u : 0u) + (sound ? 0u : 96u);
 }
 
