@@ -106,11 +106,11 @@ static inline uint32_t canc_novel_bits(const canc_message *message, canc_content
                          (content.words[1] ^ message->fixed_value[1]) & message->fixed[1]);
 }
 
-static inline bool canc_has_field(canc_bits field, const canc_frame *frame) {
+static inline bool canc_has_bits(canc_bits field, const canc_frame *frame) {
   return field.mask != 0u && field.byte < frame->length;
 }
 
-static inline uint8_t canc_field(canc_bits field, const canc_frame *frame) {
+static inline uint8_t canc_read_bits(canc_bits field, const canc_frame *frame) {
   return (uint8_t)(frame->data[field.byte] >> field.shift) & field.mask;
 }
 
@@ -128,7 +128,7 @@ static inline uint8_t canc_expected_checksum(const canc_guards *guards, const ca
     }
     return (uint8_t)((guards->crc_suffix != 0u ? guards->crc_table[total] : total) ^ guards->constant);
   }
-  const uint32_t own = canc_field(guards->checksum, frame), mask = guards->checksum.mask;
+  const uint32_t own = canc_read_bits(guards->checksum, frame), mask = guards->checksum.mask;
   const bool nibbles = mask == 0x0Fu;
   if (guards->method == CANC_XOR) {
     for (uint32_t index = 0u; index < frame->length; index++) {

@@ -4,12 +4,6 @@
 
 #include "canc_stream.h"
 
-#ifdef __GNUC__
-#define CANC_OUT_OF_LINE __attribute__((noinline, unused))
-#else
-#define CANC_OUT_OF_LINE
-#endif
-
 #define CANC_SCAN_INTERVAL 100000u
 /* A missing ID waits this long for others to stop with it, which would make it a shut-down. */
 #define CANC_SHUTDOWN_WAIT 400000u
@@ -102,7 +96,7 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
   }
 }
 
-static CANC_OUT_OF_LINE void canc_profile_judge(const canc_profile *profile, canc_bus *buses, canc_stream *streams,
+CANC_SELDOM static void canc_profile_judge(const canc_profile *profile, canc_bus *buses, canc_stream *streams,
                                                 uint32_t slot, uint16_t step, const canc_clock *clock,
                                                 const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const bool is_error = (frame->flags & CANC_ERROR) != 0u;

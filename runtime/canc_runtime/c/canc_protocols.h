@@ -4,13 +4,6 @@
 
 #include "canc_j1939.h"
 
-/* Inlined into step, the rare path would take registers from the one that every frame follows. */
-#if defined(__GNUC__)
-#define CANC_SELDOM __attribute__((noinline, cold))
-#else
-#define CANC_SELDOM
-#endif
-
 /* What the spec or the training data says about one ID. */
 #define CANC_IS_DIAGNOSTIC 1u
 #define CANC_IS_ORDINARY 2u

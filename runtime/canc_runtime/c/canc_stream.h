@@ -64,13 +64,13 @@ typedef struct {
 static inline void canc_read_guards(const canc_message *message, const canc_stream *stream, const canc_frame *frame,
                                     canc_candidate *candidate) {
   const canc_guards *const guards = message->guards;
-  if (canc_has_field(guards->counter, frame)) {
+  if (canc_has_bits(guards->counter, frame)) {
     candidate->counted = true;
-    candidate->count = canc_field(guards->counter, frame);
+    candidate->count = canc_read_bits(guards->counter, frame);
     candidate->in_step = candidate->count == canc_next_count(guards, stream->count);
   }
   if (guards->method != CANC_NO_CHECKSUM && frame->length == guards->length) {
-    candidate->checksum = canc_field(guards->checksum, frame);
+    candidate->checksum = canc_read_bits(guards->checksum, frame);
     candidate->expected_checksum = canc_expected_checksum(guards, frame);
     candidate->sound = candidate->checksum == candidate->expected_checksum;
   }
@@ -231,8 +231,8 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
     canc_break(finding, CANC_RULE_CHECKSUM, candidate->checksum, candidate->expected_checksum);
   } else if (miscounted && stream->counter_strikes >= CANC_STRIKES) {
     canc_break(finding, CANC_RULE_COUNTER, candidate->count, canc_next_count(guards, stream->count));
-  } else if (canc_has_field(guards->multiplexer, frame)) {
-    const uint8_t page = canc_field(guards->multiplexer, frame);
+  } else if (canc_has_bits(guards->multiplexer, frame)) {
+    const uint8_t page = canc_read_bits(guards->multiplexer, frame);
     if ((guards->pages[page >> 3] >> (page & 7u) & 1u) != 0u) {
       stream->page = page;
     } else if (strict) {
@@ -243,7 +243,7 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
   stream->count = candidate->count;
 }
 
-static inline void canc_measure(const canc_message *message, const canc_stream *stream, canc_content content,
+static inline void canc_gather(const canc_message *message, const canc_stream *stream, canc_content content,
                                 uint32_t gap, canc_evidence *evidence) {
   evidence->timed = true;
   evidence->warm = stream->frames >= CANC_WARM_UP_FRAMES - 1u;
@@ -292,7 +292,7 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
   }
   const canc_content content = canc_content_of(frame);
   if (evidence != 0) {
-    canc_measure(message, stream, content, gap, evidence);
+    canc_gather(message, stream, content, gap, evidence);
     finding->unusual = canc_is_unusual(message, evidence);
   }
   stream->wait = (int32_t)period - canc_jitter_in(lateness);
@@ -314,7 +314,7 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
     evidence->extras_owed = 0u;
     evidence->extra = false;
   } else {
-    canc_measure(message, stream, candidate.content, gap, evidence);
+    canc_gather(message, stream, candidate.content, gap, evidence);
     if (message->period == 0) {
       if (!canc_spend_extra(message, evidence)) {
         canc_break(finding, CANC_RULE_RATE, message->burst + 1, message->burst);
