@@ -21,7 +21,7 @@ from pathlib import Path
 
 import canc
 from canc.evaluate.alerts import Alerts
-from canc.evaluate.detection import Detection
+from canc.evaluate.detection import Detection, ratio
 from canc.evaluate.timeline import Timeline
 from canc.train.capture import Capture
 from canc_runtime import Artifact, read_log, write_log
@@ -70,6 +70,7 @@ class Run:
     """One vehicle with one seed."""
 
     detections: dict[str, Detection] = field(default_factory=dict)  # by test capture
+    on_any_id: dict[str, float | None] = field(default_factory=dict)  # the share of its attacks with an alarm on
     injected: Counter[str] = field(default_factory=Counter)  # by kind
     caught: Counter[str] = field(default_factory=Counter)
     false_alarms_after_injection: int = 0
@@ -114,11 +115,18 @@ def judge(artifact: Artifact, vehicle: Vehicle, tests: list[Capture], seed: int)
         capture = Capture(test.name, result.frames)  # with the detector's bus numbers
         run.detections[test.name] = Detection()
         run.detections[test.name].add(capture, result)
+        run.on_any_id[test.name] = share_in_alarm_on_any_id(Timeline(capture), Alerts.of(result))
         for kind in KINDS:
             for copy in range(vehicle.copies):
                 attacked = capture.attacked([kind], seed * vehicle.copies + copy)
                 judge_injected(attacked, Alerts.of(artifact.run(attacked.frames)), Alerts.of(result), run)
     return run
+
+
+def share_in_alarm_on_any_id(timeline: Timeline, alerts: Alerts) -> float | None:
+    """For information only: a false signal can raise its alarm on the ID of a true one that disagrees with it."""
+    in_alarm = sum(event.seconds_with(timeline.during(event, alerts)) for event in timeline.events)
+    return ratio(in_alarm, sum(event.seconds for event in timeline.events))
 
 
 def judge_injected(attacked: Capture, alerts: Alerts, unattacked: Alerts, run: Run) -> None:
@@ -224,6 +232,7 @@ def capture_rows(seeds: list[Runs], tuned_on: bool) -> Iterator[Sequence[object]
                 worst([each.f1 for each in found], ".4f"),
                 ", ".join(f"{kind} {min(f.caught[kind] for f in found)}/{n}" for kind, n in found[0].events.items()),
                 worst([each.share_in_alarm() for each in found], ".0%"),
+                worst([runs[name].on_any_id[log] for runs in seeds], ".0%"),
                 f"{noisiest.false_alarms} in {found[0].quiet_us / SECOND:,.0f} s",
                 ", ".join(causes[:6]) + (f" and {len(causes) - 6} more" if len(causes) > 6 else ""),
             )
@@ -273,7 +282,7 @@ def main() -> None:
                 print(f"[{time.monotonic() - start:4.0f} s] {name}, seed {seed}", file=sys.stderr)
 
     results = list(seeds.values())
-    columns = ("Capture", "F1", "Events caught", "Alarm on", "False alarms", "Their rules and IDs")
+    columns = ("Capture", "F1", "Events caught", "Alarm on its IDs", "On any ID", "False alarms", "Their rules and IDs")
     title = f"Targets (the worst of seeds {', '.join(map(str, seeds))})"
     print_table(title, ("Measure", "Measured", "Target", "Met"), target_rows(results))
     print_table("Test captures", columns, capture_rows(results, tuned_on=True))

@@ -351,6 +351,37 @@ def test_waivers_and_claimed_streams():
         assert [learned.claims(stream(id, bus)) for id in ids] == [outcome != "-" for outcome in decided]
 
 
+def test_a_profile_takes_what_is_left_and_a_spec_can_waive(tmp_path, write_spec):
+    write_log(training(), tmp_path / "train.csv")
+    spec = write_spec(
+        """data { train = "train.csv" }
+        message 0x7E1 { bus = "car", waive = [diagnostic], reason = "the workshop" }
+        detector protocol = protocols()
+        detector rules = profile()
+        cascade { protocol: alert if broken, protocol: pass if clean, rules: alert if broken }"""
+    )
+    with warnings.catch_warnings(action="ignore", category=Note):
+        detector = canc.build(spec, "x86-64", tmp_path / "out")
+    sent = traffic((0x7E2, "0322f190"), (0x7E1, "021101"), (0x7E2, "021101"), (0x555, "00"), start=5 * SECOND)
+    alarms = detector.run(merged(training(), sent)).alarms
+    assert [(alarm.id, alarm.rule) for alarm in alarms] == [
+        ("7E0", "diagnostic"),
+        ("7E2", "diagnostic"),
+        ("555", "unknown_id"),
+    ]
+    learned = json.loads((detector.folder / "profiles/rules.json").read_text())["messages"]
+    assert {message["id"] for message in learned} & {"640", "750", "7E0", "7E5", "730"} == {"7E5", "730"}
+
+
+def test_ordinary_frames_skip_the_rules(tmp_path):
+    detector = build(tmp_path, "cortex-m7")
+    sent = [(0x100, "00"), (0x0CF00400, "00"), (0x7E0, "023e00")]
+    with detector.machine.counting("detector_step") as counts:
+        detector.run(traffic(*sent, bus=TRUCK))
+    standard, extended, diagnostic = counts["detector_step"]
+    assert max(standard, extended) < 100 < diagnostic  # the whole step, with its clock and its verdict
+
+
 def test_a_real_truck_is_recognised_and_quiet(shared, tmp_path):
     with warnings.catch_warnings(action="ignore", category=Note):
         drive = Capture("drive", read_log(shared / "vehicles/j1939/drive.mf4"))
