@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from canc.plausibility.model import Check, Freeze, Jump, Measure, Relation
+from canc.plausibility.model import Check, Freeze, Jump, LoneJump, Measure, Relation
 from canc.plausibility.series import Integers, Series
 from canc_runtime.frames import SECOND
 
@@ -27,7 +27,7 @@ _LEAST_EXPLAINED, _LEAST_GAIN = 0.8, 0.3
 _LEAST_INTEGRATED = 0.95
 _WEIGHTS = (2**-12, 2**12)
 _WITNESSES, _LEAST_ALIKE = 2, 0.7
-_SHORTEST_FREEZE, _FEWEST_FROZEN = 250_000, 4
+_SHORTEST_FREEZE = 250_000
 _ATTACK_TICKS = 3 * SECOND // 2 // _TICK
 _MOVING_SHARE = 0.02
 
@@ -44,6 +44,10 @@ class Candidate:
     @property
     def involved(self) -> tuple[Series, ...]:
         return (self.series, *self.partners)
+
+    @property
+    def active_blocks(self) -> int:
+        return min(series.active_blocks for series in self.involved)
 
 
 class _Grid:
@@ -85,12 +89,10 @@ def _displacements(series: Series, count: int = 64) -> Floats:
 
 
 def _jumps(grid: _Grid) -> Iterator[Candidate]:
-    for series, travel in zip(grid.found, grid.travel, strict=True):
-        sizes = np.abs(series.steps)
-        at_rest = series.resting | np.roll(series.resting, 1)
-        snaps = sizes[at_rest].max(initial=0) > sizes[~at_rest].max(initial=0)
-        jump = Jump(slew=math.ceil(np.abs(travel).max()) + 1, snaps=bool(snaps))
-        yield Candidate(series, jump, _displacements(series))
+    for series in grid.found:
+        yield Candidate(series, Jump(), _displacements(series))
+        if not series.accumulates:
+            yield Candidate(series, LoneJump(), _displacements(series))
 
 
 def _freezes(grid: _Grid) -> Iterator[Candidate]:
@@ -107,7 +109,6 @@ def _freezes(grid: _Grid) -> Iterator[Candidate]:
         free = (levels <= signal.low) | (levels >= signal.high) | np.isin(levels, signal.rests)
         stops = np.maximum.accumulate(np.where((grid.moves[index] > 0) | free, np.arange(len(levels)), 0))
         standing = np.flatnonzero(grid.fitted & (stops < np.arange(len(levels))) & (np.diff(stops, append=-1) != 0))
-        patience = max(_FEWEST_FROZEN, _SHORTEST_FREEZE // series.source.period)
         for measure, total in totals.items():
             witnesses = [index]
             if measure != "frames":
@@ -119,7 +120,7 @@ def _freezes(grid: _Grid) -> Iterator[Candidate]:
                     :_WITNESSES
                 ]
             for other in witnesses:
-                freeze = Freeze(witness=grid.found[other].signal.name, measure=measure, patience=patience)
+                freeze = Freeze(witness=grid.found[other].signal.name, measure=measure)
                 yield Candidate(series, freeze, windows[measure][other, moving], (grid.found[other],))
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from canc.plausibility.candidates import Candidate, propose
-from canc.plausibility.limits import find_limit
-from canc.plausibility.model import Freeze, Jump, Plausibility, Relation, Source
+from canc.plausibility.limits import find_limit, has_evidence
+from canc.plausibility.model import Freeze, Jump, LoneJump, Plausibility, Relation, Source
 from canc.plausibility.probe import measure_peaks
 from canc.plausibility.selection import select
 from canc.plausibility.series import Series, find_series
@@ -13,7 +13,7 @@ from canc.rule_stage import RuleContext
 from canc.train.capture import Capture
 from canc_runtime.frames import SECOND
 
-_RULES = {Jump: "jump", Freeze: "frozen", Relation: "disagreement"}
+_RULES = {Jump: "jump", LoneJump: "jump", Freeze: "frozen", Relation: "disagreement"}
 
 
 def learn_plausibility(
@@ -26,13 +26,22 @@ def learn_plausibility(
     found = find_series(normal, profile, context)
     if not found:
         return empty
-    candidates = [candidate for candidate in propose(found) if not _is_waived(candidate)]
+    candidates = [candidate for candidate in propose(found) if has_evidence(candidate) and not _is_waived(candidate)]
     if not candidates:
         return empty
-    peaks = measure_peaks(assemble(empty, found, candidates), profile, normal)
-    for candidate in candidates:
-        candidate.check.limit = find_limit(candidate, peaks[id(candidate.check)], margin) or 0
-    return assemble(empty, found, select([c for c in candidates if c.check.limit], budget))
+
+    def calibrate(candidates: list[Candidate], followed: list[Series]) -> list[Candidate]:
+        for candidate in candidates:
+            candidate.check.limit = 0
+        peaks = measure_peaks(_assemble(empty, followed, candidates), profile, normal)
+        for candidate in candidates:
+            candidate.check.limit = find_limit(candidate, peaks[id(candidate.check)], margin) or 0
+        return [candidate for candidate in candidates if candidate.check.limit]
+
+    chosen, followed = select(calibrate(candidates, found), found, budget)
+    if chosen and len(followed) < len(found):  # fewer signals are left to excuse a jump
+        chosen = calibrate(chosen, followed)
+    return _assemble(empty, followed, chosen) if chosen else empty
 
 
 def _is_waived(candidate: Candidate) -> bool:
@@ -40,21 +49,20 @@ def _is_waived(candidate: Candidate) -> bool:
     return any(_RULES[type(candidate.check)] in series.waived for series in candidate.involved)
 
 
-def assemble(empty: Plausibility, found: list[Series], candidates: list[Candidate]) -> Plausibility:
-    """The model with these checks, and only the signals that they read."""
-    needed = {series.signal.name for candidate in candidates for series in candidate.involved}
-    signals = {series.signal.name: series.signal.model_copy(deep=True) for series in found}
+def _assemble(empty: Plausibility, followed: list[Series], candidates: list[Candidate]) -> Plausibility:
+    signals = {series.signal.name: series.signal.model_copy(deep=True) for series in followed}
     for candidate in candidates:
         signal, check = signals[candidate.series.signal.name], candidate.check
         if isinstance(check, Jump):
             signal.jump = check
+        elif isinstance(check, LoneJump):
+            signal.lone_jump = check
         elif isinstance(check, Freeze):
             signal.freezes.append(check)
         else:
             signal.relations.append(check)
     sources: dict[int, Source] = {}
-    for series in found:
-        if series.signal.name in needed:
-            source = sources.setdefault(id(series.source), series.source.model_copy(deep=True))
-            source.signals.append(signals[series.signal.name])
+    for series in followed:
+        source = sources.setdefault(id(series.source), series.source.model_copy(deep=True))
+        source.signals.append(signals[series.signal.name])
     return empty.model_copy(update={"sources": list(sources.values())})

@@ -1,47 +1,74 @@
 """From a check's scores in training to a limit that drives not yet seen will keep.
 
-The constants were chosen on splits of eight vehicles' logs. Scores have heavy tails there: with a short drive to learn
-from, about one check in ten is later broken threefold. So the room given grows as the evidence shrinks.
+The constants were chosen on time splits of eight vehicles' logs. Scores have heavy tails there: with a short drive to
+learn from, about one check in ten is later broken threefold. So the room given grows as the evidence shrinks.
 """
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from canc.plausibility.candidates import Candidate
-from canc.plausibility.model import Freeze, Jump
+from canc.plausibility.model import Freeze, Jump, LoneJump, Relation
 
 _FOLDS = 3
-_TAIL, _TAIL_POWER = 6, 0.25
-_FEWEST_BLOCKS, _DOUBTFUL_BLOCKS = 8, 10
-_FEWEST_MOVES_FOR_JUMPS, _AMPLE_BLOCKS = 1000, 60
-_LEAST_COUNTS, _LEAST_FROZEN_SHARE, _LEAST_ERROR = 2, 0.12, 0.3
+_TAIL = 6
+_FEWEST_BLOCKS, _AMPLE_BLOCKS = 8, 60
+_LEAST_COUNTS = 2
+
+
+@dataclass(frozen=True)
+class _Caution:
+    room: float  # over the margin, with any amount of evidence
+    doubt: float  # more room, which is divided by the number of active blocks
+    tail_power: float
+    least_peak: float  # of the signal's span for jumps, of a typical attack's score for freezes
+    fewest_crossings: float
+    fewest_moves: int = 0
+    least_liveliness: float = 0
+
+
+_CAUTION = {
+    Jump: _Caution(1, 10, 0.25, least_peak=0.04, fewest_crossings=2, fewest_moves=1000),
+    LoneJump: _Caution(0.7, 8, 0.5, least_peak=0.01, fewest_crossings=2),
+    Freeze: _Caution(1.2, 5, 1, least_peak=0.13, fewest_crossings=2, least_liveliness=0.4),
+    Relation: _Caution(1.2, 15, 0.5, least_peak=0.3, fewest_crossings=3),
+}
+
+
+def has_evidence(candidate: Candidate) -> bool:
+    """Whether training shows enough of the check's signals in motion."""
+    caution, series = _CAUTION[type(candidate.check)], candidate.series
+    return (
+        candidate.active_blocks >= _FEWEST_BLOCKS
+        and all(other.accumulates or other.crossings >= caution.fewest_crossings for other in candidate.involved)
+        and (np.count_nonzero(series.steps) >= caution.fewest_moves or series.active_blocks >= _AMPLE_BLOCKS)
+        and series.liveliness >= caution.least_liveliness
+    )
 
 
 def find_limit(candidate: Candidate, peaks: NDArray[np.float32], margin: float) -> float | None:
-    """None if training shows too little, or if a stretch of it breaks the limit that the rest would have set."""
-    blocks = min(series.active_blocks for series in candidate.involved)
-    moves = np.count_nonzero(candidate.series.steps)
-    few_moves = isinstance(candidate.check, Jump) and moves < _FEWEST_MOVES_FOR_JUMPS and blocks < _AMPLE_BLOCKS
-    if blocks < _FEWEST_BLOCKS or few_moves:
+    """None if a stretch of training time breaks the limit that the rest would have set."""
+    caution = _CAUTION[type(candidate.check)]
+    least = _least_peak(candidate, caution)
+    room = max(margin * (caution.room + caution.doubt / candidate.active_blocks), 1)
+
+    def limit(seen: NDArray[np.float32]) -> float:
+        """The further the worst block stands out from the next few, the worse the next drive's may be."""
+        top = np.sort(np.append(seen, np.zeros(_TAIL)))[-_TAIL:].clip(least)
+        return float(room * top[-1] * (top[-1] / top[0]) ** caution.tail_power)
+
+    folds = np.array_split(np.arange(len(peaks)), _FOLDS)
+    if any(peaks[held_out].max(initial=0) > limit(np.delete(peaks, held_out)) for held_out in folds):
         return None
-    least, room = _least_peak(candidate), margin * (1 + _DOUBTFUL_BLOCKS / blocks)
-    for held_out in np.array_split(np.arange(len(peaks)), _FOLDS):
-        if peaks[held_out].max(initial=0) > room * _worst_to_expect(np.delete(peaks, held_out), least):
-            return None
-    return round(room * _worst_to_expect(peaks, least), 3)
+    return round(limit(peaks), 3)
 
 
-def _worst_to_expect(peaks: NDArray[np.float32], least: float) -> float:
-    """The further the worst block stands out from the next few, the worse the next drive's may be."""
-    top = np.sort(np.append(peaks, np.zeros(_TAIL)))[-_TAIL:].clip(least)
-    return float(top[-1] * (top[-1] / top[0]) ** _TAIL_POWER)
-
-
-def _least_peak(candidate: Candidate) -> float:
-    if isinstance(candidate.check, Jump):
-        return _LEAST_COUNTS
-    if isinstance(candidate.check, Freeze):
-        return max(_LEAST_COUNTS, _LEAST_FROZEN_SHARE * float(candidate.reach.mean()))
-    return _LEAST_ERROR
+def _least_peak(candidate: Candidate, caution: _Caution) -> float:
+    if isinstance(candidate.check, Relation):
+        return caution.least_peak
+    scale = float(candidate.reach.mean()) if isinstance(candidate.check, Freeze) else candidate.series.span
+    return max(_LEAST_COUNTS, caution.least_peak * scale)

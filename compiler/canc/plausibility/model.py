@@ -14,9 +14,15 @@ Measure = Literal["position", "moves", "frames"]
 
 
 class Jump(BaseModel):
-    limit: float = 0  # of one step, beyond what the recent steps explain
-    slew: int  # how far the signal can go in a second
-    snaps: bool  # whether it may jump to and from its rests
+    """The longest step, beyond what the steps before it explain."""
+
+    limit: float = 0
+
+
+class LoneJump(BaseModel):
+    """The longest step while all else is calm."""
+
+    limit: float = 0
 
 
 class Freeze(BaseModel):
@@ -25,7 +31,6 @@ class Freeze(BaseModel):
     witness: str
     measure: Measure
     limit: float = 0
-    patience: int  # frames
 
 
 class Relation(BaseModel):
@@ -41,7 +46,7 @@ class Relation(BaseModel):
     held: bool
 
 
-Check = Jump | Freeze | Relation
+Check = Jump | LoneJump | Freeze | Relation
 
 
 class Signal(BaseModel):
@@ -50,11 +55,16 @@ class Signal(BaseModel):
     name: str
     field: Field
     spare_bits: int
-    wraps: bool
+    wraps: bool  # whether its steps are taken the short way round its range
+    circles: bool  # whether training saw it go round
     low: int
     high: int
     rests: list[int]
+    snaps: bool  # whether it may jump to and from its rests
+    slew: int  # how far it can go in a second
+    stir: int  # a longer step excuses other signals' lone jumps
     jump: Jump | None = None
+    lone_jump: LoneJump | None = None
     freezes: list[Freeze] = []
     relations: list[Relation] = []
 

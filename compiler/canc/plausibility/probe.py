@@ -36,15 +36,16 @@ def measure_peaks(model: Plausibility, profile: Learned, captures: list[Frames])
     """Each check's highest score in each block of time, by the `id` of the check."""
     stage, signals = f"{model.profile}_probe", model.signals
     arrays: dict[str, Sequence[Check | None]] = {
-        "tracks": [signal.jump for signal in signals],
-        "stillnesses": [freeze for signal in signals for freeze in signal.freezes],
-        "agreements": [relation for signal in signals for relation in signal.relations],
+        "tracks[{}].peak": [signal.jump for signal in signals],
+        "tracks[{}].lone_peak": [signal.lone_jump for signal in signals],
+        "stillnesses[{}].peak": [freeze for signal in signals for freeze in signal.freezes],
+        "agreements[{}].peak": [relation for signal in signals for relation in signal.relations],
     }
     arrays = {name: checks for name, checks in arrays.items() if checks}
     # A column for every check would not fit in memory, so each frame collects one peak from each array, in turn.
     turn = f"state->{stage}_turn"
     columns = [
-        Column(name, f"canc_take_peak(&state->{stage}_{name}[{turn} % {len(checks)}u].peak)")
+        Column(name, f"canc_take_peak(&state->{stage}_{name.format(f'{turn} % {len(checks)}u')})")
         for name, checks in arrays.items()
     ]
     stages = {model.profile: profile, stage: _Probed(**dict(model))}

@@ -2,81 +2,104 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from canc.plausibility.candidates import Candidate
-from canc.plausibility.model import Freeze, Jump, Relation
+from canc.plausibility.model import Freeze, Relation, Source
 from canc.plausibility.series import Series
 from canc_runtime.frames import SECOND
 
 # Instructions on a Cortex-M7: for each frame of a source, signal or freeze, and for each turn of a relation or term.
-_SOURCE, _SIGNAL, _FREEZE, _RELATION, _TERM = 50, 45, 15, 90, 25
-# Bytes of state.
-_SOURCE_BYTES, _SIGNAL_BYTES, _FREEZE_BYTES, _RELATION_BYTES = 12, 36, 12, 32
+_SOURCE, _SIGNAL, _FREEZE, _RELATION, _TERM = 70, 55, 15, 130, 45
+_SOURCE_BYTES, _SIGNAL_BYTES, _FREEZE_BYTES, _RELATION_BYTES = 16, 44, 12, 32
 _MOST_BYTES = 8000
-_MOST_IN_A_FRAME = 2200
-_LEAST_GAIN = 0.03
-_OVERLAP = 0.5  # of two checks of one kind on a signal, the weaker mostly finds what the stronger does
+_MOST_IN_A_FRAME = 1800
+_LEAST_GAIN = 0.04
+_SAME_KIND, _OTHER_KIND = 0.9, 0.5  # how much of a check's catch a signal's stronger checks would also find
 
 
-def select(candidates: list[Candidate], budget: int) -> list[Candidate]:
-    plan = _Plan()
-    shares = {c: float(np.mean(c.reach > c.check.limit)) for c in candidates if len(c.reach)}
-    while shares := {c: share for c, share in shares.items() if plan.gain(c, share) >= _LEAST_GAIN}:
-        best = max(shares, key=lambda c: plan.gain(c, shares[c]) / (plan.cost(c)[0] + budget / 1000))
-        plan.add_if_it_fits(best, shares.pop(best), budget)
-    return plan.chosen
+@dataclass(frozen=True)
+class _Part:
+    """Something that the device does for a source's frames. Checks that need the same part share it."""
+
+    key: int
+    source: Source
+    instructions: int
+    state_bytes: int
+    frames: int = 1  # it is done in one of so many
+
+    @property
+    def rate(self) -> float:
+        return self.instructions * SECOND / (self.source.period * self.frames)
 
 
-class _Plan:
-    def __init__(self) -> None:
-        self.chosen: list[Candidate] = []
-        self._followed: set[int] = set()  # the `id` of each source and signal that the device reads
-        self._caught: dict[tuple[str, type], float] = defaultdict(float)
-        self._in_a_frame: dict[int, int] = defaultdict(int)
-        self._instructions, self._bytes = 0.0, 0
+def select(candidates: list[Candidate], found: list[Series], budget: int) -> tuple[list[Candidate], list[Series]]:
+    """The checks, and the signals to follow. What the checks leave of the budget follows more, to excuse jumps."""
+    account = _Account(budget)
+    chosen: list[Candidate] = []
+    caught: dict[Series, dict[type, float]] = defaultdict(dict)
+    shares = {candidate: float(np.mean(candidate.reach > candidate.check.limit)) for candidate in candidates}
+    parts = {candidate: _parts(candidate) for candidate in candidates}
+    gains = dict(shares)
+    while gains := {candidate: gain for candidate, gain in gains.items() if gain >= _LEAST_GAIN}:
+        best = max(gains, key=lambda candidate: gains[candidate] / (account.price(parts[candidate]) + budget / 500))
+        del gains[best]
+        if account.buy(parts[best]):
+            chosen.append(best)
+            kinds = caught[best.series]
+            before = kinds.get(type(best.check), 0)
+            kinds[type(best.check)] = max(before, shares[best]) + (1 - _SAME_KIND) * min(before, shares[best])
+            gains |= {other: _gain(other, shares[other], kinds) for other in gains if other.series is best.series}
+    followed = {series for series in sorted(found, key=lambda s: -s.active_blocks) if account.buy(_reading(series))}
+    return chosen, [series for series in found if series in followed]
 
-    def gain(self, candidate: Candidate, share: float) -> float:
-        """The share of attacks on the signal that only this check would find."""
-        name, kind = candidate.series.signal.name, type(candidate.check)
-        same = self._caught[name, kind]
-        others = max(self._caught[name, other] for other in (Jump, Freeze, Relation) if other is not kind)
-        return (max(share - same, 0) + min(share, same) * (1 - same) * _OVERLAP**2) * (1 - _OVERLAP * others)
 
-    def cost(self, candidate: Candidate) -> tuple[float, int, dict[int, int], set[int]]:
-        """Instructions a second, bytes, instructions in the worst frame of each slot, and what must now be read."""
-        check, source = candidate.check, candidate.series.source
-        items: list[tuple[Series, int, int, int]] = []  # whose frames, one in how many, instructions, bytes
-        new: set[int] = set()
-        for series in candidate.involved:
-            for part, work, size in ((series.source, _SOURCE, _SOURCE_BYTES), (series, _SIGNAL, _SIGNAL_BYTES)):
-                if id(part) not in self._followed and id(part) not in new:
-                    new.add(id(part))
-                    items.append((series, 1, work, size))
-        if isinstance(check, Freeze):
-            items.append((candidate.series, 1, _FREEZE, _FREEZE_BYTES))
-        elif isinstance(check, Relation):
-            work = _RELATION + _TERM * len(check.weights)
-            items.append((candidate.series, source.frames_a_turn, work, _RELATION_BYTES))
-        in_a_frame: dict[int, int] = defaultdict(int)
-        for series, _, work, _ in items:
-            in_a_frame[series.source.slot] += work
-        rate = sum(work * SECOND / (series.source.period * frames) for series, frames, work, _ in items)
-        return rate, sum(size for *_, size in items), in_a_frame, new
+def _gain(candidate: Candidate, share: float, caught: dict[type, float]) -> float:
+    """The share of attacks on the signal that only this check would find."""
+    kind = type(candidate.check)
+    others = max((share for other, share in caught.items() if other is not kind), default=0)
+    return (share - _SAME_KIND * min(share, caught.get(kind, 0) / _SAME_KIND)) * (1 - _OTHER_KIND * min(others, 1))
 
-    def add_if_it_fits(self, candidate: Candidate, share: float, budget: int) -> None:
-        rate, size, in_a_frame, new = self.cost(candidate)
-        too_slow = any(self._in_a_frame[slot] + work > _MOST_IN_A_FRAME for slot, work in in_a_frame.items())
-        if too_slow or self._instructions + rate > budget or self._bytes + size > _MOST_BYTES:
-            return
-        self._instructions += rate
-        self._bytes += size
-        self._followed |= new
-        for slot, work in in_a_frame.items():
-            self._in_a_frame[slot] += work
-        key = candidate.series.signal.name, type(candidate.check)
-        same = self._caught[key]
-        self._caught[key] = max(share, same) + min(share, same) * (1 - max(share, same)) * _OVERLAP
-        self.chosen.append(candidate)
+
+def _reading(series: Series) -> list[_Part]:
+    source = series.source
+    return [_Part(id(source), source, _SOURCE, _SOURCE_BYTES), _Part(id(series), source, _SIGNAL, _SIGNAL_BYTES)]
+
+
+def _parts(candidate: Candidate) -> list[_Part]:
+    check, source = candidate.check, candidate.series.source
+    parts = [part for series in candidate.involved for part in _reading(series)]
+    if isinstance(check, Freeze):
+        parts.append(_Part(id(check), source, _FREEZE, _FREEZE_BYTES))
+    elif isinstance(check, Relation):
+        instructions = _RELATION + _TERM * len(check.weights)
+        parts.append(_Part(id(check), source, instructions, _RELATION_BYTES, source.frames_a_turn))
+    return list({part.key: part for part in parts}.values())
+
+
+class _Account:
+    def __init__(self, budget: int) -> None:
+        self._rate_left, self._bytes_left = float(budget), _MOST_BYTES
+        self._in_a_frame: Counter[int] = Counter()  # by slot
+        self._bought: set[int] = set()
+
+    def price(self, parts: Iterable[_Part]) -> float:
+        return sum(part.rate for part in parts if part.key not in self._bought)
+
+    def buy(self, parts: Iterable[_Part]) -> bool:
+        """Buys them all, if they fit."""
+        new = [part for part in parts if part.key not in self._bought]
+        in_a_frame = self._in_a_frame.copy()
+        for part in new:
+            in_a_frame[part.source.slot] += part.instructions
+        rate_left = self._rate_left - self.price(new)
+        bytes_left = self._bytes_left - sum(part.state_bytes for part in new)
+        if min(rate_left, bytes_left) < 0 or max(in_a_frame.values(), default=0) > _MOST_IN_A_FRAME:
+            return False
+        self._rate_left, self._bytes_left, self._in_a_frame = rate_left, bytes_left, in_a_frame
+        self._bought.update(part.key for part in new)
+        return True

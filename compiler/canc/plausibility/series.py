@@ -31,7 +31,8 @@ _LONGEST_PERIOD = 1_100_000
 _SHORTEST_TURN = 36_000
 _MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
 _MOST_PAGE_BITS, _MOST_PAGES = 16, 32
-_SHORTEST_REST = SECOND
+_SHORTEST_REST, _FEWEST_STANDS = SECOND, 3
+_MOMENT, _STIRRED_SHARE = 200_000, 0.2
 _ACTIVE_COUNTS, _ACTIVE_SHARE = 4, 0.05
 
 
@@ -62,13 +63,22 @@ class Series:
     @cached_property
     def active_blocks(self) -> int:
         """In how many blocks of time it moved by more than noise: the amount of evidence about it."""
-        starts = np.flatnonzero(np.diff(self.times // BLOCK, prepend=-1))
-        travel = np.maximum.reduceat(self.positions, starts) - np.minimum.reduceat(self.positions, starts)
-        return int(np.count_nonzero(travel >= max(_ACTIVE_COUNTS, _ACTIVE_SHARE * self.span)))
+        return int(np.count_nonzero(self._travel >= max(_ACTIVE_COUNTS, _ACTIVE_SHARE * self.span)))
 
     @cached_property
-    def resting(self) -> NDArray[np.bool_]:
-        return np.isin(self.readings, self.signal.rests)
+    def crossings(self) -> float:
+        """How often it covered its span. Two signals that each rose just once look related by chance."""
+        return float(self._travel.sum() / self.span)
+
+    @cached_property
+    def liveliness(self) -> float:
+        """The share of frames in which it changes, when it is not at rest."""
+        return float(np.mean(self.steps[~np.isin(self.readings, self.signal.rests)] != 0))
+
+    @cached_property
+    def _travel(self) -> Integers:
+        starts = np.flatnonzero(np.diff(self.times // BLOCK, prepend=-1))
+        return np.maximum.reduceat(self.positions, starts) - np.minimum.reduceat(self.positions, starts)
 
 
 def start_times(captures: list[Frames]) -> list[int]:
@@ -107,7 +117,15 @@ def find_series(captures: list[Frames], profile: Profile, context: RuleContext) 
                     label += f" on {message.bus}" * (len(captures[0].buses) > 1)
                     if series := _series(source, label, field, times[rows], data[rows], bool(described)):
                         found.append(replace(series, waived=context.waived(streams[slot])))
+    for series in found:
+        series.signal.stir = _rare_step(series, _STIRRED_SHARE / len(found))
     return found
+
+
+def _rare_step(series: Series, share: float) -> int:
+    """The step that the signal exceeds in only this share of moments."""
+    starts = np.flatnonzero(np.diff(series.times // _MOMENT, prepend=-1))
+    return max(int(np.quantile(np.maximum.reduceat(np.abs(series.steps), starts), 1 - share)), 1)
 
 
 def _on_page(page: Page | None, data: Payloads) -> NDArray[np.bool_]:
@@ -198,16 +216,24 @@ def _series(source: Source, name: str, field: Field, times: Integers, data: Payl
     if wraps and exact and (short == direct).all():  # a true top bit that was never crossed has no carry
         wraps = bool(abs(short.sum()) == np.abs(short).sum())
     zero = int(readings[0]) >> field.bits << field.bits | -field.lowest
+    steps, rests = short if wraps else direct, _rests(readings, zero, source.period)
+    sizes, resting = np.abs(steps), np.isin(readings, rests)
+    at_rest, positions = resting | np.roll(resting, 1), np.cumsum(steps)
+    a_second_on = np.searchsorted(times, times + SECOND).clip(max=len(times) - 1)
     signal = Signal(
         name=name,
         field=field,
         spare_bits=spare_bits,
         wraps=wraps,
+        circles=wraps and bool((short != direct).any()),
         low=int(readings.min()),
         high=int(readings.max()),
-        rests=_rests(readings, zero, source.period),
+        rests=rests,
+        snaps=bool(sizes[at_rest].max(initial=0) > sizes[~at_rest].max(initial=0)),
+        slew=int(np.abs(positions[a_second_on] - positions).max()) + 1,
+        stir=0,
     )
-    return Series(source, signal, (), times, readings, short if wraps else direct)
+    return Series(source, signal, (), times, readings, steps)
 
 
 def _short_way(steps: Integers, bits: int) -> Integers:
@@ -238,5 +264,7 @@ def _rests(readings: Integers, zero: int, period: int) -> list[int]:
     lengths = np.diff(starts, append=len(readings))
     long = lengths * period >= _SHORTEST_REST
     values, places = np.unique(readings[starts[long]], return_inverse=True)
-    ranked = values[np.argsort(-np.bincount(places, lengths[long]), kind="stable")].tolist()
+    order = np.argsort(-np.bincount(places, lengths[long]), kind="stable")
+    # A signal that stood somewhere just once can stand anywhere.
+    ranked = values[order[np.bincount(places)[order] >= _FEWEST_STANDS]].tolist()
     return list(dict.fromkeys([zero, *ranked]))[:RESTS]

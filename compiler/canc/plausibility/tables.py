@@ -15,6 +15,8 @@ RESTS = 3  # the length of canc_signal.rests
 NO_LIMIT = 2**31 - 1
 _COUNT, _WEIGHT = 1 << 8, 1 << 16
 _LONGEST_HOLD_TURNS = 60_000
+_WAIT = 50_000
+_PAUSE, _SHORTEST_PAUSE = 120_000, 2
 _NO_READING = "UINT32_MAX"
 
 
@@ -37,6 +39,7 @@ class PlausibilityCode:
             "stillnesses": ("canc_stillness", sum(len(signal.freezes) for signal in self._signals)),
             "agreements": ("canc_agreement", sum(len(signal.relations) for signal in self._signals)),
         }
+        arrays["stirs"] = ("canc_stirs", 1)
         stage = self._stage
         return {f"{stage}_{name}": f"{kind} {stage}_{name}[{max(size, 1)}]" for name, (kind, size) in arrays.items()}
 
@@ -89,7 +92,6 @@ class PlausibilityCode:
             limit=_limit(freeze.limit),
             witness=self._places[freeze.witness],
             detail=detail,
-            patience=freeze.patience,
             measure=f"CANC_{freeze.measure.upper()}",
         )
 
@@ -124,6 +126,7 @@ def _source(source: Source, first_signal: int, first_relation: int) -> str:
         first_page=page.first if page else 0,
         more_pages=page.last - page.first if page else 0,
         longest_gap=source.longest_gap,
+        wait=source.period * 3 // 2 + _WAIT,
         first_signal=first_signal,
         signals=len(source.signals),
         first_relation=first_relation,
@@ -134,7 +137,9 @@ def _source(source: Source, first_signal: int, first_relation: int) -> str:
 
 
 def _signal(signal: Signal, source: Source, first_freeze: int) -> str:
-    field, jump = signal.field, signal.jump
+    field = signal.field
+    jump, lone_jump = (_limit(check.limit if check else 0) for check in (signal.jump, signal.lone_jump))
+    uncalibrated = any(check and not check.limit for check in (signal.jump, signal.lone_jump))
     rests = [*map(str, signal.rests), *[_NO_READING] * RESTS][:RESTS]
     return _struct(
         field=_field(replace(field, bits=field.bits + signal.spare_bits), source.length),
@@ -142,13 +147,18 @@ def _signal(signal: Signal, source: Source, first_freeze: int) -> str:
         low=signal.low,
         high=signal.high,
         rests=f"{{{', '.join(rests)}}}",
-        jump=_limit(jump.limit if jump else 0),
-        slew=jump.slew if jump else 0,
+        notable=0 if uncalibrated else min(signal.stir, jump, lone_jump),
+        stir=signal.stir,
+        jump=jump,
+        lone_jump=lone_jump,
+        slew=signal.slew,
+        pause=min(max(_PAUSE // source.period, _SHORTEST_PAUSE), 1000),
         first_freeze=first_freeze,
         freezes=len(signal.freezes),
         unused_bits=32 - field.bits,
         wraps=int(signal.wraps),
-        snaps=int(bool(jump and jump.snaps)),
+        circles=int(signal.circles),
+        snaps=int(signal.snaps),
     )
 
 

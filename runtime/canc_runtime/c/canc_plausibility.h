@@ -2,6 +2,7 @@
 #ifndef CANC_PLAUSIBILITY_H
 #define CANC_PLAUSIBILITY_H
 
+#include "canc_jumps.h"
 #include "canc_relations.h"
 
 #define CANC_WARM_UP CANC_SECOND /* a sender that has just woken sends defaults at first */
@@ -11,15 +12,14 @@
 typedef struct {
   int32_t limit;
   uint16_t witness, detail;
-  uint16_t patience; /* frames for which it may stand in any case */
-  uint8_t measure;   /* a place in canc_track.progress */
+  uint8_t measure; /* a place in canc_track.progress */
 } canc_freeze;
 
 typedef struct {
   uint32_t mark; /* the witness's progress when the signal stopped */
   uint32_t raised_at;
   int32_t observed; /* 0 until the limit is passed */
-  CANC_PEAK
+  CANC_PEAK(peak)
 } canc_stillness;
 
 /* One ID, or one page of a multiplexed ID. */
@@ -27,6 +27,7 @@ typedef struct {
   canc_field page;
   uint32_t first_page, more_pages;
   uint32_t longest_gap; /* after which its signals can be anywhere */
+  uint32_t wait;        /* for the company of a jump */
   uint16_t first_signal, signals;
   uint16_t first_relation, relations;
   uint8_t length;
@@ -54,56 +55,30 @@ typedef struct {
   canc_track *tracks;
   canc_stillness *stillnesses;
   canc_agreement *agreements;
+  canc_stirs *stirs;
 } canc_plausibility_state;
-
-static inline void canc_implausible(canc_finding *finding, uint8_t rule, uint32_t detail, int32_t observed,
-                                    int32_t limit) {
-  if (finding->alert.rule == CANC_RULE_NONE) {
-    canc_break(finding, rule, observed, limit);
-    finding->alert.detail = (uint16_t)detail;
-  }
-}
-
-static inline bool canc_may_jump(const canc_signal *signal, uint32_t from, uint32_t to) {
-  return canc_is_absent(signal, from) || canc_is_absent(signal, to) ||
-         (signal->snaps && (canc_is_rest(signal, from) || canc_is_rest(signal, to)));
-}
-
-/* A signal stays displaced until it jumps back, or until it is moving and has had time to get where it is. */
-static inline bool canc_still_displaced(const canc_signal *signal, const canc_track *track, uint32_t elapsed,
-                                        uint32_t hold, bool has_moved) {
-  const int32_t distance = canc_abs(track->displacement);
-  if (elapsed > hold || distance <= signal->jump / 2) {
-    return false;
-  }
-  if (!has_moved && !canc_is_rest(signal, track->reading)) {
-    return true;
-  }
-  return distance > (int32_t)((uint64_t)(uint32_t)signal->slew * elapsed >> 20);
-}
 
 static inline void canc_check_freezes(const canc_plausibility *model, const canc_plausibility_state *state,
                                       const canc_signal *signal, const canc_track *track, uint32_t now,
                                       canc_finding *finding) {
-  const uint32_t frames = track->progress[CANC_FRAMES] - track->moved_in;
-  /* At or past the ends of what training saw, it may be against a stop. */
-  if (track->reading <= signal->low || track->reading >= signal->high || canc_is_rest(signal, track->reading)) {
+  /* Only a signal that was lively can stop short. At the ends of what training saw, it may be against a stop. */
+  if (track->moved_in - track->earlier_move > 2u * signal->pause || track->reading <= signal->low ||
+      track->reading >= signal->high || canc_is_rest(signal, track->reading)) {
     return;
   }
+  const uint32_t frames = track->progress[CANC_FRAMES] - track->moved_in;
   for (uint32_t index = signal->first_freeze; index < signal->first_freeze + signal->freezes; index++) {
     const canc_freeze *const freeze = &model->freezes[index];
+    const canc_track *const witness = &state->tracks[freeze->witness];
     canc_stillness *const stillness = &state->stillnesses[index];
-    const uint32_t progress = state->tracks[freeze->witness].progress[freeze->measure];
-    if (track->moved_in - track->earlier_move > freeze->patience) {
-      continue; /* it was already standing, so it has not stopped short */
-    }
-    if (frames == 1u) {
-      stillness->mark = progress;
+    if (frames == signal->pause) {
+      stillness->mark = witness->progress[freeze->measure];
       stillness->observed = 0;
-    } else if (frames >= freeze->patience) {
-      const bool familiar = canc_is_familiar(&model->signals[freeze->witness], state->tracks[freeze->witness].reading);
-      const int32_t gone = familiar ? canc_abs((int32_t)(progress - stillness->mark)) : 0;
-      CANC_MEASURE(stillness, gone, 1, 1);
+    } else if (frames >= 2u * signal->pause) {
+      const bool familiar = canc_is_familiar(&model->signals[freeze->witness], witness->reading);
+      const uint32_t progress = familiar ? witness->progress[freeze->measure] - stillness->mark : 0u;
+      const int32_t gone = canc_abs(canc_clamp((int32_t)progress, CANC_MOST_ERROR));
+      CANC_MEASURE(stillness->peak, gone, 1, 1);
       if (gone > freeze->limit && gone > stillness->observed) {
         stillness->raised_at = stillness->observed == 0 ? now : stillness->raised_at;
         stillness->observed = gone;
@@ -123,6 +98,7 @@ static inline void canc_restart_signals(const canc_plausibility *model, const ca
     canc_track *const track = &state->tracks[index];
     const uint32_t reading = canc_read_field(&signal->field, data) ^ signal->sign;
     track->progress[CANC_POSITION] += (uint32_t)canc_step(signal, track->reading, reading);
+    canc_anchor(signal, track, reading);
     track->reading = reading;
     track->moved_in = track->progress[CANC_FRAMES];
     track->earlier_move = track->moved_in - CANC_LONG_AGO;
@@ -136,45 +112,32 @@ static inline void canc_check_signals(const canc_plausibility *model, const canc
   const canc_signal *signal = &model->signals[source->first_signal];
   canc_track *track = &state->tracks[source->first_signal];
   for (const canc_track *const end = track + source->signals; track != end; signal++, track++) {
-    const uint32_t before = track->reading, reading = canc_read_field(&signal->field, data) ^ signal->sign;
+    const uint32_t reading = canc_read_field(&signal->field, data) ^ signal->sign;
     const uint32_t frame = ++track->progress[CANC_FRAMES];
-    const int32_t pace = track->pace;
-    track->pace = pace - ((pace + 3) >> 2);
-    if (reading != before) {
-      const int32_t step = canc_step(signal, before, reading), size = canc_abs(step);
-      track->reading = reading;
+    int32_t size = 0;
+    if (reading != track->reading) {
+      const int32_t step = canc_step(signal, track->reading, reading);
+      size = canc_abs(step);
       track->progress[CANC_POSITION] += (uint32_t)step;
+      if (size > signal->notable || track->displacement != 0) {
+        canc_judge_step(signal, track, state->stirs, reading, step, now);
+        if ((uint32_t)size > (signal->high - signal->low) >> 3) {
+          canc_anchor(signal, track, reading);
+        }
+        size = size > signal->jump ? 0 : size; /* a false value must not excuse the next */
+      }
+      track->reading = reading;
       track->progress[CANC_MOVES]++;
-      if (track->displacement != 0) {
-        const int32_t was = track->displacement;
-        track->displacement = canc_clamp(was + step, CANC_MOST_ERROR);
-        if (size > signal->jump / 2 && canc_abs(track->displacement) < canc_abs(was)) {
-          track->displacement = 0; /* it jumped back, to wherever the truth has gone meanwhile */
-        }
-      } else {
-        CANC_MEASURE(track, canc_may_jump(signal, before, reading) ? 0 : size - pace, 1, 1);
-        if (size - pace > signal->jump && !canc_may_jump(signal, before, reading)) {
-          track->displacement = step;
-          track->displaced_at = now;
-          track->moves_then = track->progress[CANC_MOVES];
-        }
-      }
-      if (size > pace && size <= signal->jump) {
-        track->pace = size;
-      }
       track->earlier_move = track->moved_in;
       track->moved_in = frame;
-    } else if (signal->freezes != 0u) {
+    } else if (frame - track->moved_in >= signal->pause && signal->freezes != 0u) {
       canc_check_freezes(model, state, signal, track, now, finding);
     }
-    if (track->displacement != 0) {
-      const bool has_moved = track->progress[CANC_MOVES] != track->moves_then;
-      if (canc_still_displaced(signal, track, now - track->displaced_at, model->hold, has_moved)) {
-        canc_implausible(finding, CANC_RULE_JUMP, (uint32_t)(track - state->tracks) + 1u, track->displacement,
-                         signal->jump);
-      } else {
-        track->displacement = 0;
-      }
+    const int32_t faded = track->pace * 3 >> 2;
+    track->pace = size > faded ? size : faded;
+    if (track->displacement != 0 && canc_is_displaced(signal, track, state->stirs, source->wait, model->hold, now)) {
+      const int32_t limit = signal->lone_jump < signal->jump ? signal->lone_jump : signal->jump;
+      canc_implausible(finding, CANC_RULE_JUMP, (uint32_t)(track - state->tracks) + 1u, track->displacement, limit);
     }
   }
 }
@@ -191,9 +154,11 @@ static inline bool canc_take_turn(const canc_plausibility *model, const canc_pla
     uint64_t sum = 0u;
     for (const canc_term *term = relation->terms; term != &relation->terms[relation->term_count]; term++) {
       const canc_arrival *const arrival = &state->arrivals[term->source];
+      const canc_track *const partner = &state->tracks[term->signal];
       sound = sound && arrival->warm && canc_within(now, arrival->seen_at, model->sources[term->source].longest_gap) &&
-              canc_is_familiar(&model->signals[term->signal], state->tracks[term->signal].reading);
-      sum += (uint64_t)((int64_t)term->weight * (int32_t)state->tracks[term->signal].progress[CANC_POSITION]);
+              (partner->displacement == 0 || partner->suspected) &&
+              canc_is_familiar(&model->signals[term->signal], partner->reading);
+      sum += (uint64_t)((int64_t)term->weight * (int32_t)partner->progress[CANC_POSITION]);
     }
     uint32_t prediction = (uint32_t)(sum >> 8);
     if (relation->integral) {

@@ -26,9 +26,10 @@ static inline float canc_take_peak(canc_peak *peak) {
   return highest;
 }
 
-#define CANC_PEAK canc_peak peak;
-#define CANC_MEASURE(state, observed, scale, patience) \
-  canc_measure(&(state)->peak, (float)(observed) / (float)(scale), patience)
+#define CANC_LONE_LIMIT(signal) 0 /* every step is suspected, and none confirmed */
+#define CANC_PEAK(name) canc_peak name;
+#define CANC_MEASURE(peak, observed, scale, patience) \
+  canc_measure(&(peak), (float)(observed) / (float)(scale), patience)
 
 #include "canc_plausibility.h"
 

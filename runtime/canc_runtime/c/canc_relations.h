@@ -6,7 +6,6 @@
 
 #define CANC_COUNT 256
 #define CANC_MOST_TERMS 3u
-#define CANC_MOST_ERROR 0x10000000
 #define CANC_BLANK_TURNS 2u
 
 typedef struct {
@@ -37,12 +36,8 @@ typedef struct {
   int32_t allowed;
   uint16_t strikes;
   uint8_t sound_turns;
-  CANC_PEAK
+  CANC_PEAK(peak)
 } canc_agreement;
-
-static inline int32_t canc_clamp(int32_t value, int32_t most) {
-  return value > most ? most : value < -most ? -most : value;
-}
 
 static inline int32_t canc_fade(int32_t value, uint32_t memory) {
   return value - ((value + (1 << memory >> 1)) >> memory);
@@ -53,7 +48,7 @@ static inline void canc_judge_error(const canc_relation *relation, canc_agreemen
   const int32_t excess = canc_abs(state->error) - (canc_abs(state->swing) >> 3);
   const int32_t scale = relation->floor + state->activity;
   const int64_t allowed = (int64_t)relation->limit * scale >> 8;
-  CANC_MEASURE(state, excess, scale, relation->patience);
+  CANC_MEASURE(state->peak, excess, scale, relation->patience);
   if (excess <= allowed) {
     state->strikes = 0u;
     return;

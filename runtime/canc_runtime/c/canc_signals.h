@@ -9,11 +9,13 @@
 
 /* canc_plausibility_probe.h defines these, to measure how near each check comes to its limit. */
 #ifndef CANC_MEASURE
-#define CANC_PEAK
-#define CANC_MEASURE(state, observed, scale, patience) ((void)0)
+#define CANC_PEAK(name)
+#define CANC_MEASURE(peak, observed, scale, patience) ((void)0)
+#define CANC_LONE_LIMIT(signal) ((signal)->lone_jump)
 #endif
 
 #define CANC_WORD_BYTES 4u
+#define CANC_MOST_ERROR 0x10000000 /* sums of a few such fit an int32_t */
 
 /* Bits inside four bytes of a payload. */
 typedef struct {
@@ -27,12 +29,17 @@ typedef struct {
   uint32_t sign;         /* the sign bit, flipped so that readings are in order */
   uint32_t low, high;    /* the lowest and highest reading in training */
   uint32_t rests[3];     /* readings at which it stands for long: zero, idle, a stop */
-  int32_t jump;          /* the longest step, beyond what its recent steps explain */
+  int32_t notable;       /* no shorter step reaches any of the next three limits */
+  int32_t stir;          /* a longer step is rare, and shows that something is happening to the vehicle */
+  int32_t jump;          /* the longest step, beyond its pace */
+  int32_t lone_jump;     /* the longest while nothing else stirs, beyond three times the steps around it */
   int32_t slew;          /* how far it can go in about a second */
+  uint16_t pause;        /* the frames without a change after which it is standing */
   uint16_t first_freeze; /* its freeze checks */
   uint8_t freezes;
   uint8_t unused_bits;   /* 32 less the signal's own bits */
   bool wraps;            /* it goes from its top to its bottom the short way */
+  bool circles;          /* and did so in training, as an odometer does */
   bool snaps;            /* it may jump to and from its rests */
 } canc_signal;
 
@@ -41,13 +48,30 @@ enum { CANC_POSITION, CANC_MOVES, CANC_FRAMES };
 
 typedef struct {
   uint32_t reading;
-  uint32_t progress[3]; /* the sum of its steps, how many were not zero, and how many there were */
-  int32_t pace;         /* the longest recent step, fading */
+  uint32_t progress[3];            /* the sum of its steps, how many were not zero, and how many there were */
   uint32_t moved_in, earlier_move; /* the last two frames in which it changed */
-  int32_t displacement; /* from its last believable reading, or 0 */
-  uint32_t displaced_at, moves_then;
-  CANC_PEAK
+  int32_t pace;                    /* the longest recent step, fading */
+  int32_t displacement;            /* from its last believable reading, or 0 */
+  int32_t around;                  /* the longest step near a suspected jump */
+  uint32_t displaced_at;
+  bool suspected;                  /* the displacement is not yet known to be a lone jump */
+  bool has_moved;                  /* since it was displaced */
+  CANC_PEAK(peak)
+  CANC_PEAK(lone_peak)
 } canc_track;
+
+static inline int32_t canc_clamp(int32_t value, int32_t most) {
+  return value > most ? most : value < -most ? -most : value;
+}
+
+/* A frame's first broken check is the one reported. */
+static inline void canc_implausible(canc_finding *finding, uint8_t rule, uint32_t detail, int32_t observed,
+                                    int32_t limit) {
+  if (finding->alert.rule == CANC_RULE_NONE) {
+    canc_break(finding, rule, observed, limit);
+    finding->alert.detail = (uint16_t)detail;
+  }
+}
 
 static inline uint32_t canc_read_field(const canc_field *field, const uint8_t *data) {
   const uint8_t *const bytes = &data[field->byte];
@@ -77,6 +101,13 @@ static inline bool canc_is_absent(const canc_signal *signal, uint32_t reading) {
 static inline bool canc_is_familiar(const canc_signal *signal, uint32_t reading) {
   const uint32_t span = signal->high - signal->low, slack = span >> 3;
   return reading - signal->low + slack <= span + 2u * slack;
+}
+
+/* After a long step or a gap, the short way round may have been the wrong one. */
+static inline void canc_anchor(const canc_signal *signal, canc_track *track, uint32_t reading) {
+  if (!signal->circles && canc_is_familiar(signal, reading)) {
+    track->progress[CANC_POSITION] = reading;
+  }
 }
 
 static inline bool canc_is_rest(const canc_signal *signal, uint32_t reading) {
