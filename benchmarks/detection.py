@@ -287,7 +287,7 @@ def main() -> None:
     print_table(title, ("Measure", "Measured", "Target", "Met"), target_rows(results))
     print_table("Test captures", columns, capture_rows(results, tuned_on=True))
     print_table("Injected events caught", ("Vehicle", *KINDS, "New false alarms between them"), injected_rows(results))
-    print_table("Vehicles that nobody tuned on, the last 30%", columns, capture_rows(results, tuned_on=False))
+    print_table("Vehicles without a target, the last 30%", columns, capture_rows(results, tuned_on=False))
     print(f"Data: {'; '.join(f'{name}: {VEHICLES[name].credit}' for name in names)}.")
 
 

@@ -180,6 +180,12 @@ def test_ids_that_do_not_wake_with_the_bus_are_not_missing(detector):
     }
 
 
+def test_a_sleeping_id_stays_quiet_when_the_device_clock_wraps(build):
+    frames = drive(seed=1)
+    awake = Frames.of(15 * SECOND + every(20 * MS, 4400 * SECOND), OTHERS[0], [0] * 8)
+    assert rules(build().run(merged(frames[frames.time_us < 10 * SECOND], awake))) == {"bus_silent"}
+
+
 def test_a_stalled_logger_that_catches_up_is_quiet(detector):
     frames = drive(seed=1)
     held = (frames.time_us > 10 * SECOND) & (frames.time_us < 10_080_000)

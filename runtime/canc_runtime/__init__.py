@@ -16,6 +16,7 @@ __all__ = [
     "load",
     "read_chunks",
     "read_log",
+    "read_table",
     "write_log",
 ]
 
@@ -25,10 +26,11 @@ if TYPE_CHECKING:
     from canc_runtime.frames import Frames
     from canc_runtime.logs import ReadOptions, convert, read_chunks, read_log, write_log
     from canc_runtime.replay import Result
+    from canc_runtime.tables import read_table
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {"Event": "events", "Frames": "frames", "Result": "replay"}
+        {"Event": "events", "Frames": "frames", "Result": "replay", "read_table": "tables"}
         | dict.fromkeys(("Artifact", "load"), "artifact")
         | dict.fromkeys(("ReadOptions", "convert", "read_chunks", "read_log", "write_log"), "logs"),
     )

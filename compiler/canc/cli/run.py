@@ -1,6 +1,9 @@
 """Replay a log through a compiled detector and print its alarms."""
 
+from __future__ import annotations
+
 import json
+import math
 import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext
@@ -8,6 +11,7 @@ from pathlib import Path
 
 import canc_runtime
 from canc.cli.options import add_replay, channel_options, reading_options, reading_progress
+from canc_runtime.errors import CancError
 from canc_runtime.files import refuse_overwriting_input, replacing
 
 
@@ -18,13 +22,41 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from canc.inspection.watch import watch_clock
-    from canc_runtime.verdicts import write_verdicts
-
     artifact = canc_runtime.load(options.artifact)
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
         refuse_overwriting_input(options.verdicts, options.log, *own)
+    if artifact.manifest["kind"] == "model":
+        _predict(artifact, options)
+    else:
+        _replay(artifact, options)
+
+
+def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> None:
+    """A bare model takes a table of numbers, one inference a row."""
+    import polars as pl
+
+    table = canc_runtime.read_table(options.log)
+    (model,) = artifact.manifest["models"].values()
+    inputs, numbers = math.prod(model["input_shape"]), table.select(pl.selectors.numeric())
+    if numbers.width != inputs:
+        raise CancError(
+            f"{options.artifact} holds a bare model, which takes a table with {inputs} columns of numbers and no "
+            f"frames; {options.log} has {numbers.width}"
+        )
+    outputs = artifact.predict(numbers.to_numpy().reshape(-1, *model["input_shape"])).reshape(len(table), -1)
+    results = pl.DataFrame(outputs, [f"output_{n}" for n in range(outputs.shape[1])], orient="row")
+    if options.verdicts:
+        with replacing(options.verdicts) as file:
+            results.write_csv(file)
+    else:
+        print(results.write_ndjson() if options.json else results.write_csv(), end="")
+
+
+def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
+    from canc.inspection.watch import watch_clock
+    from canc_runtime.verdicts import write_verdicts
+
     frames = alerted = alarms = 0
     with (
         replacing(options.verdicts) if options.verdicts else nullcontext() as verdicts,

@@ -202,6 +202,8 @@ static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *st
   }
   const int32_t overdue = canc_overdue(message, &streams[slot], bus, clock);
   if (overdue <= 0) {
+    /* Settled for good, or the clock's wrapping round would one day make a sleeping ID look overdue. */
+    streams[slot].reported_missing = overdue == INT32_MIN;
     return false;
   }
   const uint32_t stopping = bus->grace_spent ? 0u : canc_stopping(profile, streams, message->bus, bus, clock);

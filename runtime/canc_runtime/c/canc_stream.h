@@ -269,6 +269,7 @@ static inline void canc_accept(canc_stream *stream, canc_content content, uint32
   stream->seen_at = now;
   stream->lateness = lateness;
   stream->step = step;
+  stream->reported_missing = false;
 }
 
 /* Nearly every frame is like the one before it, on time and with its guards right. Accepts such a frame at little
@@ -343,7 +344,6 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   stream->was_extra = extra;
   stream->was_sound = candidate.sound;
   stream->distrust -= stream->distrust > 0u;
-  stream->reported_missing = false;
   if (stream->frames < CANC_WARM_UP_FRAMES) {
     stream->frames++;
   }

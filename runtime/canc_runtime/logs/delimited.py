@@ -57,6 +57,16 @@ def read_plain(block: bytes, separator: str, schema: dict[str, type[pl.DataType]
         return None
 
 
+def number_marks(sample: pl.Series) -> dict[str, str]:
+    """What turns these numbers' decimal and thousands marks into a plain decimal point."""
+    if sample.str.contains(r"^-?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})$").any():
+        return {",": ""}
+    if sample.str.contains(r"^-?\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})$").any():
+        return {".": "", ",": "."}
+    groups = dict.fromkeys(" '\u00a0\u202f", "") if sample.str.contains(r"^-?\d{1,3}[\s'\u202f]\d{3}").any() else {}
+    return groups | ({",": "."} if sample.str.contains(r"^-?[\d\s'\u202f]*,\d+(?:[eE][-+]?\d+)?$").any() else {})
+
+
 def _cell_pattern(separator: str) -> str:
     mark = rf"\x{ord(separator):02x}"
     return rf' *(?:"((?:[^"]|"")*)" *|([^{mark}]*)){mark}'

@@ -11,7 +11,7 @@ from canc_runtime.errors import LogError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.logs.road import label_from_metadata
-from canc_runtime.logs.source import READ_ERRORS, Source
+from canc_runtime.logs.source import Source, open_source
 from canc_runtime.read_options import ReadOptions
 
 # Modules of logs/formats, asked in this order. CSV takes the most, so it comes last.
@@ -38,17 +38,12 @@ def read_chunks(
     path: StrPath, options: ReadOptions | None = None, *, progress: Callable[[float], None] = lambda _: None
 ) -> Iterator[Frames]:
     """Like `read_log`, in bounded memory. `progress` gets the share of the file that has been read."""
-    path = Path(path)
-    try:
-        with path.open("rb") as raw:
-            source = Source(path, raw, options or ReadOptions(), progress)
-            for frames in label_from_metadata(filter(len, _format_of(source).read(source)), source):
-                source.frames_read += len(frames)
-                source.report_progress()
-                yield frames
-            source.finish()
-    except READ_ERRORS as error:
-        raise LogError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    with open_source(Path(path), options or ReadOptions(), progress) as source:
+        for frames in label_from_metadata(filter(len, _format_of(source).read(source)), source):
+            source.frames_read += len(frames)
+            source.report_progress()
+            yield frames
+        source.finish()
 
 
 def _format_of(source: Source) -> Format:

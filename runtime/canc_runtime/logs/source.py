@@ -10,6 +10,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -183,3 +184,12 @@ class Source:
             if block:
                 yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
             data = following
+
+
+@contextmanager
+def open_source(path: Path, options: ReadOptions, progress: Callable[[float], None]) -> Iterator[Source]:
+    try:
+        with path.open("rb") as raw:
+            yield Source(path, raw, options, progress)
+    except READ_ERRORS as error:
+        raise LogError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
+from canc_runtime.logs.delimited import number_marks
 from canc_runtime.logs.header import Layout
 from canc_runtime.logs.rows import microseconds
 from canc_runtime.logs.source import Source
@@ -33,7 +34,7 @@ class TimeColumn:
             self._clock_only = _mostly(sample.str.contains(r"^\d+:\d\d:\d\d(?:[.,:]\d+)?$"))
             self._format = None if self._clock_only else _date_format(sample, source)
         elif not self._format:
-            self._replacements = _separators(sample)
+            self._replacements = number_marks(sample)
             self._unit = layout.stated.get("time") or _unit(
                 pl.select(self._digits(pl.lit(sample))).to_series(), layout, source
             )
@@ -61,16 +62,6 @@ class TimeColumn:
 
 def _mostly(condition: pl.Series) -> bool:
     return 2 * condition.sum() > len(condition)
-
-
-def _separators(sample: pl.Series) -> dict[str, str]:
-    """What turns these numbers' decimal and thousands marks into a plain decimal point."""
-    if sample.str.contains(r"^-?\d{1,3}(?:(?:,\d{3})+\.\d+|(?:,\d{3}){2,})$").any():
-        return {",": ""}
-    if sample.str.contains(r"^-?\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})$").any():
-        return {".": "", ",": "."}
-    groups = dict.fromkeys(" '\u00a0\u202f", "") if sample.str.contains(r"^-?\d{1,3}[\s'\u202f]\d{3}").any() else {}
-    return groups | ({",": "."} if sample.str.contains(r"^-?[\d\s'\u202f]*,\d+(?:[eE][-+]?\d+)?$").any() else {})
 
 
 def _unit(sample: pl.Series, layout: Layout, source: Source) -> str:

@@ -1,0 +1,42 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import canc
+import canc_runtime
+from canc_runtime.errors import LogError
+from tests.onnx_models import mlp
+from tests.test_logs import CSV_SAVINGS, SAVINGS
+
+CLEAN = "speed,load,label\n1.5,-2,1st\n0.25,,2nd\n30,4e2,3rd\n"
+WAYS = {name: save for name, save in (SAVINGS | CSV_SAVINGS).items() if name != "joined files"}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_table_as_people_save_it(tmp_path, way):
+    saved = WAYS[way](CLEAN)
+    (tmp_path / "table").write_bytes(saved if isinstance(saved, bytes) else saved.encode())
+    table = canc_runtime.read_table(tmp_path / "table")
+    assert sorted(table.columns) == ["label", "load", "speed"]
+    assert table.select("speed", "load").rows() == [(1.5, -2), (0.25, None), (30, 400)]
+
+
+@pytest.mark.parametrize(("bad", "message"), [("#REF!,1,x", "table:5: '#REF!'"), ("1,2", "table:5: .*3 cells")])
+def test_a_bad_row_is_named(tmp_path, bad, message):
+    (tmp_path / "table").write_text(f"{CLEAN}{bad}\n1,2,x\n")
+    with pytest.raises(LogError, match=message):
+        canc_runtime.read_table(tmp_path / "table")
+
+
+def test_real_tables_read_as_polars_reads_them(shared):
+    for path in (shared / "tables/battery/discharge.csv.gz", shared / "tables/cicids2017/bot.csv.gz"):
+        ours, theirs = canc_runtime.read_table(path), pl.read_csv(path, infer_schema_length=None)
+        numbers = pl.selectors.numeric()
+        np.testing.assert_array_equal(ours.select(numbers).to_numpy(), theirs.select(numbers).to_numpy())
+
+
+def test_run_gives_a_compiled_models_outputs_for_a_table(tmp_path, command):
+    artifact = canc.compile(mlp([2, 5, 3]), output=tmp_path / "out")
+    (tmp_path / "rows.csv").write_text("1,5;-2\n0,25;3\n")
+    printed = pl.read_csv(command("run", tmp_path / "out", tmp_path / "rows.csv").out.encode())
+    np.testing.assert_array_equal(printed.to_numpy().astype(np.float32), artifact.predict([[1.5, -2], [0.25, 3]]))
