@@ -177,7 +177,8 @@ class _Emitter:
             return _if(f"canc_is_clean(&{finding})", [decided, "return verdict;"])
         blame_this = ["verdict.label = CANC_ANOMALY;", "verdict.score = 1.0f;", "return verdict;"]
         body = [
-            f"canc_alarms_raise(&state->alarms, frame, &{finding}.alert);",
+            f"const canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
+            "canc_alarms_raise(&state->alarms, frame, &alert);",
             *([code.alerted()] if isinstance(code := self._profiles[line.stage], ProfileCode) else []),
             decided,
             _if(f"{finding}.blames_back == 0u", blame_this),

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from canc.train.capture import Capture
-from canc.train.splits import _fingerprints
+from canc.train.splits import fingerprints
 from canc_runtime.frames import Frames
 
 SEEN_FILE = "seen.json"
@@ -23,12 +23,12 @@ class Seen(BaseModel):
         samples = {}
         for capture in captures:
             frames = capture.frames[:: len(capture.frames) // _SAMPLES + 1]
-            samples[capture.name] = list(zip(frames.time_us.tolist(), _fingerprints(frames).tolist(), strict=True))
+            samples[capture.name] = list(zip(frames.time_us.tolist(), fingerprints(frames).tolist(), strict=True))
         return cls(samples=samples)
 
     def overlapping(self, frames: Frames) -> list[str]:
         """The captures of which these frames hold most samples, of those that fall in their time."""
-        first, last, hashes = frames.time_us.min(), frames.time_us.max(), np.sort(_fingerprints(frames))
+        first, last, hashes = frames.time_us.min(), frames.time_us.max(), np.sort(fingerprints(frames))
         names = []
         for name, samples in self.samples.items():
             due = np.array([hashed for time_us, hashed in samples if first <= time_us <= last], np.uint64)

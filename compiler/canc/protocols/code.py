@@ -38,8 +38,12 @@ class ProtocolCode:
 
     def observe(self, stage_constant: str) -> list[str]:
         finding = f"{self._stage}_finding"
-        call = f"{self._symbol}_judge(state, clock->now, frame, &{finding});"
-        return [f"{finding}.unusual = true;", block(f"if ({self._symbol}_may_concern(frame->id))", [call])]
+        call = [  # on a copy, so that for all other frames the finding can stay in registers
+            f"canc_finding judged = {finding};",
+            f"{self._symbol}_judge(state, clock->now, frame, &judged);",
+            f"{finding} = judged;",
+        ]
+        return [f"{finding}.unusual = true;", block(f"if ({self._symbol}_may_concern(frame->id))", call)]
 
     def poll(self, stage_constant: str) -> None:
         return None

@@ -119,7 +119,7 @@ def _unseen(capture: Capture, split: str, learned: list[Capture]) -> Capture:
     for other in learned:
         if other.frames.time_us.max() < times.min() or times.max() < other.frames.time_us.min():
             continue
-        shared = np.isin(_fingerprints(capture.frames), _fingerprints(other.frames)).mean()
+        shared = np.isin(fingerprints(capture.frames), fingerprints(other.frames)).mean()
         if shared == 1:
             raise CancError(
                 f"{capture.name} in `{split}` holds the same frames as {other.name}, which the detector learns from; "
@@ -131,6 +131,6 @@ def _unseen(capture: Capture, split: str, learned: list[Capture]) -> Capture:
     return capture
 
 
-def _fingerprints(frames: Frames) -> NDArray[np.uint64]:
+def fingerprints(frames: Frames) -> NDArray[np.uint64]:
     payload = np.ascontiguousarray(frames.data[:, :8]).view(np.uint64)[:, 0]
     return (frames.time_us.view(np.uint64) * _ODD + frames.id) * _ODD + payload
