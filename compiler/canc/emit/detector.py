@@ -184,7 +184,7 @@ class _Emitter:
             _if(f"{finding}.blames_back == 0u", blame_this),
             f"verdict.blames_back = {finding}.blames_back;",
         ]
-        return _if(f"{finding}.alert.rule != CANC_RULE_NONE", body)
+        return _if(f"CANC_RARELY({finding}.alert.rule != CANC_RULE_NONE)", body)
 
 
 def _mode(mode: ModeBlock) -> str:

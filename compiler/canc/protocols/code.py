@@ -43,7 +43,7 @@ class ProtocolCode:
             f"{self._symbol}_judge(state, clock->now, frame, &judged);",
             f"{finding} = judged;",
         ]
-        return [f"{finding}.unusual = true;", block(f"if ({self._symbol}_may_concern(frame->id))", call)]
+        return [f"{finding}.unusual = true;", block(f"if (CANC_RARELY({self._symbol}_may_concern(frame->id)))", call)]
 
     def poll(self, stage_constant: str) -> None:
         return None

@@ -64,7 +64,7 @@ static inline canc_episode *canc_find_episode(canc_alarms *alarms, uint32_t caus
   return vacant;
 }
 
-static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
+CANC_SELDOM static void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
   const uint32_t now = (uint32_t)frame->time_us;
   const uint32_t cause = alert->rule | (uint32_t)alert->stage << 8 | (uint32_t)alert->label << 16 |
                          (uint32_t)frame->bus << 24;

@@ -4,6 +4,15 @@
 
 #include "canc.h"
 
+/* Unless the compiler is told which paths are rare, they take registers from the one that every frame follows. */
+#if defined(__GNUC__)
+#define CANC_SELDOM __attribute__((noinline, unused))
+#define CANC_RARELY(condition) __builtin_expect(!!(condition), 0)
+#else
+#define CANC_SELDOM
+#define CANC_RARELY(condition) (condition)
+#endif
+
 /* Longer gaps count as this long, which keeps every difference of clock readings inside an int32_t. */
 #define CANC_LONGEST_GAP 600000000u
 /* A smaller step back is frames out of order; a larger one is a clock that was reset. */
@@ -24,7 +33,7 @@ static inline void canc_clock_start(canc_clock *clock, uint64_t now_us) {
 static inline void canc_clock_advance(canc_clock *clock, uint64_t time_us) {
   const uint64_t ahead = time_us - clock->newest_us;
   uint32_t gap = (uint32_t)ahead;
-  if (ahead > CANC_LONGEST_GAP) {
+  if (CANC_RARELY(ahead > CANC_LONGEST_GAP)) {
     if (ahead >= UINT64_MAX - CANC_REORDER_WINDOW) {
       clock->gap = 0u;
       return;

@@ -6,13 +6,6 @@
 
 #define CANC_UNKNOWN_SLOT 0xFFFFu
 
-/* Inlined into step, the rare path would take registers from the one that every frame follows. */
-#if defined(__GNUC__)
-#define CANC_SELDOM __attribute__((noinline, unused))
-#else
-#define CANC_SELDOM
-#endif
-
 typedef struct {
   canc_alert alert;     /* its rule is CANC_RULE_NONE if every rule holds */
   uint16_t blames_back; /* if not 0, the alert is about an earlier frame and this one is sound */

@@ -60,9 +60,9 @@ static inline uint32_t canc_key(const canc_frame *frame) {
   return frame->id | (frame->flags & CANC_EXTENDED) * CANC_EXTENDED_KEY;
 }
 
-/* The frame's flags and length in one number that is never 0. */
+/* The frame's flags and length in one number. */
 static inline uint16_t canc_shape(const canc_frame *frame) {
-  return (uint16_t)((frame->flags & 15u) | 16u | (uint32_t)frame->length << 8);
+  return (uint16_t)(frame->flags | (uint32_t)frame->length << 8);
 }
 
 static inline uint32_t canc_count_bits(uint32_t low, uint32_t high) {

@@ -67,11 +67,11 @@ static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus,
 }
 
 static inline bool canc_is_settling(const canc_profile *profile, canc_bus *bus, uint32_t now) {
-  if (bus->started_up) {
-    return bus->shutting_down;
+  if (CANC_RARELY(!bus->started_up)) {
+    bus->started_up = now - bus->started_at >= profile->startup;
+    return !bus->started_up;
   }
-  bus->started_up = now - bus->started_at >= profile->startup;
-  return !bus->started_up;
+  return bus->shutting_down;
 }
 
 static inline void canc_check_frame(const canc_message *message, canc_stream *stream, const canc_bus *bus,
@@ -125,17 +125,18 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
                                         canc_stream *streams, uint32_t slot, const canc_clock *clock,
                                         const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint16_t step = ++state->step;
-  if (slot != CANC_UNKNOWN_SLOT && clock->gap <= profile->buses[frame->bus].stall &&
-      canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding, evidence)) {
-    finding->accepted = true;
-    finding->settling = canc_is_settling(profile, &buses[frame->bus], clock->now);
-  } else {
-    /* A copy, so that on the path above the compiler can keep the finding in registers. */
+  if (CANC_RARELY(slot == CANC_UNKNOWN_SLOT || clock->gap > profile->buses[frame->bus].stall ||
+                  !canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding,
+                                       evidence))) {
+    /* A copy, so that on the other path the compiler can keep the finding in registers. */
     canc_finding judged;
     canc_evidence unread;
     canc_finding_start(&judged, finding->alert.stage);
     canc_profile_judge(profile, buses, streams, slot, step, clock, frame, &judged, evidence != 0 ? evidence : &unread);
     *finding = judged;
+  } else {
+    finding->accepted = true;
+    finding->settling = canc_is_settling(profile, &buses[frame->bus], clock->now);
   }
   finding->slot = (uint16_t)slot;
 }

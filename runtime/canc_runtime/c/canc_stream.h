@@ -23,7 +23,7 @@ typedef struct {
   int32_t wait;              /* from it to when the next is due */
   uint32_t extras_owed;      /* the time until the allowance of extras is whole again, as of `seen_at` */
   uint16_t step;             /* the number of its call of step */
-  uint16_t routine;          /* its canc_shape if nothing about it calls for care with the next, else 0 */
+  uint16_t routine;          /* its canc_shape, inverted, if nothing about it calls for care with the next, else 0 */
   uint8_t count, count_before, page;
   uint8_t counter_strikes, checksum_strikes, reverts;
   uint8_t repeats_left; /* extras that the last change still explains */
@@ -278,7 +278,7 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
                                        const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint32_t gap = now - stream->seen_at, period = (uint32_t)message->period;
   const int32_t lateness = (int32_t)(gap - (uint32_t)stream->wait);
-  if (stream->routine != canc_shape(frame) || (uint32_t)lateness + period / 2u >= period) {
+  if (CANC_RARELY((uint16_t)~stream->routine != canc_shape(frame) || (uint32_t)lateness + period / 2u >= period)) {
     return false;
   }
   const canc_guards *const guards = message->guards;
@@ -349,7 +349,7 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   }
   const bool unsettled = (stream->extras_owed | stream->distrust | stream->counter_strikes | stream->checksum_strikes) != 0u ||
                          extra || !candidate.sound || stream->frames < CANC_WARM_UP_FRAMES || stream->lateness > message->credit;
-  stream->routine = unsettled ? 0u : canc_shape(frame);
+  stream->routine = unsettled ? 0u : (uint16_t)~canc_shape(frame);
 }
 
 #endif
