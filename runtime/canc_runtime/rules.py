@@ -53,8 +53,8 @@ RULES = {
     "shutting_down": Rule("{observed} periodic IDs stopped together", "IDs", has_id=False),
     "jump": Rule("{detail} jumped by {observed}, limit {limit}", "counts", "A signal moved faster than it can."),
     "frozen": Rule(
-        "{detail} has not moved for {observed} frames, limit {limit}",
-        "frames",
+        "{detail}: {observed}, limit {limit}",
+        "counts",
         "A signal that should move stands still.",
     ),
     "disagreement": Rule(

@@ -91,7 +91,7 @@ def _displacements(series: Series, count: int = 64) -> Floats:
 def _jumps(grid: _Grid) -> Iterator[Candidate]:
     for series in grid.found:
         yield Candidate(series, Jump(), _displacements(series))
-        if not series.accumulates:
+        if not series.signal.circles or not series.accumulates:
             yield Candidate(series, LoneJump(), _displacements(series))
 
 

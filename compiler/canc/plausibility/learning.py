@@ -7,7 +7,7 @@ from canc.plausibility.limits import find_limit, has_evidence
 from canc.plausibility.model import Freeze, Jump, LoneJump, Plausibility, Relation, Source
 from canc.plausibility.probe import measure_peaks
 from canc.plausibility.selection import select
-from canc.plausibility.series import Series, find_series
+from canc.plausibility.series import Series, find_series, set_stirs
 from canc.profile.model import Profile
 from canc.rule_stage import RuleContext
 from canc.train.capture import Capture
@@ -31,6 +31,7 @@ def learn_plausibility(
         return empty
 
     def calibrate(candidates: list[Candidate], followed: list[Series]) -> list[Candidate]:
+        set_stirs(followed)
         for candidate in candidates:
             candidate.check.limit = 0
         peaks = measure_peaks(_assemble(empty, followed, candidates), profile, normal)

@@ -16,7 +16,7 @@ from canc.plausibility.model import Freeze, Jump, LoneJump, Relation
 
 _FOLDS = 3
 _TAIL = 6
-_FEWEST_BLOCKS, _AMPLE_BLOCKS = 8, 60
+_FEWEST_BLOCKS, _FEWEST_SLOW_BLOCKS, _AMPLE_BLOCKS = 8, 25, 60
 _LEAST_COUNTS = 2
 
 
@@ -33,18 +33,19 @@ class _Caution:
 
 _CAUTION = {
     Jump: _Caution(1, 10, 0.25, least_peak=0.04, fewest_crossings=2, fewest_moves=1000),
-    LoneJump: _Caution(0.7, 8, 0.5, least_peak=0.01, fewest_crossings=2),
-    Freeze: _Caution(1.2, 5, 1, least_peak=0.13, fewest_crossings=2, least_liveliness=0.4),
-    Relation: _Caution(1.2, 15, 0.5, least_peak=0.3, fewest_crossings=3),
+    LoneJump: _Caution(0.6, 8, 0.25, least_peak=0.01, fewest_crossings=2),
+    Freeze: _Caution(1.3, 5, 1, least_peak=0.14, fewest_crossings=2, least_liveliness=0.4),
+    Relation: _Caution(1.2, 15, 0.75, least_peak=0.3, fewest_crossings=3),
 }
 
 
 def has_evidence(candidate: Candidate) -> bool:
     """Whether training shows enough of the check's signals in motion."""
     caution, series = _CAUTION[type(candidate.check)], candidate.series
+    crossed = all(other.accumulates or other.crossings >= caution.fewest_crossings for other in candidate.involved)
     return (
         candidate.active_blocks >= _FEWEST_BLOCKS
-        and all(other.accumulates or other.crossings >= caution.fewest_crossings for other in candidate.involved)
+        and (crossed or (isinstance(candidate.check, LoneJump) and series.active_blocks >= _FEWEST_SLOW_BLOCKS))
         and (np.count_nonzero(series.steps) >= caution.fewest_moves or series.active_blocks >= _AMPLE_BLOCKS)
         and series.liveliness >= caution.least_liveliness
     )

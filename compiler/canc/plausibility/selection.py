@@ -14,7 +14,7 @@ from canc.plausibility.series import Series
 from canc_runtime.frames import SECOND
 
 # Instructions on a Cortex-M7: for each frame of a source, signal or freeze, and for each turn of a relation or term.
-_SOURCE, _SIGNAL, _FREEZE, _RELATION, _TERM = 70, 55, 15, 130, 45
+_SOURCE, _SIGNAL, _FREEZE, _RELATION, _TERM = 70, 36, 20, 150, 50
 _SOURCE_BYTES, _SIGNAL_BYTES, _FREEZE_BYTES, _RELATION_BYTES = 16, 44, 12, 32
 _MOST_BYTES = 8000
 _MOST_IN_A_FRAME = 1800

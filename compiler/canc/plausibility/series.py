@@ -32,8 +32,9 @@ _SHORTEST_TURN = 36_000
 _MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
 _MOST_PAGE_BITS, _MOST_PAGES = 16, 32
 _SHORTEST_REST, _FEWEST_STANDS = SECOND, 3
-_MOMENT, _STIRRED_SHARE = 200_000, 0.2
-_ACTIVE_COUNTS, _ACTIVE_SHARE = 4, 0.05
+_MOMENT, _MOST_STIRRED = 200_000, 0.25
+_STIR_SHARES = np.geomspace(0.1, 0.001, 14)
+_ACTIVE_COUNTS, _ACTIVE_SHARE, _SLOW_BLOCKS_FOR_ONE = 4, 0.05, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +63,12 @@ class Series:
 
     @cached_property
     def active_blocks(self) -> int:
-        """In how many blocks of time it moved by more than noise: the amount of evidence about it."""
-        return int(np.count_nonzero(self._travel >= max(_ACTIVE_COUNTS, _ACTIVE_SHARE * self.span)))
+        """In how many blocks of time it moved by more than noise: the amount of evidence about it.
+
+        A slow signal, such as a temperature, never does. So blocks with any change count too, but for less.
+        """
+        active = np.count_nonzero(self._travel >= max(_ACTIVE_COUNTS, _ACTIVE_SHARE * self.span))
+        return int(max(active, np.count_nonzero(self._travel) // _SLOW_BLOCKS_FOR_ONE))
 
     @cached_property
     def crossings(self) -> float:
@@ -117,15 +122,23 @@ def find_series(captures: list[Frames], profile: Profile, context: RuleContext) 
                     label += f" on {message.bus}" * (len(captures[0].buses) > 1)
                     if series := _series(source, label, field, times[rows], data[rows], bool(described)):
                         found.append(replace(series, waived=context.waived(streams[slot])))
-    for series in found:
-        series.signal.stir = _rare_step(series, _STIRRED_SHARE / len(found))
     return found
 
 
-def _rare_step(series: Series, share: float) -> int:
-    """The step that the signal exceeds in only this share of moments."""
-    starts = np.flatnonzero(np.diff(series.times // _MOMENT, prepend=-1))
-    return max(int(np.quantile(np.maximum.reduceat(np.abs(series.steps), starts), 1 - share)), 1)
+def set_stirs(followed: list[Series]) -> None:
+    """Makes each signal stir equally often, and as often as leaves most of the time calm. Stirs come in clusters."""
+    moments, longest = [], []
+    for series in followed:
+        starts = np.flatnonzero(np.diff(series.times // _MOMENT, prepend=-1))
+        moments.append(series.times[starts] // _MOMENT)
+        longest.append(np.maximum.reduceat(np.abs(series.steps), starts))
+    stirs = np.array([np.quantile(steps, 1 - _STIR_SHARES) for steps in longest]).astype(np.int64).clip(1)
+    for choice in stirs.T:
+        stirred = [when[steps > stir] for when, steps, stir in zip(moments, longest, choice, strict=True)]
+        if len(np.unique(np.concatenate(stirred))) <= _MOST_STIRRED * max(map(len, moments)):
+            break
+    for series, stir in zip(followed, choice.tolist(), strict=True):
+        series.signal.stir = stir
 
 
 def _on_page(page: Page | None, data: Payloads) -> NDArray[np.bool_]:

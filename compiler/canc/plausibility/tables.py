@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import bisect
+import itertools
 import math
 from dataclasses import replace
 
-from canc.emit.c_text import lines
+from canc.emit.c_text import block, lines
 from canc.payload.fields import Field
 from canc.plausibility.model import Freeze, Plausibility, Relation, Signal, Source
 
@@ -45,6 +45,8 @@ class PlausibilityCode:
 
     def definitions(self) -> str:
         model, symbol = self._model, self._symbol
+        if not model.sources:
+            return ""
         sources: list[str] = []
         signals: list[str] = []
         freezes: list[str] = []
@@ -59,33 +61,59 @@ class PlausibilityCode:
                     freezes.append(self._freeze(freeze, first_freeze_detail + len(freezes)))
                 for relation in signal.relations:
                     relations.append(self._relation(relation, signal, source, first_relation_detail + len(relations)))
-        slots = [source.slot for source in model.sources]
-        firsts = ", ".join(str(bisect.bisect_left(slots, slot)) for slot in range(model.slots + 1))
+        slots = {source.slot for source in model.sources}
+        follows = ", ".join(str(int(slot in slots)) for slot in range(model.slots))
         tables = {"source": sources, "signal": signals, "freeze": freezes, "relation": relations}
         return "\n".join(
             [
-                f"static const uint16_t {symbol}_first_source[] = {{{firsts}}};\n",
+                f"static const bool {symbol}_follows[] = {{{follows}}};\n",
                 *(
                     f"static const canc_{kind} {symbol}_{kind}s[{max(len(rows), 1)}]"
                     + (f" = {{\n{lines(f'{row},' for row in rows)}\n}};\n" if rows else ";\n")
                     for kind, rows in tables.items()
                 ),
-                f"static const canc_plausibility {symbol}_model = {{{symbol}_first_source, "
+                f"static const canc_plausibility {symbol}_model = {{"
                 f"{', '.join(f'{symbol}_{kind}s' for kind in tables)}, {model.hold}u}};\n",
+                self._check_function(),
             ]
         )
 
     def observe(self, stage_constant: str) -> list[str]:
-        stage = self._stage
+        stage, symbol, profile = self._stage, self._symbol, f"{self._model.profile}_finding"
+        if not self._model.sources:
+            return []
         arrays = ", ".join(f"state->{member}" for member in self._arrays())
-        return [
-            f"const canc_plausibility_state {stage}_arrays = {{{arrays}}};",
-            f"canc_plausibility_observe(&{self._symbol}_model, &{stage}_arrays, &{self._model.profile}_finding, "
-            f"frame, &{stage}_finding);",
+        check = [
+            f"const canc_scene scene = {{&{symbol}_model, {arrays},\n    &{stage}_finding, (uint32_t)frame->time_us}};",
+            f"{symbol}_check(&scene, frame, {profile}.slot, !{profile}.settling && {profile}.blames_back == 0u);",
         ]
+        return [block(f"if ({profile}.accepted && {symbol}_follows[{profile}.slot])", check)]
 
     def poll(self, stage_constant: str) -> None:
         return None
+
+    def _check_function(self) -> str:
+        cases = []
+        for slot, sources in itertools.groupby(enumerate(self._model.sources), lambda item: item[1].slot):
+            calls = [self._source_calls(place, source) for place, source in sources]
+            cases.append(f"case {slot}u:\n{lines([*calls, 'break;'])}")
+        body = [
+            "uint8_t spare[CANC_WORD_BYTES];",
+            "const uint8_t *const data = canc_padded(frame, spare);",
+            "canc_track *const tracks = scene->tracks;",
+            block("switch (slot)", [*cases, "default: break;"]),
+        ]
+        parameters = "const canc_scene *scene, const canc_frame *frame, uint32_t slot, bool trusted"
+        return block(f"static void {self._symbol}_check({parameters})", body) + "\n"
+
+    def _source_calls(self, place: int, source: Source) -> str:
+        row, arrival = f"&{self._symbol}_sources[{place}]", f"&scene->arrivals[{place}]"
+        places = (self._places[signal.name] for signal in source.signals)
+        follows = [f"canc_follow(scene, {row}, &{self._symbol}_signals[{n}], &tracks[{n}], data);" for n in places]
+        return block(
+            f"if (canc_holds({row}, frame, data) &&\n    canc_arrive(scene, {row}, {arrival}, data, trusted))",
+            [*follows, f"canc_conclude(scene, {row}, {arrival});"],
+        )
 
     def _freeze(self, freeze: Freeze, detail: int) -> str:
         return _struct(

@@ -79,7 +79,7 @@ static inline bool canc_confirm_jump(const canc_signal *signal, canc_track *trac
 
 /* A signal stays displaced until it jumps back, or until it is moving and has had time to get where it is. */
 static inline bool canc_is_displaced(const canc_signal *signal, canc_track *track, const canc_stirs *stirs,
-                                     uint32_t wait, uint32_t hold, uint32_t now) {
+                                     uint32_t reading, uint32_t wait, uint32_t hold, uint32_t now) {
   const uint32_t elapsed = now - track->displaced_at;
   bool displaced;
   if (track->suspected) {
@@ -89,7 +89,7 @@ static inline bool canc_is_displaced(const canc_signal *signal, canc_track *trac
     track->suspected = false;
     displaced = canc_confirm_jump(signal, track, stirs, wait, now);
   } else {
-    const bool stuck = !track->has_moved && !canc_is_rest(signal, track->reading);
+    const bool stuck = !track->has_moved && !canc_is_rest(signal, reading);
     const int64_t reach = (int64_t)((uint64_t)(uint32_t)signal->slew * elapsed >> 20);
     displaced = elapsed <= hold && (stuck || canc_abs(track->displacement) > reach);
   }

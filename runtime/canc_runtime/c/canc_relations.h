@@ -8,6 +8,9 @@
 #define CANC_MOST_TERMS 3u
 #define CANC_BLANK_TURNS 2u
 
+/* Whether a relation's signals can be compared: some sender has just woken, or a value is late or strange, or yes. */
+typedef enum { CANC_COLD, CANC_DOUBTFUL, CANC_SOUND } canc_inputs;
+
 typedef struct {
   int32_t weight; /* in 65536ths */
   uint16_t signal, source;
@@ -43,6 +46,12 @@ static inline int32_t canc_fade(int32_t value, uint32_t memory) {
   return value - ((value + (1 << memory >> 1)) >> memory);
 }
 
+/* How far an integral goes in `elapsed` microseconds while its partner reads `rate`. */
+static inline uint32_t canc_integrate(const canc_relation *relation, uint32_t rate, uint32_t elapsed) {
+  const uint64_t speed = (uint64_t)((int64_t)relation->terms[0].weight * ((int32_t)rate - relation->zero));
+  return (uint32_t)((speed * elapsed + (1u << 27)) >> 28);
+}
+
 static inline void canc_judge_error(const canc_relation *relation, canc_agreement *state) {
   /* Gains change with tyres, load and wear, so an eighth of the predicted swing is free. */
   const int32_t excess = canc_abs(state->error) - (canc_abs(state->swing) >> 3);
@@ -62,26 +71,29 @@ static inline void canc_judge_error(const canc_relation *relation, canc_agreemen
   }
 }
 
-/* One turn. `sound` says that every signal in the relation is up to date. */
+/* One turn. */
 static inline void canc_check_relation(const canc_relation *relation, canc_agreement *state, uint32_t position,
-                                       uint32_t prediction, bool sound) {
+                                       uint32_t prediction, canc_inputs inputs) {
   const int32_t predicted = canc_clamp((int32_t)(prediction - state->prediction), CANC_MOST_ERROR);
   const int32_t moved = canc_clamp((int32_t)((position - state->position) * CANC_COUNT), CANC_MOST_ERROR);
   state->position = position;
   state->prediction = prediction;
   state->activity = canc_clamp(canc_fade(state->activity, relation->calming) + canc_abs(predicted), CANC_MOST_ERROR);
-  if (!sound || state->sound_turns < CANC_BLANK_TURNS) {
-    state->sound_turns = sound ? (uint8_t)(state->sound_turns + 1u) : 0u;
-    state->error = state->swing = 0;
-    state->strikes = 0u;
-    return;
-  }
   /* While it is held, the error stays whole, so that the alarm ends when the true values come back. */
   const bool held = state->strikes != 0u && relation->hold != 0u;
   const int32_t error = held ? state->error : canc_fade(state->error, relation->memory);
   state->error = canc_clamp(error + moved - predicted, CANC_MOST_ERROR);
   state->swing = canc_clamp(canc_fade(state->swing, relation->memory) + predicted, CANC_MOST_ERROR);
-  canc_judge_error(relation, state);
+  if (inputs == CANC_SOUND && state->sound_turns == CANC_BLANK_TURNS) {
+    canc_judge_error(relation, state);
+    return;
+  }
+  state->sound_turns = inputs == CANC_SOUND ? (uint8_t)(state->sound_turns + 1u) : 0u;
+  state->strikes = 0u;
+  /* A long memory goes on: started afresh in an odd state, it would see an error on the way back to normal. */
+  if (inputs == CANC_COLD || relation->hold == 0u) {
+    state->error = state->swing = 0;
+  }
 }
 
 #endif

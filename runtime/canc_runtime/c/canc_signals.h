@@ -14,6 +14,19 @@
 #define CANC_LONE_LIMIT(signal) ((signal)->lone_jump)
 #endif
 
+/* Expanded where it is called, a function reads its constant tables at compile time, which halves its instructions.
+ * The probe has hundreds of signals, and would only take longer to compile. */
+#if defined(__GNUC__) && !defined(CANC_PLAUSIBILITY_PROBE_H)
+#define CANC_EXPANDED static inline __attribute__((always_inline))
+#define CANC_RARE static __attribute__((noinline, unused))
+#elif defined(__GNUC__)
+#define CANC_EXPANDED static __attribute__((noinline, unused))
+#define CANC_RARE static inline
+#else
+#define CANC_EXPANDED static inline
+#define CANC_RARE static inline
+#endif
+
 #define CANC_WORD_BYTES 4u
 #define CANC_MOST_ERROR 0x10000000 /* sums of a few such fit an int32_t */
 
@@ -64,16 +77,7 @@ static inline int32_t canc_clamp(int32_t value, int32_t most) {
   return value > most ? most : value < -most ? -most : value;
 }
 
-/* A frame's first broken check is the one reported. */
-static inline void canc_implausible(canc_finding *finding, uint8_t rule, uint32_t detail, int32_t observed,
-                                    int32_t limit) {
-  if (finding->alert.rule == CANC_RULE_NONE) {
-    canc_break(finding, rule, observed, limit);
-    finding->alert.detail = (uint16_t)detail;
-  }
-}
-
-static inline uint32_t canc_read_field(const canc_field *field, const uint8_t *data) {
+CANC_EXPANDED uint32_t canc_read_field(const canc_field *field, const uint8_t *data) {
   const uint8_t *const bytes = &data[field->byte];
   uint32_t word = bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
   if (field->big_endian) {
@@ -83,7 +87,7 @@ static inline uint32_t canc_read_field(const canc_field *field, const uint8_t *d
 }
 
 /* A change in the spare bits is a carry or a neighbouring flag. Either way the signal went the short way round. */
-static inline int32_t canc_step(const canc_signal *signal, uint32_t from, uint32_t to) {
+CANC_EXPANDED int32_t canc_step(const canc_signal *signal, uint32_t from, uint32_t to) {
   const uint32_t own = UINT32_MAX >> signal->unused_bits;
   if (signal->wraps || (from ^ to) > own) {
     return (int32_t)((to - from) << signal->unused_bits) >> signal->unused_bits;
@@ -110,7 +114,7 @@ static inline void canc_anchor(const canc_signal *signal, canc_track *track, uin
   }
 }
 
-static inline bool canc_is_rest(const canc_signal *signal, uint32_t reading) {
+CANC_EXPANDED bool canc_is_rest(const canc_signal *signal, uint32_t reading) {
   return reading == signal->rests[0] || reading == signal->rests[1] || reading == signal->rests[2];
 }
 
