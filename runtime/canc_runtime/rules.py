@@ -51,9 +51,9 @@ RULES = {
         "a burst of {observed} error frames, limit {limit}", "frames", "Error frames came in a burst.", has_id=False
     ),
     "shutting_down": Rule("{observed} periodic IDs stopped together", "IDs", has_id=False),
-    "jump": Rule("{detail} jumped by {observed}, limit {limit}", "counts", "A signal moved faster than it can."),
+    "jump": Rule("{detail} by {observed}, limit {limit}", "counts", "A signal moved faster or sooner than it can."),
     "frozen": Rule(
-        "{detail}: {observed}, limit {limit}",
+        "{detail} by {observed}, limit {limit}",
         "counts",
         "A signal that should move stands still.",
     ),

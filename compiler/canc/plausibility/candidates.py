@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import lfilter
 
-from canc.plausibility.model import Check, Freeze, Jump, LoneJump, Measure, Relation
+from canc.payload.fields import commonest
+from canc.plausibility.model import Beat, Check, Freeze, Jump, LoneJump, Measure, Relation
 from canc.plausibility.series import Integers, Series
 from canc_runtime.frames import SECOND
 
@@ -26,6 +27,7 @@ _LEAST_PATIENCE = 100_000
 _LEAST_EXPLAINED, _LEAST_GAIN = 0.8, 0.3
 _LEAST_INTEGRATED = 0.95
 _WEIGHTS = (2**-12, 2**12)
+_BEATS, _FEWEST_BEATS, _LEAST_ON_BEAT = range(4, 256), 200, 0.95
 _WITNESSES, _LEAST_ALIKE = 2, 0.7
 _SHORTEST_FREEZE = 250_000
 _ATTACK_TICKS = 3 * SECOND // 2 // _TICK
@@ -80,7 +82,7 @@ class _Grid:
 
 def propose(found: list[Series]) -> list[Candidate]:
     grid = _Grid(found)
-    return [*_jumps(grid), *_freezes(grid), *_relations(grid), *_integrals(grid)]
+    return [*_jumps(grid), *_beats(found), *_freezes(grid), *_relations(grid), *_integrals(grid)]
 
 
 def _displacements(series: Series, count: int = 64) -> Floats:
@@ -95,6 +97,16 @@ def _jumps(grid: _Grid) -> Iterator[Candidate]:
             yield Candidate(series, LoneJump(), _displacements(series))
 
 
+def _beats(found: list[Series]) -> Iterator[Candidate]:
+    for series in found:
+        spacings = np.diff(np.flatnonzero(series.steps))
+        if len(spacings) >= _FEWEST_BEATS:
+            beat, _ = commonest(spacings)
+            if beat in _BEATS and np.mean(spacings % beat == 0) >= _LEAST_ON_BEAT:
+                late = np.arange(beat, dtype=np.float64)
+                yield Candidate(series, Beat(frames=beat), np.minimum(late, beat - late))
+
+
 def _freezes(grid: _Grid) -> Iterator[Candidate]:
     """The witnesses that make the least progress while a signal stands, for the most while it moves."""
     measures: dict[Measure, Floats] = {"position": grid.steps, "moves": grid.moves, "frames": grid.frames}
@@ -102,7 +114,7 @@ def _freezes(grid: _Grid) -> Iterator[Candidate]:
     windows = {measure: np.abs(_window_sums(values)) for measure, values in measures.items()}
     related = {measure: _alike(_window_sums(values)) >= _LEAST_ALIKE for measure, values in measures.items()}
     for index, series in enumerate(grid.found):
-        moving = _sample(grid.moving[index])
+        moving = _sample(grid.moving[index] if grid.moving[index].any() else grid.moves[index] > 0)
         if not len(moving) or series.accumulates:
             continue
         levels, signal = grid.levels(index), series.signal

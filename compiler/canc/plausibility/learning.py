@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from canc.plausibility.candidates import Candidate, propose
 from canc.plausibility.limits import find_limit, has_evidence
-from canc.plausibility.model import Freeze, Jump, LoneJump, Plausibility, Relation, Source
+from canc.plausibility.model import Beat, Freeze, Jump, LoneJump, Plausibility, Relation, Source
 from canc.plausibility.probe import measure_peaks
 from canc.plausibility.selection import select
 from canc.plausibility.series import Series, find_series, set_stirs
@@ -13,7 +13,7 @@ from canc.rule_stage import RuleContext
 from canc.train.capture import Capture
 from canc_runtime.frames import SECOND
 
-_RULES = {Jump: "jump", LoneJump: "jump", Freeze: "frozen", Relation: "disagreement"}
+_RULES = {Jump: "jump", LoneJump: "jump", Beat: "jump", Freeze: "frozen", Relation: "disagreement"}
 
 
 def learn_plausibility(
@@ -58,6 +58,8 @@ def _assemble(empty: Plausibility, followed: list[Series], candidates: list[Cand
             signal.jump = check
         elif isinstance(check, LoneJump):
             signal.lone_jump = check
+        elif isinstance(check, Beat):
+            signal.beat = check
         elif isinstance(check, Freeze):
             signal.freezes.append(check)
         else:

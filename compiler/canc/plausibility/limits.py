@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.plausibility.candidates import Candidate
-from canc.plausibility.model import Freeze, Jump, LoneJump, Relation
+from canc.plausibility.model import Beat, Freeze, Jump, LoneJump, Relation
 
 _FOLDS = 3
 _TAIL = 6
 _FEWEST_BLOCKS, _FEWEST_SLOW_BLOCKS, _AMPLE_BLOCKS = 8, 25, 60
 _LEAST_COUNTS = 2
+_BEAT_SLACK = 1
+_SLEWS_IN_A_SPAN = 10  # a slow signal covers far more in a drive than bears on one step
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,14 @@ _CAUTION = {
 
 def has_evidence(candidate: Candidate) -> bool:
     """Whether training shows enough of the check's signals in motion."""
+    if isinstance(candidate.check, Beat):
+        return True  # it was proposed only on hundreds of changes
     caution, series = _CAUTION[type(candidate.check)], candidate.series
+    on_its_own = not isinstance(candidate.check, Jump) and candidate.partners in ((), (series,))
     crossed = all(other.accumulates or other.crossings >= caution.fewest_crossings for other in candidate.involved)
     return (
         candidate.active_blocks >= _FEWEST_BLOCKS
-        and (crossed or (isinstance(candidate.check, LoneJump) and series.active_blocks >= _FEWEST_SLOW_BLOCKS))
+        and (crossed or (on_its_own and series.active_blocks >= _FEWEST_SLOW_BLOCKS))
         and (np.count_nonzero(series.steps) >= caution.fewest_moves or series.active_blocks >= _AMPLE_BLOCKS)
         and series.liveliness >= caution.least_liveliness
     )
@@ -53,6 +58,8 @@ def has_evidence(candidate: Candidate) -> bool:
 
 def find_limit(candidate: Candidate, peaks: NDArray[np.float32], margin: float) -> float | None:
     """None if a stretch of training time breaks the limit that the rest would have set."""
+    if isinstance(candidate.check, Beat):
+        return None if peaks.max() > _BEAT_SLACK else max(_BEAT_SLACK, margin * float(peaks.max()))
     caution = _CAUTION[type(candidate.check)]
     least = _least_peak(candidate, caution)
     room = max(margin * (caution.room + caution.doubt / candidate.active_blocks), 1)
@@ -71,5 +78,9 @@ def find_limit(candidate: Candidate, peaks: NDArray[np.float32], margin: float) 
 def _least_peak(candidate: Candidate, caution: _Caution) -> float:
     if isinstance(candidate.check, Relation):
         return caution.least_peak
-    scale = float(candidate.reach.mean()) if isinstance(candidate.check, Freeze) else candidate.series.span
+    series = candidate.series
+    if isinstance(candidate.check, Freeze):
+        scale = float(candidate.reach.mean())
+    else:
+        scale = min(series.span, _SLEWS_IN_A_SPAN * series.signal.slew)
     return max(_LEAST_COUNTS, caution.least_peak * scale)

@@ -25,6 +25,13 @@ class LoneJump(BaseModel):
     limit: float = 0
 
 
+class Beat(BaseModel):
+    """The signal changes only in every so many frames, give or take the limit."""
+
+    frames: int
+    limit: float = 0
+
+
 class Freeze(BaseModel):
     """The signal must not stand while its witness changes position, makes moves or sends frames."""
 
@@ -46,7 +53,7 @@ class Relation(BaseModel):
     held: bool
 
 
-Check = Jump | LoneJump | Freeze | Relation
+Check = Jump | LoneJump | Beat | Freeze | Relation
 
 
 class Signal(BaseModel):
@@ -65,6 +72,7 @@ class Signal(BaseModel):
     stir: int  # a longer step excuses other signals' lone jumps
     jump: Jump | None = None
     lone_jump: LoneJump | None = None
+    beat: Beat | None = None
     freezes: list[Freeze] = []
     relations: list[Relation] = []
 
@@ -105,19 +113,20 @@ class Plausibility(Learned):
         return PlausibilityCode(self, stage, prefix)
 
     def details(self) -> list[str]:
-        """One for each signal, then each freeze, then each relation."""
+        """One for each signal, then each freeze, each relation and each beat."""
         signals = self.signals
         return [
-            *(signal.name for signal in signals),
+            *(f"{signal.name} jumped" for signal in signals),
             *(_describe_freeze(signal, freeze) for signal in signals for freeze in signal.freezes),
             *(f"{s.name}, against {' and '.join(relation.weights)}," for s in signals for relation in s.relations),
+            *(f"{s.name} changes only every {s.beat.frames} frames, and missed that" for s in signals if s.beat),
         ]
 
 
 def _describe_freeze(signal: Signal, freeze: Freeze) -> str:
     progress = {
-        "position": f"counts moved by {freeze.witness}",
-        "moves": f"changes of {freeze.witness}",
-        "frames": "its own frames",
+        "position": f"{freeze.witness} moved",
+        "moves": f"the count of changes in {freeze.witness} rose",
+        "frames": "the count of its frames rose",
     }
-    return f"{signal.name} stands still; {progress[freeze.measure]}"
+    return f"{signal.name} stood still while {progress[freeze.measure]}"

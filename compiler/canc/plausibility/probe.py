@@ -38,6 +38,7 @@ def measure_peaks(model: Plausibility, profile: Learned, captures: list[Frames])
     arrays: dict[str, Sequence[Check | None]] = {
         "tracks[{}].peak": [signal.jump for signal in signals],
         "tracks[{}].lone_peak": [signal.lone_jump for signal in signals],
+        "tracks[{}].beat_peak": [signal.beat for signal in signals],
         "stillnesses[{}].peak": [freeze for signal in signals for freeze in signal.freezes],
         "agreements[{}].peak": [relation for signal in signals for relation in signal.relations],
     }

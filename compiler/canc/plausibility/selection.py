@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from canc.plausibility.candidates import Candidate
-from canc.plausibility.model import Freeze, Relation, Source
+from canc.plausibility.model import Beat, Freeze, Relation, Source
 from canc.plausibility.series import Series
 from canc_runtime.frames import SECOND
 
 # Instructions on a Cortex-M7: for each frame of a source, signal or freeze, and for each turn of a relation or term.
-_SOURCE, _SIGNAL, _FREEZE, _RELATION, _TERM = 70, 36, 20, 150, 50
-_SOURCE_BYTES, _SIGNAL_BYTES, _FREEZE_BYTES, _RELATION_BYTES = 16, 44, 12, 32
+_SOURCE, _SIGNAL, _BEAT, _FREEZE, _RELATION, _TERM = 70, 36, 60, 20, 150, 50
+_SOURCE_BYTES, _SIGNAL_BYTES, _FREEZE_BYTES, _RELATION_BYTES = 16, 48, 12, 32
 _MOST_BYTES = 8000
 _MOST_IN_A_FRAME = 1800
 _LEAST_GAIN = 0.04
@@ -73,7 +73,9 @@ def _reading(series: Series) -> list[_Part]:
 def _parts(candidate: Candidate) -> list[_Part]:
     check, source = candidate.check, candidate.series.source
     parts = [part for series in candidate.involved for part in _reading(series)]
-    if isinstance(check, Freeze):
+    if isinstance(check, Beat):
+        parts.append(_Part(id(check), source, _BEAT, 0, check.frames))
+    elif isinstance(check, Freeze):
         parts.append(_Part(id(check), source, _FREEZE, _FREEZE_BYTES))
     elif isinstance(check, Relation):
         instructions = _RELATION + _TERM * len(check.weights)

@@ -28,6 +28,7 @@ CAPTURE_GAP = 10 * SECOND  # between captures, when they are laid end to end
 _FEWEST_FRAMES, _FEWEST_VALUES = 40, 12
 _MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
 _LONGEST_PERIOD = 1_100_000
+_WARM_UP = SECOND  # CANC_WARM_UP
 _SHORTEST_TURN = 36_000
 _MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
 _MOST_PAGE_BITS, _MOST_PAGES = 16, 32
@@ -222,7 +223,9 @@ def _series(source: Source, name: str, field: Field, times: Integers, data: Payl
     readings = replace(field, bits=field.bits + spare_bits, signed=False).read(data) ^ -field.lowest
     if len(np.unique(readings)) < _FEWEST_VALUES:
         return None
-    continues = np.diff(times, prepend=-CAPTURE_GAP) < source.longest_gap
+    gaps = np.diff(times, prepend=-CAPTURE_GAP)
+    woke_at = np.maximum.accumulate(np.where(gaps > source.longest_gap + _WARM_UP, times, 0))
+    continues = (gaps < source.longest_gap) & (times - woke_at > _WARM_UP)
     direct = np.diff(readings, prepend=0) * continues
     short = _short_way(direct, field.bits)
     wraps = bool(np.abs(short).max() < 1 << field.bits >> 2 or 2 * np.abs(short).sum() < np.abs(direct).sum())

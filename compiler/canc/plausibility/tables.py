@@ -17,6 +17,7 @@ _COUNT, _WEIGHT = 1 << 8, 1 << 16
 _LONGEST_HOLD_TURNS = 60_000
 _WAIT = 50_000
 _PAUSE, _SHORTEST_PAUSE = 120_000, 2
+_PATIENCE, _MOST_FRAMES = 900_000, 10_000
 _NO_READING = "UINT32_MAX"
 
 
@@ -53,10 +54,11 @@ class PlausibilityCode:
         relations: list[str] = []
         first_freeze_detail = len(self._signals) + 1
         first_relation_detail = first_freeze_detail + sum(len(signal.freezes) for signal in self._signals)
+        beat_details = itertools.count(first_relation_detail + sum(len(signal.relations) for signal in self._signals))
         for source in model.sources:
             sources.append(_source(source, len(signals), len(relations)))
             for signal in source.signals:
-                signals.append(_signal(signal, source, len(freezes)))
+                signals.append(_signal(signal, source, len(freezes), next(beat_details) if signal.beat else 0))
                 for freeze in signal.freezes:
                     freezes.append(self._freeze(freeze, first_freeze_detail + len(freezes)))
                 for relation in signal.relations:
@@ -164,7 +166,7 @@ def _source(source: Source, first_signal: int, first_relation: int) -> str:
     )
 
 
-def _signal(signal: Signal, source: Source, first_freeze: int) -> str:
+def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int) -> str:
     field = signal.field
     jump, lone_jump = (_limit(check.limit if check else 0) for check in (signal.jump, signal.lone_jump))
     uncalibrated = any(check and not check.limit for check in (signal.jump, signal.lone_jump))
@@ -180,7 +182,11 @@ def _signal(signal: Signal, source: Source, first_freeze: int) -> str:
         jump=jump,
         lone_jump=lone_jump,
         slew=signal.slew,
-        pause=min(max(_PAUSE // source.period, _SHORTEST_PAUSE), 1000),
+        pause=min(max(_PAUSE // source.period, _SHORTEST_PAUSE), _MOST_FRAMES),
+        patience=min(_PATIENCE // source.period, _MOST_FRAMES),
+        beat=signal.beat.frames if signal.beat else 0,
+        beat_slack=min(_limit(signal.beat.limit), signal.beat.frames) if signal.beat else 0,
+        beat_detail=beat_detail,
         first_freeze=first_freeze,
         freezes=len(signal.freezes),
         unused_bits=32 - field.bits,

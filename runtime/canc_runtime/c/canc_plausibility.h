@@ -8,6 +8,7 @@
 #ifndef CANC_PLAUSIBILITY_H
 #define CANC_PLAUSIBILITY_H
 
+#include "canc_beats.h"
 #include "canc_freezes.h"
 #include "canc_jumps.h"
 #include "canc_relations.h"
@@ -63,21 +64,34 @@ static inline void canc_implausible(const canc_scene *scene, uint8_t rule, uint3
   }
 }
 
-CANC_RARE void canc_check_freezes(const canc_scene *scene, const canc_signal *signal, uint32_t frames) {
+static CANC_SELDOM void canc_check_freezes(const canc_scene *scene, const canc_signal *signal, uint32_t frames) {
   const canc_plausibility *const model = scene->model;
   for (uint32_t index = signal->first_freeze; index < signal->first_freeze + signal->freezes; index++) {
     const canc_freeze *const freeze = &model->freezes[index];
     canc_stillness *const stillness = &scene->stillnesses[index];
     if (canc_is_frozen(freeze, stillness, model->signals, scene->tracks, frames, signal->pause, model->hold,
-                       scene->now)) {
+                       scene->now) &&
+        frames >= signal->patience) {
       canc_implausible(scene, CANC_RULE_FROZEN, freeze->detail, stillness->observed, freeze->limit);
     }
   }
 }
 
+static CANC_SELDOM void canc_check_beat(const canc_scene *scene, const canc_signal *signal, canc_track *track,
+                                        uint32_t reading) {
+  const bool restarted = track->moved_in - track->earlier_move == CANC_LONG_AGO;
+  if (!restarted && !canc_is_absent(signal, reading) && !canc_is_absent(signal, track->reading)) {
+    const int32_t miss = canc_miss_beat(signal, track, track->progress[CANC_FRAMES] - track->moved_in);
+    CANC_MEASURE(track->beat_peak, miss, 1, 1);
+    if (miss > signal->beat_slack) {
+      canc_implausible(scene, CANC_RULE_JUMP, signal->beat_detail, miss, signal->beat_slack);
+    }
+  }
+}
+
 /* For a notable step, and for every frame of a displaced signal. Returns the size that counts towards its pace. */
-CANC_RARE int32_t canc_check_jump(const canc_scene *scene, const canc_signal *signal, canc_track *track,
-                                  uint32_t reading, uint32_t wait) {
+static CANC_SELDOM int32_t canc_check_jump(const canc_scene *scene, const canc_signal *signal, canc_track *track,
+                                           uint32_t reading, uint32_t wait) {
   const int32_t step = canc_step(signal, track->reading, reading), size = canc_abs(step);
   if (step != 0) {
     canc_judge_step(signal, track, scene->stirs, reading, step, scene->now);
@@ -103,7 +117,10 @@ CANC_EXPANDED void canc_follow(const canc_scene *scene, const canc_source *sourc
     size = canc_abs(step);
     track->progress[CANC_POSITION] += (uint32_t)step;
     track->progress[CANC_MOVES]++;
-    if (signal->freezes != 0u) {
+    if (signal->beat != 0u) {
+      canc_check_beat(scene, signal, track, reading);
+    }
+    if (signal->freezes != 0u || signal->beat != 0u) {
       track->earlier_move = track->moved_in;
       track->moved_in = frame;
     }
@@ -137,8 +154,8 @@ static inline uint32_t canc_predict(const canc_scene *scene, const canc_relation
   return (uint32_t)(sum >> 8);
 }
 
-CANC_RARE void canc_take_turn(const canc_scene *scene, const canc_source *source, canc_arrival *arrival,
-                              canc_inputs own) {
+static CANC_SELDOM void canc_take_turn(const canc_scene *scene, const canc_source *source, canc_arrival *arrival,
+                                       canc_inputs own) {
   arrival->disagrees = false;
   for (uint32_t index = source->first_relation; index < source->first_relation + source->relations; index++) {
     const canc_relation *const relation = &scene->model->relations[index];
@@ -158,7 +175,7 @@ CANC_RARE void canc_take_turn(const canc_scene *scene, const canc_source *source
   arrival->frames = 0u;
 }
 
-CANC_RARE void canc_report_disagreement(const canc_scene *scene, const canc_source *source) {
+static CANC_SELDOM void canc_report_disagreement(const canc_scene *scene, const canc_source *source) {
   for (uint32_t index = source->first_relation; index < source->first_relation + source->relations; index++) {
     const canc_relation *const relation = &scene->model->relations[index];
     const canc_agreement *const agreement = &scene->agreements[index];
@@ -181,8 +198,8 @@ CANC_EXPANDED void canc_conclude(const canc_scene *scene, const canc_source *sou
 }
 
 /* Takes the readings as they are, when there is nothing sound to compare them with. */
-CANC_RARE void canc_restart(const canc_scene *scene, const canc_source *source, canc_arrival *arrival,
-                            const uint8_t *data) {
+static CANC_SELDOM void canc_restart(const canc_scene *scene, const canc_source *source, canc_arrival *arrival,
+                                     const uint8_t *data) {
   if (!arrival->seen || !canc_within(scene->now, arrival->seen_at, source->longest_gap + CANC_WARM_UP)) {
     arrival->started_at = scene->now;
     arrival->seen = true;

@@ -18,13 +18,8 @@
  * The probe has hundreds of signals, and would only take longer to compile. */
 #if defined(__GNUC__) && !defined(CANC_PLAUSIBILITY_PROBE_H)
 #define CANC_EXPANDED static inline __attribute__((always_inline))
-#define CANC_RARE static __attribute__((noinline, unused))
-#elif defined(__GNUC__)
-#define CANC_EXPANDED static __attribute__((noinline, unused))
-#define CANC_RARE static inline
 #else
-#define CANC_EXPANDED static inline
-#define CANC_RARE static inline
+#define CANC_EXPANDED static CANC_SELDOM
 #endif
 
 #define CANC_WORD_BYTES 4u
@@ -47,9 +42,13 @@ typedef struct {
   int32_t jump;          /* the longest step, beyond its pace */
   int32_t lone_jump;     /* the longest while nothing else stirs, beyond three times the steps around it */
   int32_t slew;          /* how far it can go in about a second */
-  uint16_t pause;        /* the frames without a change after which it is standing */
   uint16_t first_freeze; /* its freeze checks */
+  uint16_t pause;        /* the frames without a change after which it is standing */
+  uint16_t patience;     /* and after which it can be called frozen */
+  uint16_t beat_detail;
   uint8_t freezes;
+  uint8_t beat;          /* if not 0, it changes only in every so many frames */
+  uint8_t beat_slack;
   uint8_t unused_bits;   /* 32 less the signal's own bits */
   bool wraps;            /* it goes from its top to its bottom the short way */
   bool circles;          /* and did so in training, as an odometer does */
@@ -67,10 +66,13 @@ typedef struct {
   int32_t displacement;            /* from its last believable reading, or 0 */
   int32_t around;                  /* the longest step near a suspected jump */
   uint32_t displaced_at;
+  uint32_t missed_in;              /* the last frame in which it changed off its beat */
+  uint8_t last_miss;
   bool suspected;                  /* the displacement is not yet known to be a lone jump */
   bool has_moved;                  /* since it was displaced */
   CANC_PEAK(peak)
   CANC_PEAK(lone_peak)
+  CANC_PEAK(beat_peak)
 } canc_track;
 
 static inline int32_t canc_clamp(int32_t value, int32_t most) {
