@@ -14,7 +14,7 @@ from canc.payload.fields import Field
 from canc.traffic.design import design_vehicle
 from canc_runtime import Frames
 from canc_runtime.errors import Note
-from canc_runtime.frames import ERROR, format_id
+from canc_runtime.frames import ERROR, FD, REMOTE, format_id
 
 MS, SECOND = 1000, 1_000_000
 GUARDED, SLOW, TWO_RATE, PAGED, BATCHED = 0x100, 0x200, 0x210, 0x220, 0x230
@@ -123,6 +123,45 @@ def test_a_masquerade_that_neglects_a_guard_is_caught_and_leaves_no_trace(detect
     assert result.alerted.sum() - result.alerted[rows].sum() <= 1
 
 
+def test_a_certain_checksum_is_checked_in_a_state_that_training_never_showed(detector):
+    frames = drive(seed=1)
+    frames.data[during(frames, GUARDED, 10, 11), 5] = 1
+    assert rules(detector.run(frames)) == {"checksum"}
+
+
+def test_recurring_stalls_do_not_hide_a_missing_id(detector):
+    frames = drive(seed=1)
+    frames = frames[~during(frames, SLOW, 10, 30) & (frames.time_us % (700 * MS) < 660 * MS)]
+    assert [(alarm.rule, alarm.id) for alarm in detector.run(frames).alarms] == [("missing", "200")]
+
+
+def test_a_few_frames_now_and_then_do_not_renew_the_shut_down_grace(detector):
+    frames = drive(seed=1)
+    through = (frames.time_us < 9 * SECOND) | (frames.time_us % (3 * SECOND) < 200 * MS)
+    assert "missing" in rules(detector.run(frames[~np.isin(frames.id, OTHERS) | through]))
+
+
+def test_remote_frames_have_a_rate_and_fd_events_count_in_any_byte(tmp_path):
+    def traffic(*more):
+        requests = Frames.of(every(2 * SECOND) + 77, 0x400, [0] * 8, flags=REMOTE)
+        return merged(drive(), requests, Frames.of(every(500 * MS) + 99, 0x410, [0] * 64, flags=FD, length=32), *more)
+
+    canc_runtime.write_log(traffic(), tmp_path / "drive.csv")
+    (tmp_path / "a.canspec").write_text(f"canspec 1\n{SPEC}")
+    artifact = canc.build(tmp_path / "a.canspec", output=tmp_path / "out")
+    assert rules(artifact.run(traffic(forged(5 * SECOND + every(MS, SECOND), 0x400, flags=REMOTE)))) == {"rate"}
+    frames = traffic(Frames.of([10_100_000], 0x410, [0] * 64, flags=FD, length=32))
+    frames.data[during(frames, 0x410, 10.05, 30), 20] = 1
+    assert artifact.run(frames).events == []
+
+
+def test_options_that_match_nothing_are_pointed_out(build, tmp_path, command):
+    canc_runtime.write_log(drive(), tmp_path / "a.csv")
+    options = ("--mode", "99=normal", "--channel", "can9=can0", "--drop-channel", "can0")
+    printed = command("run", build().folder, tmp_path / "a.csv", *options).err
+    assert re.search("no channel can9.*set at 99 s.*on can0 not judged", printed, re.DOTALL)
+
+
 def test_lost_frames_do_not_break_the_counter(detector):
     frames = drive(seed=1)
     kept = (frames.id != GUARDED) | (np.random.default_rng(0).random(len(frames)) > 0.1)
@@ -180,10 +219,12 @@ def test_ids_that_do_not_wake_with_the_bus_are_not_missing(detector):
     }
 
 
-def test_a_sleeping_id_stays_quiet_when_the_device_clock_wraps(build):
+def test_the_device_clock_wrapping_neither_invents_nor_hides_a_missing_id(build):
     frames = drive(seed=1)
     awake = Frames.of(15 * SECOND + every(20 * MS, 4400 * SECOND), OTHERS[0], [0] * 8)
-    assert rules(build().run(merged(frames[frames.time_us < 10 * SECOND], awake))) == {"bus_silent"}
+    stops_at_the_wrap = Frames.of(15 * SECOND + every(20 * MS, 2**32 - 300 * MS), OTHERS[1], [0] * 8)
+    events = build().run(merged(frames[frames.time_us < 10 * SECOND], awake, stops_at_the_wrap)).events
+    assert [(event.rule, event.id) for event in events] == [("bus_silent", None), ("missing", "301")]
 
 
 def test_a_stalled_logger_that_catches_up_is_quiet(detector):
@@ -233,6 +274,7 @@ def test_a_mode_waives_its_rules_until_it_ends_or_times_out(build, target):
         ("message 0x100 { }\nmessage 256 { }", "there are two"),
         ("message 0x100 { counter = counter(byte = 0, bits = 4, shift = 6) }", "leave the byte"),
         ("bus a { }\nbus b { }\nmessage 0x100 { }", "could be on any bus"),
+        ("message 0x100 { period = 10 min }", "or equal to 1.0 min"),
         ("mode normal { }", "a name of its own"),
     ],
 )

@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from canc_runtime import Artifact, Event, ReadOptions, Result
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
-from canc_runtime.frames import ERROR, EXTENDED, SECOND
+from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND
 from canc_runtime.replay import Modes
 from canc_runtime.rules import RULES
 
@@ -75,7 +76,7 @@ class Explanation:
             data = "".join(
                 f"{new:02X}{' ' if old[n : n + 1] == bytes([new]) else '*'}" for n, new in enumerate(frame.payload)
             )
-            mark = ">" if frame.time_us == self.alarm.time_us else " "
+            mark = ">" if frame.verdict != NORMAL else " "
             rows.append(f"{mark} {frame.time_us / SECOND:18.6f}  {gap:>9}  {frame.verdict:9}{data}".rstrip())
         return "\n".join(["Its frames", *rows])
 
@@ -101,6 +102,9 @@ def explain(
 ) -> Explanation:
     """Explain the log's `alarm`th alarm, or the one nearest to `time`, among those on `id` if that is given."""
     loaded = artifact if isinstance(artifact, Artifact) else canc_runtime.load(artifact)
+
+    if Path(log).exists() and not Path(log).is_file():
+        raise CancError(f"{log} is not a plain file, and explaining reads it twice; save the log first")
 
     def results() -> Iterator[Result]:
         return loaded.stream(canc_runtime.read_chunks(log, options), channels, modes)

@@ -15,7 +15,7 @@ from canc.progress import Progress, quiet
 from canc_runtime.read_options import ColumnRole, NumberBase, ReadOptions, TimeUnit
 from canc_targets.target import HOST, target_names
 
-_BEFORE_ANY_LOG = -4e12
+BEFORE_ANY_LOG = -4e12
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -82,7 +82,7 @@ def _mode(text: str) -> tuple[float, str]:
     match = re.fullmatch(r"(?:(-?\d{1,12}(?:\.\d+)?)=)?([\w-]+)", text)
     if not match:
         raise ArgumentTypeError("write NAME, or TIME=NAME with seconds on the log's clock")
-    return float(match[1] or _BEFORE_ANY_LOG), match[2].lower()
+    return float(match[1] or BEFORE_ANY_LOG), match[2].lower()
 
 
 def dbc_files(arguments: list[str]) -> dict[str, Path]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 import sys
+import warnings
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 import canc_runtime
-from canc.cli.options import add_replay, channel_options, reading_options, reading_progress
-from canc_runtime.errors import CancError
+from canc.cli.options import BEFORE_ANY_LOG, add_replay, channel_options, reading_options, reading_progress
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing
 
 
@@ -58,13 +60,22 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
     from canc_runtime.verdicts import write_verdicts
 
     frames = alerted = alarms = 0
+    channels: set[str] = set()
+    times: list[float] = []
+
+    def noted(chunks: Iterable[canc_runtime.Frames]) -> Iterator[canc_runtime.Frames]:
+        for chunk in chunks:
+            channels.update(chunk.buses)
+            times.extend((chunk.time_us[0] / 1e6, chunk.time_us[-1] / 1e6))
+            yield chunk
+
     with (
         replacing(options.verdicts) if options.verdicts else nullcontext() as verdicts,
         reading_progress(options.log) as progress,
     ):
         chunks = canc_runtime.read_chunks(options.log, reading_options(options), progress=progress)
         for result in artifact.stream(
-            watch_clock(chunks, str(options.log)), channel_options(options), dict(options.mode)
+            watch_clock(noted(chunks), str(options.log)), channel_options(options), dict(options.mode)
         ):
             for event in result.events:
                 print(json.dumps(event.to_json()) if options.json else event)
@@ -74,4 +85,13 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
             alerted += int(result.alerted.sum())
             alarms += len(result.alarms)
     sys.stdout.flush()
-    print(f"{frames:,} frames, {alerted:,} judged attacks, {alarms:,} alarms", file=sys.stderr)
+    for channel in channel_options(options).keys() - channels:
+        warnings.warn(f"the log has no channel {channel}; it has {', '.join(sorted(channels))}", Note, stacklevel=1)
+    for time, mode in options.mode:
+        if time != BEFORE_ANY_LOG and not min(times) <= time <= max(times):
+            span = f"{min(times):.6f} to {max(times):.6f}"
+            warnings.warn(f"mode {mode} is set at {time:g} s, and the log runs from {span}", Note, stacklevel=1)
+    places = artifact.manifest["channels"] | channel_options(options)
+    dropped = sorted(channel for channel in channels if places.get(channel, channel) is None)
+    unjudged = f" (those on {', '.join(dropped)} not judged)" if dropped else ""
+    print(f"{frames:,} frames{unjudged}, {alerted:,} judged attacks, {alarms:,} alarms", file=sys.stderr)

@@ -99,6 +99,7 @@ class ProfileCode:
                 "constant": checksum.constant,
                 "length": checksum.length,
                 "checksum_stated": int(checksum.stated),
+                "checksum_certain": int(checksum.stated or checksum.certain),
                 "crc_suffix": checksum.suffix_bytes,
                 "crc_table": None if table is None else self._bytes(table.tolist()),
             }

@@ -69,6 +69,7 @@ DURATION = Dimension("a duration", {"us": 1, "ms": 1e3, "s": 1e6, "min": 6e7, "h
 RATE = Dimension("a rate", {"/h": 1, "/s": 3600, "/min": 60, "/day": 1 / 24}, "1/h")
 SHARE = Dimension("a share", {"": 1, "%": 0.01}, "95%")
 COUNT = Dimension("a count", {"": 1}, "5_000")
+DIMENSIONS = (SIZE, DURATION, RATE, SHARE)
 
 Bytes = Annotated[int, BeforeValidator(SIZE), Field(gt=0)]
 Microseconds = Annotated[int, BeforeValidator(DURATION), Field(gt=0)]

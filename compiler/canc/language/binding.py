@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from canc.language.arguments import AlreadyReported, Arguments, Mistake, Quantity, Word
+from canc.language.arguments import DIMENSIONS, AlreadyReported, Arguments, Mistake, Quantity, Word
 from canc.language.operator import Operator, Scope, operators
 from canspec import syntax
 from canspec.diagnostics import Diagnostic, suggest
@@ -136,4 +137,14 @@ class Binder:
         elif kind == "too_short":
             self.report(node.span, f"`{name}` cannot be empty", "add an item")
         else:
-            self.report(node.span, f"`{node}` is out of range for `{name}`", error["msg"].replace("Input", "it"))
+            self.report(node.span, f"`{node}` is out of range for `{name}`", _range_hint(error, node))
+
+
+def _range_hint(error: ErrorDetails, node: syntax.Value) -> str:
+    """pydantic's own sentence, with its bound in the unit that the user wrote."""
+    hint, bounds = error["msg"].replace("Input", "it"), list(error.get("ctx", {}).values())
+    if isinstance(node, syntax.Number) and node.unit and len(bounds) == 1 and isinstance(bounds[0], int | float):
+        for dimension in DIMENSIONS:
+            if factor := {unit.lower(): worth for unit, worth in dimension.units.items()}.get(node.unit):
+                return f"{hint.rpartition(' ')[0]} {replace(node, value=float(f'{bounds[0] / factor:g}'))}"
+    return hint

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +18,7 @@ from canc.profile.observation import FOLDS, Observed
 from canc.profile.timing import UNSTEADY
 
 _BUSY_RATE = 0.1
+_HABIT, _FEWEST_MOVING_BYTES = 2, 4
 _STUDIED_FRAMES = 20_000
 _FEWEST_TURNS = 3  # of a counter, or of a multiplexer in each fold
 
@@ -31,14 +34,31 @@ def learn_content(message: Message, seen: Observed, stated: MessageBlock, descri
     message.multiplexer = _multiplexer(stated, studied, payloads, described, taken)
     if checksum and not checksum.stated:
         wrong = checksum.formula.expected(payloads) != checksum.field.read(payloads)
+        moving = (payloads != payloads[0]).any(axis=0).sum()
+        checksum.certain = bool(moving >= max(_FEWEST_MOVING_BYTES, payloads.shape[1] / 2))
         if wrong.mean() > 0.001:
             message.checksum, message.disabled["checksum"] = None, UNSTEADY
+
+
+def mark_certain_checksums(messages: list[Message]) -> None:
+    """A checksum that is certain in other messages of the bus is the maker's habit, and no coincidence."""
+
+    def style(message: Message, checksum: Checksum) -> tuple[object, ...]:
+        place = checksum.byte and checksum.byte - checksum.length
+        return message.bus, checksum.method, checksum.polynomial, checksum.bits, checksum.shift, place
+
+    guarded = [(message, message.checksum) for message in messages if message.checksum]
+    counts = collections.Counter(style(*pair) for pair in guarded if pair[1].certain)
+    for message, checksum in guarded:
+        checksum.certain = checksum.certain or counts[style(message, checksum)] >= _HABIT
 
 
 def _learn_bits(message: Message, seen: Observed) -> None:
     if not seen.stretches:
         return
-    heads = np.concatenate([stretch.data[:, :8] for stretch in seen.stretches])
+    heads = np.concatenate(
+        [np.bitwise_xor.reduce(stretch.data.reshape(len(stretch.data), -1, 8), axis=1) for stretch in seen.stretches]
+    )
     ones, zeros = np.bitwise_or.reduce(heads), np.bitwise_or.reduce(~heads)
     message.fixed, message.fixed_value = (~(ones & zeros)).tobytes().hex(), (ones & ~zeros).tobytes().hex()
     if len(heads) > 1:

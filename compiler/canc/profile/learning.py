@@ -14,7 +14,7 @@ from canc.language.messages import MessageBlock
 from canc.language.operator import Column
 from canc.package.host import HostDetector
 from canc.profile import timing
-from canc.profile.content import learn_content
+from canc.profile.content import learn_content, mark_certain_checksums
 from canc.profile.model import Format, Message, Profile
 from canc.profile.observation import Observed, bus_limits, observe
 from canc.rule_stage import RuleContext
@@ -51,6 +51,7 @@ def learn_profile(captures: list[Capture], settings: LearnProfile, context: Rule
             "label or remove any fuzzing in it"
         )
     messages = {stream: _draft(stream, seen, buses, margin, context) for stream, seen in observed.items()}
+    mark_certain_checksums(list(messages.values()))
     profile = Profile(
         startup=settings.startup,
         shutdown=settings.shutdown,

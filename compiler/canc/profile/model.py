@@ -41,7 +41,8 @@ class Checksum(Bits):
     polynomial: int = 0
     suffix_bytes: int = 0
     length: int
-    stated: bool = False  # by the spec, and so checked on every frame
+    stated: bool = False  # by the spec, and so an alarm on the first wrong frame
+    certain: bool = False  # checked even when bits move that never did in training
 
     @property
     def formula(self) -> PayloadChecksum:
@@ -75,7 +76,7 @@ class Message(BaseModel):
     counter: Counter | None = None
     checksum: Checksum | None = None
     multiplexer: Multiplexer | None = None
-    # Of the first 8 bytes, in hex.
+    # In hex, of the payload folded to 8 bytes by XOR.
     busy: str = "00" * 8
     fixed: str = "00" * 8
     fixed_value: str = "00" * 8
@@ -99,6 +100,7 @@ class BusLimits(BaseModel):
     stall: int
     silence: int
     error_burst: int
+    remote_burst: int
 
 
 class Profile(Learned):

@@ -17,7 +17,7 @@ FOLDS = 3
 LONGEST_WAIT = 300 * SECOND
 
 _SHORTEST_STALL = 20_000
-_FEWEST_ERRORS = 20
+_LEAST_BURST = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +65,16 @@ class Observed:
 def bus_limits(captures: list[Frames], bus: int, margin: float) -> BusLimits:
     gaps = np.concatenate([np.diff(frames.time_us[frames.bus == bus]) for frames in captures])
     usual = int(np.quantile(gaps, 0.999, method="lower")) if len(gaps) else LONGEST_WAIT
-    errors = (f.time_us[(f.bus == bus) & ((f.flags & ERROR) != 0) & ~f.is_attack] for f in captures)
+
+    def burst(flag: int) -> int:
+        times = (f.time_us[(f.bus == bus) & ((f.flags & flag) != 0) & ~f.is_attack] for f in captures)
+        return min(max(_LEAST_BURST, round(2 * margin * max(map(busiest_second, times)))), 50_000)
+
     return BusLimits(
         stall=int(np.clip(2 * usual, _SHORTEST_STALL, LONGEST_WAIT)),
         silence=int(np.clip(4 * usual, SECOND // 2, LONGEST_WAIT)),
-        error_burst=min(max(_FEWEST_ERRORS, round(2 * margin * max(map(busiest_second, errors)))), 50_000),
+        error_burst=burst(ERROR),
+        remote_burst=burst(REMOTE),
     )
 
 

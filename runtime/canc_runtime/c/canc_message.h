@@ -34,6 +34,7 @@ typedef struct {
   uint8_t method, constant, crc_suffix;
   uint8_t length;       /* the only one at which the checksum is known */
   bool counter_stated, checksum_stated; /* by the spec; what was learned is trusted less */
+  bool checksum_certain;                /* stated, or so well attested that it holds in any state of the vehicle */
 } canc_guards;
 
 typedef struct {
@@ -44,14 +45,14 @@ typedef struct {
   int32_t spread, jitter; /* how far off schedule half of the frames come, and nearly all */
   uint32_t deadline;      /* the longest allowed gap, or 0 */
   uint32_t refill;        /* extras may come once in this long, after a first `burst` of them */
-  /* Masks of the first 8 bytes: bits that flip often, and bits that training only saw with `fixed_value`. */
+  /* Masks of a canc_content: bits that flip often, and bits that training only saw with `fixed_value`. */
   uint32_t busy[2], fixed[2], fixed_value[2];
   const canc_guards *guards;
   uint16_t burst;
   uint8_t bus, formats, shortest, longest, extras, usual_flips;
 } canc_message;
 
-/* A frame's content, as far as the rules remember it. */
+/* A frame's content, as far as the rules remember it: 8 bytes, with any further ones XORed onto them. */
 typedef struct {
   uint32_t words[2];
 } canc_content;
@@ -76,11 +77,25 @@ static inline uint32_t canc_word(const uint8_t *bytes) {
   return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
 }
 
+CANC_SELDOM static canc_content canc_fold_rest(canc_content content, const canc_frame *frame) {
+  uint32_t index = 8u;
+  for (; index + 4u <= frame->length; index += 4u) {
+    content.words[index >> 2 & 1u] ^= canc_word(&frame->data[index]);
+  }
+  for (; index < frame->length; index++) {
+    content.words[index >> 2 & 1u] ^= (uint32_t)frame->data[index] << (8u * (index & 3u));
+  }
+  return content;
+}
+
 static inline canc_content canc_content_of(const canc_frame *frame) {
   canc_content content = {{0u, 0u}};
   if (frame->length >= 8u) {
     content.words[0] = canc_word(frame->data);
     content.words[1] = canc_word(frame->data + 4);
+    if (CANC_RARELY(frame->length > 8u)) {
+      content = canc_fold_rest(content, frame);
+    }
   } else {
     for (uint32_t index = frame->length; index > 0u; index--) {
       content.words[1] = content.words[1] << 8 | content.words[0] >> 24;

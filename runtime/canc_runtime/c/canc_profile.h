@@ -7,12 +7,14 @@
 #define CANC_SCAN_INTERVAL 100000u
 /* A missing ID waits this long for others to stop with it, which would make it a shut-down. */
 #define CANC_SHUTDOWN_WAIT 400000u
+#define CANC_MOST_STALLED 2000000u
+#define CANC_LONG_AWAKE 0x40000000u
 #define CANC_FEWEST_STOPPING 4u
 
 typedef struct {
   uint32_t stall;       /* a longer gap on the bus is a hiccup of the logger or of the bus */
   uint32_t silence;     /* and a longer one than this means that it has gone to sleep */
-  uint16_t error_burst; /* error frames allowed at once, and as many again each second */
+  uint16_t error_burst, remote_burst; /* such frames allowed at once, and as many again each second */
 } canc_bus_limits;
 
 typedef struct {
@@ -24,15 +26,21 @@ typedef struct {
 } canc_profile;
 
 typedef struct {
+  uint32_t spent_at, owed;
+} canc_allowance;
+
+typedef struct {
   volatile uint32_t started_at, resumed_at; /* after the last sleep, and after the last stall */
   uint32_t stall;
-  uint32_t alerted_at, error_at, errors_owed;
+  volatile uint32_t stalled; /* the last stall and those that came close before it */
+  uint32_t alerted_at;
+  canc_allowance errors, requests;
   bool started_up, under_attack;
   volatile bool reported_silent;
   /* poll writes these */
   volatile bool shutting_down;
   bool grace_spent;
-  uint32_t shutdown_at;
+  uint32_t grace_used, polled_at;
 } canc_bus;
 
 typedef struct {
@@ -41,21 +49,24 @@ typedef struct {
   uint16_t step;
 } canc_profile_state;
 
-static inline void canc_count_error(const canc_bus_limits *limits, canc_bus *bus, uint32_t now, canc_finding *finding) {
-  const uint32_t gap = now - bus->error_at;
-  const uint32_t owed = (bus->errors_owed > gap ? bus->errors_owed - gap : 0u) + CANC_SECOND / limits->error_burst;
+static inline void canc_limit_burst(canc_allowance *allowance, uint16_t burst, uint32_t now, uint8_t rule,
+                                    canc_finding *finding) {
+  const uint32_t gap = now - allowance->spent_at;
+  const uint32_t owed = (allowance->owed > gap ? allowance->owed - gap : 0u) + CANC_SECOND / burst;
   if (owed <= CANC_SECOND) {
-    bus->errors_owed = owed;
-    bus->error_at = now;
+    allowance->owed = owed;
+    allowance->spent_at = now;
   } else if (!finding->settling) {
-    canc_break(finding, CANC_RULE_ERROR_BURST, limits->error_burst + 1, limits->error_burst);
+    canc_break(finding, rule, burst + 1, burst);
   }
 }
 
 static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus, const canc_clock *clock, uint32_t now) {
   if (clock->gap > limits->stall) {
-    bus->resumed_at = now;
     bus->stall = clock->gap > limits->silence ? 0u : clock->gap;
+    const uint32_t stalled = bus->stall + (now - bus->resumed_at < CANC_SECOND ? bus->stalled : 0u);
+    bus->stalled = stalled < CANC_MOST_STALLED ? stalled : CANC_MOST_STALLED;
+    bus->resumed_at = now;
     if (clock->gap > limits->silence) {
       bus->started_at = now;
       bus->started_up = bus->reported_silent = false;
@@ -74,8 +85,8 @@ static inline bool canc_is_settling(const canc_profile *profile, canc_bus *bus, 
   return bus->shutting_down;
 }
 
-static inline void canc_check_frame(const canc_message *message, canc_stream *stream, const canc_bus *bus,
-                                    canc_moment *moment, const canc_frame *frame, canc_finding *finding,
+static inline void canc_check_frame(const canc_message *message, canc_stream *stream, canc_bus *bus,
+                                    const canc_bus_limits *limits, canc_moment *moment, const canc_frame *frame, canc_finding *finding,
                                     canc_evidence *evidence) {
   const bool remote = (frame->flags & CANC_REMOTE) != 0u;
   const uint32_t format = remote ? CANC_SENDS_REMOTE : (frame->flags & CANC_FD) != 0u ? CANC_SENDS_FD : CANC_SENDS_CLASSIC;
@@ -83,6 +94,7 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
     canc_break(finding, CANC_RULE_FORMAT, 1, 0);
   } else if (remote) {
     /* A request comes from another node, so it says nothing about the sender's schedule. */
+    canc_limit_burst(&bus->requests, limits->remote_burst, moment->now, CANC_RULE_RATE, finding);
   } else if (frame->length < message->shortest || frame->length > message->longest) {
     canc_break(finding, CANC_RULE_LENGTH, frame->length,
                frame->length < message->shortest ? message->shortest : message->longest);
@@ -111,12 +123,12 @@ CANC_SELDOM static void canc_profile_judge(const canc_profile *profile, canc_bus
   canc_follow_bus(limits, bus, clock, now);
   finding->settling = canc_is_settling(profile, bus, now);
   if (is_error) {
-    canc_count_error(limits, bus, now, finding);
+    canc_limit_burst(&bus->errors, limits->error_burst, now, CANC_RULE_ERROR_BURST, finding);
   } else if (slot == CANC_UNKNOWN_SLOT) {
     canc_break(finding, CANC_RULE_UNKNOWN_ID, 1, 0);
   } else {
     canc_moment moment = {now, 0u, step, false, finding->settling, bus->under_attack};
-    canc_check_frame(&profile->messages[slot], &streams[slot], bus, &moment, frame, finding, evidence);
+    canc_check_frame(&profile->messages[slot], &streams[slot], bus, limits, &moment, frame, finding, evidence);
   }
 }
 
@@ -159,10 +171,11 @@ static inline int32_t canc_overdue(const canc_message *message, const canc_strea
   const uint32_t seen_at = stream->seen_at;
   const int32_t gap = (int32_t)(now - seen_at), since_stall = (int32_t)(now - bus->resumed_at);
   const bool awake = gap <= 0 || (uint32_t)gap <= now - bus->started_at;
-  if (message->deadline == 0u || stream->frames < CANC_WARM_UP_FRAMES || !awake) {
+  if (message->deadline == 0u || stream->frames < CANC_WARM_UP_FRAMES || !awake ||
+      stream->absence == CANC_NOT_EXPECTED) {
     return INT32_MIN;
   }
-  return (since_stall >= 0 && since_stall < gap ? since_stall : gap) - (int32_t)message->deadline;
+  return gap - (int32_t)(message->deadline + (since_stall >= 0 && since_stall < gap ? bus->stalled : 0u));
 }
 
 /* The number of IDs that have stopped, if they are at least a quarter of the bus's, and else 0. */
@@ -181,10 +194,22 @@ static inline uint32_t canc_stopping(const canc_profile *profile, const canc_str
 
 static inline bool canc_poll_bus(const canc_profile *profile, const canc_stream *streams, uint8_t number, canc_bus *bus,
                                  const canc_clock *clock, uint64_t now_us, canc_event *out) {
+  const uint32_t now = clock->now, elapsed = now - bus->polled_at;
+  const bool slept = now - bus->started_at < elapsed;
+  bus->polled_at = now;
+  /* The grace comes back only as fast as it goes, or a few frames now and then would renew it for good. */
+  if (bus->shutting_down && !slept) {
+    bus->grace_used += elapsed;
+  } else if (!bus->grace_spent || slept) {
+    bus->grace_used = bus->grace_used > elapsed && !slept ? bus->grace_used - elapsed : 0u;
+  }
   if (bus->shutting_down || bus->grace_spent) {
     const bool stopping = canc_stopping(profile, streams, number, bus, clock) != 0u;
-    bus->grace_spent = stopping && (bus->grace_spent || clock->now - bus->shutdown_at > profile->shutdown);
+    bus->grace_spent = stopping && bus->grace_used >= profile->shutdown;
     bus->shutting_down = stopping && !bus->grace_spent;
+  }
+  if ((int32_t)(now - bus->started_at) > (int32_t)CANC_LONG_AWAKE) {
+    bus->started_at = now - CANC_LONG_AWAKE + CANC_SECOND; /* before the clock wraps round and the wake looks recent */
   }
   const int32_t quiet = (int32_t)((uint32_t)now_us - clock->newest_low);
   if (quiet <= (int32_t)profile->buses[number].silence || bus->reported_silent) {
@@ -198,18 +223,17 @@ static inline bool canc_poll_bus(const canc_profile *profile, const canc_stream 
 static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *streams, uint32_t slot, canc_bus *bus,
                                     const canc_clock *clock, uint8_t stage, uint64_t now_us, canc_event *out) {
   const canc_message *const message = &profile->messages[slot];
-  if (streams[slot].reported_missing || bus->shutting_down) {
+  if (streams[slot].absence != CANC_EXPECTED || bus->shutting_down) {
     return false;
   }
   const int32_t overdue = canc_overdue(message, &streams[slot], bus, clock);
   if (overdue <= 0) {
     /* Settled for good, or the clock's wrapping round would one day make a sleeping ID look overdue. */
-    streams[slot].reported_missing = overdue == INT32_MIN;
+    streams[slot].absence = overdue == INT32_MIN ? CANC_NOT_EXPECTED : CANC_EXPECTED;
     return false;
   }
   const uint32_t stopping = bus->grace_spent ? 0u : canc_stopping(profile, streams, message->bus, bus, clock);
   if (stopping != 0u) {
-    bus->shutdown_at = clock->now;
     bus->shutting_down = true;
     *out = canc_status(now_us, CANC_RULE_SHUTTING_DOWN, message->bus, stopping, CANC_FEWEST_STOPPING);
     return true;
@@ -217,7 +241,7 @@ static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *st
   if (overdue < (int32_t)CANC_SHUTDOWN_WAIT) {
     return false;
   }
-  streams[slot].reported_missing = true;
+  streams[slot].absence = CANC_REPORTED_MISSING;
   *out = canc_status(now_us, CANC_RULE_MISSING, message->bus, (uint32_t)overdue + message->deadline, message->deadline);
   out->kind = CANC_ALARM;
   out->id = message->key & ~CANC_EXTENDED_KEY;

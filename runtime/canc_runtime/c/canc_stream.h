@@ -16,6 +16,8 @@
 #define CANC_DISTRUST_FRAMES 16u  /* after such an alert */
 #define CANC_MOST_LOST_FRAMES 16u /* that a counter is followed across */
 
+enum canc_absence { CANC_EXPECTED, CANC_REPORTED_MISSING, CANC_NOT_EXPECTED };
+
 typedef struct {
   canc_content last, before; /* the last two accepted frames */
   volatile uint32_t seen_at; /* when the last came */
@@ -30,7 +32,7 @@ typedef struct {
   uint8_t distrust;     /* frames for which no extra is believed */
   bool was_extra, was_sound;
   volatile uint8_t frames; /* accepted since it started, up to CANC_WARM_UP_FRAMES */
-  volatile bool reported_missing;
+  volatile uint8_t absence;
 } canc_stream;
 
 /* What the bus is going through, as it bears on one frame. */
@@ -223,7 +225,7 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
     const bool familiar = canc_novel_bits(message, candidate->content) == 0u;
     miscounted = miscounted && (familiar || guards->counter_stated || candidate->count == stream->count) &&
                  !canc_counts_on(message, stream, candidate->count, evidence->gap);
-    unsound = unsound && (familiar || guards->checksum_stated);
+    unsound = unsound && (familiar || guards->checksum_certain);
   }
   canc_strike(&stream->counter_strikes, miscounted);
   canc_strike(&stream->checksum_strikes, unsound);
@@ -269,7 +271,7 @@ static inline void canc_accept(canc_stream *stream, canc_content content, uint32
   stream->seen_at = now;
   stream->lateness = lateness;
   stream->step = step;
-  stream->reported_missing = false;
+  stream->absence = CANC_EXPECTED;
 }
 
 /* Nearly every frame is like the one before it, on time and with its guards right. Accepts such a frame at little
