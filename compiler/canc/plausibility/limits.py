@@ -18,6 +18,7 @@ _FOLDS = 3
 _TAIL = 6
 _FEWEST_BLOCKS, _FEWEST_SLOW_BLOCKS, _AMPLE_BLOCKS = 8, 25, 60
 _LEAST_COUNTS = 2
+_LEAST_OF_STIR = 1 / 8  # a signal that often leaps in company will one day do so a little alone
 _BEAT_SLACK = 1
 _SLEWS_IN_A_SPAN = 10  # a slow signal covers far more in a drive than bears on one step
 
@@ -83,4 +84,5 @@ def _least_peak(candidate: Candidate, caution: _Caution) -> float:
         scale = float(candidate.reach.mean())
     else:
         scale = min(series.span, _SLEWS_IN_A_SPAN * series.signal.slew)
-    return max(_LEAST_COUNTS, caution.least_peak * scale)
+    least = max(_LEAST_COUNTS, caution.least_peak * scale)
+    return max(least, _LEAST_OF_STIR * series.signal.stir) if isinstance(candidate.check, LoneJump) else least

@@ -25,8 +25,9 @@ static inline void canc_note_stir(canc_stirs *stirs, const canc_signal *signal, 
 }
 
 static inline bool canc_may_jump(const canc_signal *signal, uint32_t from, uint32_t to) {
-  return canc_is_absent(signal, from) || canc_is_absent(signal, to) ||
-         (signal->snaps && (canc_is_rest(signal, from) || canc_is_rest(signal, to)));
+  const bool leaves = canc_is_rest(signal, from), arrives = canc_is_rest(signal, to);
+  return !canc_is_familiar(signal, from) || canc_is_absent(signal, from) || canc_is_absent(signal, to) ||
+         (signal->snaps ? leaves || arrives : leaves && arrives);
 }
 
 static inline void canc_displace(canc_track *track, int32_t step, uint32_t now, bool suspected) {
@@ -56,7 +57,7 @@ static inline void canc_judge_step(const canc_signal *signal, canc_track *track,
     CANC_MEASURE(track->peak, size - track->pace, 1, 1);
     const bool impossible = size - track->pace > signal->jump;
     const bool lone = size - CANC_CALM_FACTOR * track->pace > CANC_LONE_LIMIT(signal) && size > canc_abs(was);
-    if (impossible || (lone && canc_is_familiar(signal, track->reading))) {
+    if (impossible || lone) {
       canc_displace(track, step, now, !impossible);
       return;
     }
