@@ -28,14 +28,15 @@ def find_signals(data: Payloads, taken: Collection[int] = (), *, ticking: bool =
         return ()
     flips = np.ascontiguousarray(bit_flips(data).T)
     flips[list(taken)] = False
-    runs = [*_runs(flips, "little"), *_runs(flips, "big")]
+    runs = [run for run in (*_runs(flips, "little"), *_runs(flips, "big")) if run.bits >= _MIN_BITS]
     signals: list[Field] = []
     used: set[int] = set()
-    # The wrong byte order cuts a number at each byte's edge, so the longer reading is the right one.
-    for run in sorted(runs, key=lambda field: -field.bits):
-        if run.bits < _MIN_BITS or used.intersection(run.positions):
+    # The wrong byte order cuts a number at each byte's edge, so the longer reading is the right one. Beside an
+    # equal neighbour it can be as long, by borrowing the neighbour's top byte, but it is rougher.
+    for run in sorted(runs, key=lambda field: (-field.bits, _travel(field, data))):
+        if used.intersection(run.positions):
             continue
-        field = min(run, replace(run, signed=True), key=lambda field: np.abs(np.diff(field.read(data))).sum())
+        field = min(run, replace(run, signed=True), key=lambda field: _travel(field, data))
         values = field.read(data)
         if _is_smooth(values):
             used.update(field.positions)
@@ -63,6 +64,10 @@ def _is_next_digit(lower: NDArray[np.bool_], upper: NDArray[np.bool_]) -> bool:
     if min(below, above) >= _BUSY_RATE * len(lower):
         return True
     return 0 < above <= _MAX_RISE * below and both >= _MIN_CARRY * above
+
+
+def _travel(field: Field, data: Payloads) -> int:
+    return int(np.abs(np.diff(field.read(data))).sum())
 
 
 def _is_smooth(values: NDArray[np.int64]) -> bool:

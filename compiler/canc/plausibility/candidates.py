@@ -49,7 +49,9 @@ class Candidate:
 
     @property
     def active_blocks(self) -> int:
-        return min(series.active_blocks for series in self.involved)
+        """Of the least seen signal. An integral is as well known as the rate that it adds up."""
+        is_integral = isinstance(self.check, Relation) and self.check.integral_from is not None
+        return min(series.active_blocks for series in (self.partners if is_integral else self.involved))
 
 
 class _Grid:
@@ -169,7 +171,7 @@ def _fit(products: Floats, target: int, allowed: NDArray[np.bool_]) -> Iterator[
         weights = np.linalg.solve(products[np.ix_(chosen, chosen)], products[chosen, target])
         fits_device = ((np.abs(weights) > _WEIGHTS[0]) & (np.abs(weights) < _WEIGHTS[1])).all()
         if fits_device and left[target] <= (1 - _LEAST_EXPLAINED) * products[target, target]:
-            yield tuple(chosen), weights
+            yield tuple(chosen), weights.astype(np.float64)
 
 
 def _integrals(grid: _Grid) -> Iterator[Candidate]:

@@ -42,7 +42,7 @@ def select(candidates: list[Candidate], found: list[Series], budget: int) -> tup
     account = _Account(budget)
     chosen: list[Candidate] = []
     caught: dict[Series, dict[type, float]] = defaultdict(dict)
-    shares = {candidate: float(np.mean(candidate.reach > candidate.check.limit)) for candidate in candidates}
+    shares = {candidate: _share_caught(candidate) for candidate in candidates}
     parts = {candidate: _parts(candidate) for candidate in candidates}
     gains = dict(shares)
     while gains := {candidate: gain for candidate, gain in gains.items() if gain >= _LEAST_GAIN}:
@@ -56,6 +56,10 @@ def select(candidates: list[Candidate], found: list[Series], budget: int) -> tup
             gains |= {other: _gain(other, shares[other], kinds) for other in gains if other.series is best.series}
     followed = {series for series in sorted(found, key=lambda s: -s.active_blocks) if account.buy(_reading(series))}
     return chosen, [series for series in found if series in followed]
+
+
+def _share_caught(candidate: Candidate) -> float:
+    return float(np.count_nonzero(candidate.reach > candidate.check.limit) / max(len(candidate.reach), 1))
 
 
 def _gain(candidate: Candidate, share: float, caught: dict[type, float]) -> float:

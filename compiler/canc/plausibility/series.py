@@ -79,7 +79,8 @@ class Series:
     @cached_property
     def liveliness(self) -> float:
         """The share of frames in which it changes, when it is not at rest."""
-        return float(np.mean(self.steps[~np.isin(self.readings, self.signal.rests)] != 0))
+        awake = ~np.isin(self.readings, self.signal.rests)
+        return float(np.count_nonzero(self.steps[awake]) / max(np.count_nonzero(awake), 1))
 
     @cached_property
     def _travel(self) -> Integers:

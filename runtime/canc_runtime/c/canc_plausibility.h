@@ -169,7 +169,7 @@ static CANC_SELDOM void canc_take_turn(const canc_scene *scene, const canc_sourc
       prediction = agreement->prediction + canc_integrate(relation, rate, scene->now - arrival->turned_at);
     }
     canc_check_relation(relation, agreement, track->progress[CANC_POSITION], prediction, inputs);
-    arrival->disagrees = arrival->disagrees || agreement->strikes >= relation->patience;
+    arrival->disagrees = arrival->disagrees || canc_disagrees(relation, agreement);
   }
   arrival->turned_at = scene->now;
   arrival->frames = 0u;
@@ -179,7 +179,7 @@ static CANC_SELDOM void canc_report_disagreement(const canc_scene *scene, const 
   for (uint32_t index = source->first_relation; index < source->first_relation + source->relations; index++) {
     const canc_relation *const relation = &scene->model->relations[index];
     const canc_agreement *const agreement = &scene->agreements[index];
-    if (agreement->strikes >= relation->patience) {
+    if (canc_disagrees(relation, agreement)) {
       canc_implausible(scene, CANC_RULE_DISAGREEMENT, relation->detail, canc_abs(agreement->error) / CANC_COUNT,
                        agreement->allowed / CANC_COUNT);
     }

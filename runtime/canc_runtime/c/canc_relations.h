@@ -22,11 +22,12 @@ typedef struct {
   int32_t limit;    /* the error over its scale, in 256ths */
   int32_t zero;     /* the reading at which an integral stands still */
   uint16_t signal, detail;
-  uint16_t hold;    /* the turns for which an error over the limit is not forgotten */
+  uint16_t hold;    /* the turns after which an alarm ends anyway */
   uint8_t term_count;
   uint8_t memory;   /* an error fades in 2^memory turns */
   uint8_t calming;  /* and the partners' activity in 2^calming */
   uint8_t patience; /* the turns in a row over the limit that raise an alarm */
+  bool held;        /* an error over the limit does not fade */
   bool integral;    /* the signal adds up its one partner; the weight is then for 2^20 microseconds */
 } canc_relation;
 
@@ -37,7 +38,8 @@ typedef struct {
   int32_t activity;
   int32_t forgiven;              /* the error that outlasted the hold */
   int32_t allowed;
-  uint16_t strikes;
+  uint16_t age;                  /* turns since the error passed the limit */
+  uint8_t strikes;
   uint8_t sound_turns;
   CANC_PEAK(peak)
 } canc_agreement;
@@ -58,17 +60,29 @@ static inline void canc_judge_error(const canc_relation *relation, canc_agreemen
   const int32_t scale = relation->floor + state->activity;
   const int64_t allowed = (int64_t)relation->limit * scale >> 8;
   CANC_MEASURE(state->peak, excess, scale, relation->patience);
-  if (excess <= allowed) {
+  /* The limit breathes with the activity, so an error can dip under it. Only real agreement ends its age. */
+  if (excess <= (state->age == 0u ? allowed : allowed >> 2)) {
+    state->age = 0u;
     state->strikes = 0u;
     return;
   }
-  state->allowed = (int32_t)allowed + (canc_abs(state->swing) >> 3);
+  state->age = state->age <= relation->hold ? (uint16_t)(state->age + 1u) : state->age;
   const bool undone = canc_abs(state->error + state->forgiven) < canc_abs(state->error) >> 2;
-  if (undone || (++state->strikes > relation->hold + relation->patience && relation->hold != 0u)) {
+  if (undone || (relation->held && state->age > relation->hold)) {
     state->forgiven = undone ? 0 : state->error;
     state->error = 0;
+    state->age = 0u;
     state->strikes = 0u;
+  } else if (excess <= allowed || state->age > relation->hold) {
+    state->strikes = 0u;
+  } else if (state->strikes < relation->patience) {
+    state->strikes++;
   }
+  state->allowed = allowed < CANC_MOST_ERROR ? (int32_t)allowed + (canc_abs(state->swing) >> 3) : CANC_MOST_ERROR;
+}
+
+static inline bool canc_disagrees(const canc_relation *relation, const canc_agreement *state) {
+  return state->strikes == relation->patience;
 }
 
 /* One turn. */
@@ -80,7 +94,7 @@ static inline void canc_check_relation(const canc_relation *relation, canc_agree
   state->prediction = prediction;
   state->activity = canc_clamp(canc_fade(state->activity, relation->calming) + canc_abs(predicted), CANC_MOST_ERROR);
   /* While it is held, the error stays whole, so that the alarm ends when the true values come back. */
-  const bool held = state->strikes != 0u && relation->hold != 0u;
+  const bool held = state->age != 0u && relation->held;
   const int32_t error = held ? state->error : canc_fade(state->error, relation->memory);
   state->error = canc_clamp(error + moved - predicted, CANC_MOST_ERROR);
   state->swing = canc_clamp(canc_fade(state->swing, relation->memory) + predicted, CANC_MOST_ERROR);
@@ -91,7 +105,7 @@ static inline void canc_check_relation(const canc_relation *relation, canc_agree
   state->sound_turns = inputs == CANC_SOUND ? (uint8_t)(state->sound_turns + 1u) : 0u;
   state->strikes = 0u;
   /* A long memory goes on: started afresh in an odd state, it would see an error on the way back to normal. */
-  if (inputs == CANC_COLD || relation->hold == 0u) {
+  if (inputs == CANC_COLD || !relation->held) {
     state->error = state->swing = 0;
   }
 }
