@@ -216,3 +216,17 @@ def test_compile_refuses_what_it_cannot_do(tmp_path, command):
     onnx.save(mlp([16, 64, 5]), path)
     assert "bytes over" in command("compile", path, *output, "--flash", "1KiB", status=2).err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc")
+def test_the_sources_build_with_gcc_and_the_header_with_a_cpp_compiler(write_spec, tmp_path):
+    stages = """
+        detector net = fields(payload) |> classify(dense(3), epochs = 1, augment = noise)
+        detector protocol = protocols()
+        detector rules = profile()
+        detector physics = plausibility(rules)
+    """
+    sources = canc.build(write_spec(TREES + stages), output=tmp_path / "out").folder / "src"
+    flags = ["-std=c99", "-Wall", "-Werror", "-mavx2", "-mfma", "-c"]
+    subprocess.run(["gcc", *flags, *sources.glob("*.c")], cwd=tmp_path, check=True)
+    subprocess.run(["g++", "-fsyntax-only", "-x", "c++", sources / "detector.h"], check=True)

@@ -40,7 +40,9 @@ static inline void canc_set_mode(canc_alarms *alarms, const canc_mode *mode, uin
   alarms->mode_set_at = (uint32_t)now_us;
 }
 
-static inline bool canc_is_waived(const canc_alarms *alarms, uint8_t rule) { return (alarms->waived >> rule & 1u) != 0u; }
+static inline bool canc_is_waived(const canc_alarms *alarms, uint8_t rule) {
+  return (alarms->waived >> rule & 1u) != 0u;
+}
 
 static inline bool canc_episode_on(const canc_episode *episode, uint32_t now) {
   return episode->cause != 0u && canc_within(now, episode->reported_at, CANC_SECOND);
@@ -66,8 +68,8 @@ static inline canc_episode *canc_find_episode(canc_alarms *alarms, uint32_t caus
 
 CANC_SELDOM static void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
   const uint32_t now = (uint32_t)frame->time_us;
-  const uint32_t cause = alert->rule | (uint32_t)alert->stage << 8 | (uint32_t)alert->label << 16 |
-                         (uint32_t)frame->bus << 24;
+  const uint32_t cause =
+      alert->rule | (uint32_t)alert->stage << 8 | (uint32_t)alert->label << 16 | (uint32_t)frame->bus << 24;
   const bool any_id = alert->rule == CANC_RULE_UNKNOWN_ID || alert->rule == CANC_RULE_ERROR_BURST;
   const uint32_t id = any_id ? 0u : frame->id; /* a fuzzer sends thousands */
   canc_episode *const episode = canc_find_episode(alarms, cause, id, now);
@@ -98,8 +100,8 @@ CANC_SELDOM static void canc_alarms_raise(canc_alarms *alarms, const canc_frame 
 }
 
 static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus, uint32_t observed, uint32_t limit) {
-  const canc_event event = {now_us, 0u, 0u, (int32_t)observed, (int32_t)limit, CANC_STATUS, rule, CANC_NO_STAGE,
-                            CANC_NORMAL, bus, 0u, 0u};
+  const canc_event event = {
+      now_us, 0u, 0u, (int32_t)observed, (int32_t)limit, CANC_STATUS, rule, CANC_NO_STAGE, CANC_NORMAL, bus, 0u, 0u};
   return event;
 }
 

@@ -15,7 +15,9 @@ static inline float canc_missing(void) {
 }
 
 static inline float canc_exact(int32_t value) {
-  return (float)(value > CANC_LARGEST_EXACT ? CANC_LARGEST_EXACT : value < -CANC_LARGEST_EXACT ? -CANC_LARGEST_EXACT : value);
+  return (float)(value > CANC_LARGEST_EXACT    ? CANC_LARGEST_EXACT
+                 : value < -CANC_LARGEST_EXACT ? -CANC_LARGEST_EXACT
+                                               : value);
 }
 
 static inline float canc_base_id(const canc_frame *frame) {

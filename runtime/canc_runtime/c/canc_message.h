@@ -32,7 +32,7 @@ typedef struct {
   canc_bits counter, checksum, multiplexer;
   uint8_t counter_first, counter_last, counter_step;
   uint8_t method, constant, crc_suffix;
-  uint8_t length;       /* the only one at which the checksum is known */
+  uint8_t length;                       /* the only one at which the checksum is known */
   bool counter_stated, checksum_stated; /* by the spec; what was learned is trusted less */
   bool checksum_certain;                /* stated, or so well attested that it holds in any state of the vehicle */
 } canc_guards;
@@ -154,7 +154,8 @@ static inline uint8_t canc_expected_checksum(const canc_guards *guards, const ca
   for (uint32_t index = 0u; index < frame->length; index++) {
     total += data[index] + (nibbles ? (uint32_t)data[index] >> 4 : 0u);
   }
-  return (uint8_t)((guards->method == CANC_SUM ? guards->constant + (total - own) : guards->constant - (total - own)) & mask);
+  return (uint8_t)((guards->method == CANC_SUM ? guards->constant + (total - own) : guards->constant - (total - own)) &
+                   mask);
 }
 
 #endif

@@ -12,8 +12,8 @@
 #define CANC_FEWEST_STOPPING 4u
 
 typedef struct {
-  uint32_t stall;       /* a longer gap on the bus is a hiccup of the logger or of the bus */
-  uint32_t silence;     /* and a longer one than this means that it has gone to sleep */
+  uint32_t stall;                     /* a longer gap on the bus is a hiccup of the logger or of the bus */
+  uint32_t silence;                   /* and a longer one than this means that it has gone to sleep */
   uint16_t error_burst, remote_burst; /* such frames allowed at once, and as many again each second */
 } canc_bus_limits;
 
@@ -61,7 +61,8 @@ static inline void canc_limit_burst(canc_allowance *allowance, uint16_t burst, u
   }
 }
 
-static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus, const canc_clock *clock, uint32_t now) {
+static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus, const canc_clock *clock,
+                                   uint32_t now) {
   if (clock->gap > limits->stall) {
     bus->stall = clock->gap > limits->silence ? 0u : clock->gap;
     const uint32_t stalled = bus->stall + (now - bus->resumed_at < CANC_SECOND ? bus->stalled : 0u);
@@ -86,10 +87,12 @@ static inline bool canc_is_settling(const canc_profile *profile, canc_bus *bus, 
 }
 
 static inline void canc_check_frame(const canc_message *message, canc_stream *stream, canc_bus *bus,
-                                    const canc_bus_limits *limits, canc_moment *moment, const canc_frame *frame, canc_finding *finding,
-                                    canc_evidence *evidence) {
+                                    const canc_bus_limits *limits, canc_moment *moment, const canc_frame *frame,
+                                    canc_finding *finding, canc_evidence *evidence) {
   const bool remote = (frame->flags & CANC_REMOTE) != 0u;
-  const uint32_t format = remote ? CANC_SENDS_REMOTE : (frame->flags & CANC_FD) != 0u ? CANC_SENDS_FD : CANC_SENDS_CLASSIC;
+  const uint32_t format = remote                           ? CANC_SENDS_REMOTE
+                          : (frame->flags & CANC_FD) != 0u ? CANC_SENDS_FD
+                                                           : CANC_SENDS_CLASSIC;
   if ((message->formats & format) == 0u) {
     canc_break(finding, CANC_RULE_FORMAT, 1, 0);
   } else if (remote) {
@@ -109,8 +112,8 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
 }
 
 CANC_SELDOM static void canc_profile_judge(const canc_profile *profile, canc_bus *buses, canc_stream *streams,
-                                                uint32_t slot, uint16_t step, const canc_clock *clock,
-                                                const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
+                                           uint32_t slot, uint16_t step, const canc_clock *clock,
+                                           const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const bool is_error = (frame->flags & CANC_ERROR) != 0u;
   evidence->timed = false;
   if (frame->bus >= profile->bus_count) {
@@ -137,9 +140,9 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
                                         canc_stream *streams, uint32_t slot, const canc_clock *clock,
                                         const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint16_t step = ++state->step;
-  if (CANC_RARELY(slot == CANC_UNKNOWN_SLOT || clock->gap > profile->buses[frame->bus].stall ||
-                  !canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding,
-                                       evidence))) {
+  if (CANC_RARELY(
+          slot == CANC_UNKNOWN_SLOT || clock->gap > profile->buses[frame->bus].stall ||
+          !canc_accept_routine(&profile->messages[slot], &streams[slot], clock->now, step, frame, finding, evidence))) {
     /* A copy, so that on the other path the compiler can keep the finding in registers. */
     canc_finding judged;
     canc_evidence unread;

@@ -4,12 +4,12 @@
 
 #include "canc_message.h"
 
-#define CANC_WARM_UP_FRAMES 3u    /* a sender that has just started is not on a schedule yet */
-#define CANC_EVENT_BITS 16u       /* an event flips at most this many slow bits */
-#define CANC_SMALL_EVENT_BITS 4u  /* under attack, a presumed event at most this many of any */
-#define CANC_NEW_STATE_BITS 6u    /* this many bits never seen to move may be just a new vehicle state */
-#define CANC_EVENT_REPEATS 4u     /* and is sent at most this often */
-#define CANC_STRIKES 3u           /* wrong counters or checksums that make an alert */
+#define CANC_WARM_UP_FRAMES 3u   /* a sender that has just started is not on a schedule yet */
+#define CANC_EVENT_BITS 16u      /* an event flips at most this many slow bits */
+#define CANC_SMALL_EVENT_BITS 4u /* under attack, a presumed event at most this many of any */
+#define CANC_NEW_STATE_BITS 6u   /* this many bits never seen to move may be just a new vehicle state */
+#define CANC_EVENT_REPEATS 4u    /* and is sent at most this often */
+#define CANC_STRIKES 3u          /* wrong counters or checksums that make an alert */
 #define CANC_MOST_STRIKES 4u
 #define CANC_REVERTS 2u           /* extras undone by the scheduled frame that make an alert */
 #define CANC_REVERTED_BITS 5u     /* twice this many undone at once make an alert by themselves */
@@ -38,9 +38,9 @@ typedef struct {
 /* What the bus is going through, as it bears on one frame. */
 typedef struct {
   uint32_t now;
-  uint32_t stall;    /* how long the whole bus just stood still, which held-up frames may make up */
+  uint32_t stall; /* how long the whole bus just stood still, which held-up frames may make up */
   uint16_t step;
-  bool restarted;    /* the bus slept since the stream's last frame */
+  bool restarted; /* the bus slept since the stream's last frame */
   bool settling;
   bool under_attack; /* a rule was broken within the last second, so no frame gets the benefit of the doubt */
 } canc_moment;
@@ -58,9 +58,9 @@ typedef struct {
 typedef struct {
   canc_content content;
   uint8_t count, checksum, expected_checksum;
-  bool counted;  /* it has a counter */
-  bool in_step;  /* and that follows the last accepted frame's */
-  bool sound;    /* its checksum, if any, is right */
+  bool counted; /* it has a counter */
+  bool in_step; /* and that follows the last accepted frame's */
+  bool sound;   /* its checksum, if any, is right */
 } canc_candidate;
 
 static inline void canc_read_guards(const canc_message *message, const canc_stream *stream, const canc_frame *frame,
@@ -84,15 +84,18 @@ static inline uint32_t canc_oddness(const canc_message *message, const canc_stre
   const bool out_of_step = counted && count != canc_next_count(message->guards, stream->count_before);
   const uint32_t novel = canc_novel_bits(message, content);
   /* Capped, so that a forged frame that once became the reference does not keep its place for good. */
-  const uint32_t distance = canc_flips(content, stream->before) + 3u * canc_slow_flips(message, content, stream->before);
-  return 8u + (distance < 64u ? distance : 64u) + (novel > CANC_NEW_STATE_BITS ? 4u * (novel - CANC_NEW_STATE_BITS) : 0u) +
-         (out_of_step ? 48u : 0u) + (sound ? 0u : 96u);
+  const uint32_t distance =
+      canc_flips(content, stream->before) + 3u * canc_slow_flips(message, content, stream->before);
+  return 8u + (distance < 64u ? distance : 64u) +
+         (novel > CANC_NEW_STATE_BITS ? 4u * (novel - CANC_NEW_STATE_BITS) : 0u) + (out_of_step ? 48u : 0u) +
+         (sound ? 0u : 96u);
 }
 
 /* Two frames claim one place in the schedule. Weighs their timing and content; in doubt, the first keeps it. */
 static inline bool canc_second_is_genuine(const canc_message *message, const canc_stream *stream,
                                           const canc_candidate *candidate, int32_t lateness_instead) {
-  const uint32_t first = canc_oddness(message, stream, stream->last, stream->count, candidate->counted, stream->was_sound);
+  const uint32_t first =
+      canc_oddness(message, stream, stream->last, stream->count, candidate->counted, stream->was_sound);
   const uint32_t second =
       canc_oddness(message, stream, candidate->content, candidate->count, candidate->counted, candidate->sound);
   const uint32_t first_off = (uint32_t)(message->spread + canc_abs(stream->lateness));
@@ -119,7 +122,8 @@ static inline bool canc_excuse(const canc_message *message, const canc_stream *s
   const bool unscheduled = warming_up || (moment->settling && evidence->gap >= message->period >> 2);
   const bool modest = canc_slow_flips(message, candidate->content, stream->last) <= CANC_EVENT_BITS;
   /* A forged count is found out by the sender's next frame, which repeats it. */
-  evidence->explained = candidate->counted || (modest && (evidence->flips > 0u || stream->repeats_left > 0u || unscheduled));
+  evidence->explained =
+      candidate->counted || (modest && (evidence->flips > 0u || stream->repeats_left > 0u || unscheduled));
   const bool suspect = moment->under_attack && evidence->flips > CANC_SMALL_EVENT_BITS;
   const bool on_change = unscheduled || message->extras >= (suspect ? CANC_EXTRAS_ON_CHANGE : CANC_EXTRAS_PRESUMED);
   const bool may = evidence->explained ? on_change : message->extras == CANC_EXTRAS_ANY && !moment->under_attack;
@@ -246,7 +250,7 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
 }
 
 static inline void canc_gather(const canc_message *message, const canc_stream *stream, canc_content content,
-                                uint32_t gap, canc_evidence *evidence) {
+                               uint32_t gap, canc_evidence *evidence) {
   evidence->timed = true;
   evidence->warm = stream->frames >= CANC_WARM_UP_FRAMES - 1u;
   evidence->extra = evidence->explained = false;
@@ -349,8 +353,9 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   if (stream->frames < CANC_WARM_UP_FRAMES) {
     stream->frames++;
   }
-  const bool unsettled = (stream->extras_owed | stream->distrust | stream->counter_strikes | stream->checksum_strikes) != 0u ||
-                         extra || !candidate.sound || stream->frames < CANC_WARM_UP_FRAMES || stream->lateness > message->credit;
+  const bool unsettled =
+      (stream->extras_owed | stream->distrust | stream->counter_strikes | stream->checksum_strikes) != 0u || extra ||
+      !candidate.sound || stream->frames < CANC_WARM_UP_FRAMES || stream->lateness > message->credit;
   stream->routine = unsettled ? 0u : (uint16_t)~canc_shape(frame);
 }
 
