@@ -115,6 +115,7 @@ def _freezes(grid: _Grid) -> Iterator[Candidate]:
     totals = {measure: np.cumsum(values, axis=1) for measure, values in measures.items()}
     windows = {measure: np.abs(_window_sums(values)) for measure, values in measures.items()}
     related = {measure: _alike(_window_sums(values)) >= _LEAST_ALIKE for measure, values in measures.items()}
+    related["moves"] &= related["position"]  # being busy at the same times is too easily chance
     for index, series in enumerate(grid.found):
         moving = _sample(grid.moving[index] if grid.moving[index].any() else grid.moves[index] > 0)
         if not len(moving) or series.accumulates:
@@ -124,6 +125,8 @@ def _freezes(grid: _Grid) -> Iterator[Candidate]:
         stops = np.maximum.accumulate(np.where((grid.moves[index] > 0) | free, np.arange(len(levels)), 0))
         standing = np.flatnonzero(grid.fitted & (stops < np.arange(len(levels))) & (np.diff(stops, append=-1) != 0))
         for measure, total in totals.items():
+            if measure != "position" and not series.is_noisy:  # then only a relative that moves on proves anything
+                continue
             witnesses = [index]
             if measure != "frames":
                 worst = np.abs(total[:, standing] - total[:, stops[standing]]).max(axis=1, initial=0)

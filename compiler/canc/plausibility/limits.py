@@ -17,8 +17,10 @@ from canc.plausibility.model import Beat, Freeze, Jump, LoneJump, Relation
 _FOLDS = 3
 _TAIL = 6
 _FEWEST_BLOCKS, _FEWEST_SLOW_BLOCKS, _AMPLE_BLOCKS = 8, 25, 60
+_FEWEST_RELATED_BLOCKS, _FEWEST_NOISY_BLOCKS = 20, 30
 _LEAST_COUNTS = 2
 _LEAST_OF_STIR = 1 / 8  # a signal that often leaps in company will one day do so a little alone
+_NOISE_CAUTION = 1.4  # a lull in noise is weaker evidence than a relative that moves away
 _BEAT_SLACK = 1
 _SLEWS_IN_A_SPAN = 10  # a slow signal covers far more in a drive than bears on one step
 
@@ -50,11 +52,19 @@ def has_evidence(candidate: Candidate) -> bool:
     on_its_own = not isinstance(candidate.check, Jump) and candidate.partners in ((), (series,))
     crossed = all(other.accumulates or other.crossings >= caution.fewest_crossings for other in candidate.involved)
     return (
-        candidate.active_blocks >= _FEWEST_BLOCKS
+        candidate.active_blocks >= _fewest_blocks(candidate)
         and (crossed or (on_its_own and series.active_blocks >= _FEWEST_SLOW_BLOCKS))
         and (np.count_nonzero(series.steps) >= caution.fewest_moves or series.active_blocks >= _AMPLE_BLOCKS)
         and series.liveliness >= caution.least_liveliness
     )
+
+
+def _fewest_blocks(candidate: Candidate) -> int:
+    """Among many signals some look related, or always noisy, by chance; it takes longer to rule that out."""
+    check = candidate.check
+    if isinstance(check, Freeze) and check.measure == "frames":
+        return _FEWEST_NOISY_BLOCKS
+    return _FEWEST_RELATED_BLOCKS if isinstance(check, Relation) else _FEWEST_BLOCKS
 
 
 def find_limit(candidate: Candidate, peaks: NDArray[np.float32], margin: float) -> float | None:
@@ -81,7 +91,7 @@ def _least_peak(candidate: Candidate, caution: _Caution) -> float:
         return caution.least_peak
     series = candidate.series
     if isinstance(candidate.check, Freeze):
-        scale = float(candidate.reach.mean())
+        scale = float(candidate.reach.mean()) * (1 if candidate.check.measure == "position" else _NOISE_CAUTION)
     else:
         scale = min(series.span, _SLEWS_IN_A_SPAN * series.signal.slew)
     least = max(_LEAST_COUNTS, caution.least_peak * scale)

@@ -29,6 +29,7 @@ _FEWEST_FRAMES, _FEWEST_VALUES = 40, 12
 _MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
 _LONGEST_PERIOD = 1_100_000
 _WARM_UP = SECOND  # CANC_WARM_UP
+_NOISY_TURNS = 0.2
 _SHORTEST_TURN = 36_000
 _MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
 _MOST_PAGE_BITS, _MOST_PAGES = 16, 32
@@ -81,6 +82,13 @@ class Series:
         """The share of frames in which it changes, when it is not at rest."""
         awake = ~np.isin(self.readings, self.signal.rests)
         return float(np.count_nonzero(self.steps[awake]) / max(np.count_nonzero(awake), 1))
+
+    @cached_property
+    def is_noisy(self) -> bool:
+        """Whether it keeps turning back, and has never been seen to settle in mid-range."""
+        signal, rising = self.signal, self.steps[self.steps != 0] > 0
+        settles = any(signal.low < rest < signal.high for rest in signal.rests[1:])
+        return not settles and bool(np.count_nonzero(np.diff(rising)) > _NOISY_TURNS * len(rising))
 
     @cached_property
     def _travel(self) -> Integers:
