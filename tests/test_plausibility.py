@@ -161,9 +161,9 @@ def test_a_small_jump_is_an_alarm_only_when_it_comes_alone(detector):
 
 
 def test_a_plateau_is_frozen(detector):
-    frames, false = falsified(STEERING, plateau)
+    frames, false = falsified(LEFT, plateau)
     result = detector.run(frames)
-    assert ("frozen", "130") in rules(result)
+    assert ("frozen", "100") in rules(result)
     assert result.alerted[false].mean() > 0.5
 
 
@@ -199,7 +199,7 @@ def test_not_available_and_gaps_are_no_masquerade(detector):
 
 def test_the_emulated_target_gives_the_same_verdicts(detector, tmp_path):
     emulated = build(tmp_path, "cortex-m7", ", hold = 6")
-    for sent, falsify in ((SPEED, drift(300)), (STEERING, plateau), (VOLTAGE, drift(15)), (ODOMETER, drift(9000))):
+    for sent, falsify in ((SPEED, drift(300)), (LEFT, plateau), (VOLTAGE, drift(15)), (ODOMETER, drift(9000))):
         frames, _ = falsified(sent, falsify, seconds=11)
         frames = frames[frames.time_us > 3 * SECOND]
         expected = detector.run(frames).events

@@ -81,7 +81,7 @@ class Series:
     def liveliness(self) -> float:
         """The share of frames in which it changes, when it is not at rest."""
         awake = ~np.isin(self.readings, self.signal.rests)
-        return float(np.count_nonzero(self.steps[awake]) / max(np.count_nonzero(awake), 1))
+        return float(np.mean(self.steps[awake] != 0)) if awake.any() else 0.0
 
     @cached_property
     def is_noisy(self) -> bool:
