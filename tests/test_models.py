@@ -34,7 +34,7 @@ def test_init_build_and_run_catch_road_injections(shared, tmp_path, command):
         printed = command("run", tmp_path / "out", road / "test" / name, "--verdicts", tmp_path / "v.csv", "--json").out
         truth, verdicts = (pl.read_csv(path, infer_schema=False) for path in (road / "test" / name, tmp_path / "v.csv"))
         assert verdicts.select("time", "id").equals(truth.select("time", "id"))
-        assert f1_score(truth["label"] != "normal", verdicts["verdict"] != "normal") >= 0.9
+        assert f1_score(truth["label"] != "normal", verdicts["verdict"] != "normal") >= 0.99
         attack_times = set(truth.filter(pl.col("label") != "normal")["time"].cast(float))
         events = [json.loads(line) for line in printed.splitlines()]
         assert any(event["kind"] == "alarm" and event["time"] in attack_times for event in events)
@@ -114,3 +114,19 @@ def test_targets_libraries_and_onnxruntime_agree(shared, write_spec, tmp_path, l
     np.testing.assert_allclose(compiled, by_onnxruntime, atol=1e-5)
     by_libraries = functools.reduce(lambda values, step: step(values), library_models, rows)
     np.testing.assert_allclose(compiled, by_libraries, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("vehicle", "clean", "masquerade"),
+    [("road", None, "correlated_signal_3_masquerade.csv.gz"), ("crysys", "clean.log.gz", "plateau_one_id.csv.gz")],
+)
+def test_the_default_finds_a_real_masquerade_on_the_device_and_stays_quiet(
+    shared, tmp_path, vehicle, clean, masquerade
+):
+    folder = shared / "vehicles" / vehicle
+    spec = canc.init(sorted((folder / "train").iterdir()), tmp_path / "a.canspec")
+    host, device = (canc.build(spec, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
+    result = device.run(folder / "test" / masquerade)
+    assert result.events == host.run(folder / "test" / masquerade).events
+    assert f1_score(result.frames.is_attack, result.alerted) > 0.8
+    assert clean is None or host.run(folder / "test" / clean).alarms == []

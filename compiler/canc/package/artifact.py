@@ -95,13 +95,13 @@ def count_inference(machine: Emulator, model: ModelEntry, rows: Any = None) -> l
     return counts[model["function"]]
 
 
-def count_frames(machine: Emulator, contents: Contents, usual: list[Frames], attacked: list[Frames]) -> Cost:
+def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked: list[Frames]) -> Cost:
     """The mean is over `usual` traffic and includes poll's share. The worst step is the worst seen on any."""
     step, poll = contents.sources.entry_points
     with machine.counting(step, poll) as counts:
-        for frames in usual:
-            Replay(machine, contents.interface).run(frames)
-        mean_step, polling = statistics.fmean(counts[step]), sum(counts[poll]) / len(counts[step])
+        Replay(machine, contents.interface).run(usual)
+        settled = counts[step][len(usual) // 4 :]  # each ID's first frames take the long way through the rules
+        mean_step, polling = statistics.fmean(settled), sum(counts[poll]) / len(counts[step])
         for frames in attacked:
             Replay(machine, contents.interface).run(frames)
     return {

@@ -73,10 +73,10 @@ def _require_agreement(stage: str, model: Model, entry: ModelEntry, machine: Mac
         raise RuntimeError(f"the compiled `{stage}` differs from the library that trained it by {error:.3g}")
 
 
-def _usual_frames(trained: Trained) -> list[Frames]:
-    """One long run, as the first frames of every ID take the long way through the rules."""
+def _usual_frames(trained: Trained) -> Frames:
     longest = max(trained.splits.validation or trained.splits.train, key=lambda capture: len(capture.frames))
-    return [longest.frames[:_FRAMES_COUNTED]]
+    normal = longest.frames[~longest.frames.is_attack]
+    return (normal if len(normal) else longest.frames)[:_FRAMES_COUNTED]
 
 
 def _attack_frames(trained: Trained) -> list[Frames]:

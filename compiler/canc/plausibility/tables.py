@@ -86,8 +86,11 @@ class PlausibilityCode:
             return []
         arrays = ", ".join(f"state->{member}" for member in self._arrays())
         check = [
-            f"const canc_scene scene = {{&{symbol}_model, {arrays},\n    &{stage}_finding, (uint32_t)frame->time_us}};",
+            "canc_finding judged;",  # apart, so that for all other frames the finding can stay in registers
+            f"canc_finding_start(&judged, {stage_constant});",
+            f"const canc_scene scene = {{&{symbol}_model, {arrays},\n    &judged, (uint32_t)frame->time_us}};",
             f"{symbol}_check(&scene, frame, {profile}.slot, !{profile}.settling && {profile}.blames_back == 0u);",
+            block("if (CANC_RARELY(judged.alert.rule != CANC_RULE_NONE))", [f"{stage}_finding.alert = judged.alert;"]),
         ]
         return [block(f"if ({profile}.accepted && {symbol}_follows[{profile}.slot])", check)]
 

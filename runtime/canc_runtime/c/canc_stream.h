@@ -178,7 +178,7 @@ static inline bool canc_resolve(const canc_message *message, canc_stream *stream
 }
 
 /* The schedule follows an eighth of each lateness, and takes the rest for jitter. */
-static inline int32_t canc_jitter_in(int32_t lateness) { return lateness - lateness / 8; }
+static inline int32_t canc_jitter_in(int32_t lateness) { return lateness - (lateness >> 3); }
 
 /* The time from an accepted frame to the next one's place. */
 static inline int32_t canc_wait(const canc_message *message, const canc_stream *stream, const canc_moment *moment,
