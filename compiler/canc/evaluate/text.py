@@ -27,9 +27,7 @@ _CAUSES_SHOWN = 5
 def render(report: Json) -> str:
     logs = [f"Evaluated the {report['target']} code on", *map(_log_line, report["logs"])]
     tables = [_summary(report), _events(report), _classes(report), _confusion(report), _stages(report)]
-    key = (
-        f"The baseline alerts on unknown IDs and on gaps under half the usual one. {_NOTHING} means nothing to measure."
-    )
+    key = f"The baseline alerts on unknown IDs and on too-short gaps. {_NOTHING} means nothing to measure."
     return "\n\n".join(filter(None, ["\n".join(logs), *map(_table, tables), _causes(report), key]))
 
 
