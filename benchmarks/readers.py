@@ -75,6 +75,7 @@ def streaming(frames: Frames, folder: Path) -> None:
     write_log(frames, folder / "train.log")
     artifact = canc.build(canc.init(folder / "train.log", folder / "a.canspec"), output=folder / "artifact").folder
     log, span = folder / "long.log", frames.duration_us + 1000
+    (folder / "long.canspec").write_text((folder / "a.canspec").read_text().replace("train.log", log.name))
     print("| Frames | Command | Seconds | Peak MB |\n|---|---|---|---|")
     for copies in (10, 100):
         count = write_log((replace(frames, time_us=frames.time_us + n * span) for n in range(copies)), log)
@@ -83,7 +84,6 @@ def streaming(frames: Frames, folder: Path) -> None:
             ["inspect", log],
             ["build", folder / "long.canspec", "-o", folder / "b"],
         ):
-            (folder / "long.canspec").write_text('canspec 1\ndata { train = "long.log" }\ndetector rules = profile()\n')
             start = time.perf_counter()
             # GNU time starts the command from a small process, whose own memory does not count towards the peak.
             timed = ["/usr/bin/time", "-f", "%M", Path(sys.executable).with_name("canc"), *command]
