@@ -17,7 +17,7 @@ from canc_runtime import Artifact, Event, ReadOptions, Result
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
-from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND
+from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND, spells_extended
 from canc_runtime.replay import Modes
 from canc_runtime.rules import RULES
 
@@ -84,7 +84,7 @@ class Explanation:
         alarm = self.alarm
         if alarm.id is None or alarm.rule == "score":
             return "If this traffic is normal, add the log to `train` and build again."
-        extended = ", extended = true" if len(alarm.id) > 3 else ""
+        extended = ", extended = true" if spells_extended(alarm.id) else ""
         block = f'message 0x{alarm.id} {{ bus = "{alarm.bus}"{extended}, waive = {alarm.rule}, reason = "..." }}'
         return f"If this traffic is normal, add the log to `train`, or add this to the spec:\n  {block}"
 
@@ -129,7 +129,11 @@ def _frames_around(alarm: Event, results: Iterable[Result]) -> list[JudgedFrame]
             continue
         own = (frames.flags & ERROR) != 0
         if alarm.id:
-            own = ~own & (frames.id == int(alarm.id, 16)) & (((frames.flags & EXTENDED) != 0) == (len(alarm.id) > 3))
+            own = (
+                ~own
+                & (frames.id == int(alarm.id, 16))
+                & (((frames.flags & EXTENDED) != 0) == spells_extended(alarm.id))
+            )
         rows = np.flatnonzero(own & (frames.bus == frames.buses.index(alarm.bus)))
         split = (
             0 if after else int(np.searchsorted(np.maximum.accumulate(frames.time_us[rows]), alarm.time_us, "right"))

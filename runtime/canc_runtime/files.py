@@ -33,6 +33,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def read_within(path: Path, most_bytes: int, limit: str) -> bytes:
+    """The whole file, without reading far into one that is too large. `limit` ends the sentence that refuses it."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise CancError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > most_bytes:
+        raise CancError(f"{path} is larger than {most_bytes >> 20} MiB, {limit}")
+    return data
+
+
 def make_parent(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -148,6 +148,11 @@ def format_id(id: int, extended: bool) -> str:
     return f"{id:08X}" if extended else f"{id:03X}"
 
 
+def spells_extended(id: str) -> bool:
+    """Whether `format_id` spelt this for a 29-bit ID."""
+    return id == format_id(int(id, 16), extended=True)
+
+
 def recode(codes: NDArray[np.uint8], old: Sequence[str], new: Sequence[str]) -> NDArray[np.uint8]:
     """Turn indices into `old` to indices of the same names in `new`."""
     if tuple(new[: len(old)]) == tuple(old):

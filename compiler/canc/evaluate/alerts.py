@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc_runtime.events import Event
-from canc_runtime.frames import Frames, join_stream
+from canc_runtime.frames import Frames, join_stream, spells_extended
 from canc_runtime.replay import Result
 
 _NO_STREAM = 2**64 - 1
-_STANDARD_ID_DIGITS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,4 +46,4 @@ class Alerts:
 def _stream(alarm: Event, frames: Frames) -> int:
     if alarm.id is None:
         return _NO_STREAM
-    return join_stream(frames.buses.index(alarm.bus), len(alarm.id) > _STANDARD_ID_DIGITS, int(alarm.id, 16))
+    return join_stream(frames.buses.index(alarm.bus), spells_extended(alarm.id), int(alarm.id, 16))

@@ -10,8 +10,10 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
+from canc.export.trees import ML_DOMAIN, ML_OPSET
+
 _INPUT = "features"
-_OPSETS = {"": 18, "ai.onnx.ml": 3}
+_OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}
 _IR_VERSION = 9
 
 

@@ -18,6 +18,7 @@ from canc.language.operator import Scope
 from canc.language.pipelines import check_declaration
 from canc.language.spec import Spec
 from canc_runtime.errors import CancError
+from canc_runtime.files import read_within
 from canc_runtime.text import decode
 from canc_targets.target import target_names
 from canspec import syntax
@@ -55,7 +56,7 @@ class SpecError(CancError):
 def check(path: str | PathLike[str]) -> Spec:
     """Parse and check a spec. Raises SpecError with all of its mistakes."""
     path = Path(path)
-    source = _read(path)
+    source = decode(read_within(path, MAX_SPEC_BYTES, "the limit for a spec"))
     document, diagnostics = parse(source)
     scope = Scope(path.parent, broken=set(document.unparsed_names))
     scope.later = {item.name.text for item in document.items if isinstance(item, syntax.Declaration)}
@@ -95,17 +96,6 @@ def check(path: str | PathLike[str]) -> Spec:
         budgets={label: block for (kind, label), block in blocks.items() if kind == "target"},
         expectations=blocks.get(("expect", ""), []),
     )
-
-
-def _read(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            source = file.read(MAX_SPEC_BYTES + 1)
-    except OSError as error:
-        raise CancError(f"cannot read {path}: {error.strerror}") from None
-    if len(source) > MAX_SPEC_BYTES:
-        raise CancError(f"{path} is larger than 1 MiB, the limit for a spec")
-    return decode(source)
 
 
 def _check_version(document: syntax.Document, binder: Binder) -> bool:

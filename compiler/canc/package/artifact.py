@@ -15,7 +15,7 @@ import numpy as np
 from canc.emit.sources import Sources
 from canc.language.blocks import Budget
 from canc.package.binary import build_binary
-from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost
+from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost, memory_limits
 from canc.package.folder import staged
 from canc.versions import library_versions
 from canc_runtime.artifact import Artifact, predict
@@ -67,7 +67,6 @@ def write_artifact(contents: Contents, target: Target, budget: Budget, output: P
         for name, content in contents.files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
-        limits = {"flash_bytes": budget.flash or target.flash_bytes, "ram_bytes": budget.ram or target.ram_bytes}
         description = {
             "target": target.name,
             "emulator": target.emulator,
@@ -77,7 +76,7 @@ def write_artifact(contents: Contents, target: Target, budget: Budget, output: P
             **contents.interface,
             "models": contents.models,
             "cost": cost,
-            "budget": limits,
+            "budget": memory_limits(budget, target),
             **contents.description,
             "versions": library_versions(),
         }

@@ -20,6 +20,7 @@ Cost = dict[str, Any]
 
 _SHARED = "(shared code)"
 _FLOAT_BYTES = 4
+_RESOURCES = {"flash_bytes": "flash", "ram_bytes": "RAM"}
 
 
 def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list[str]) -> Cost:
@@ -57,17 +58,19 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
     }
 
 
+def memory_limits(budget: Budget, target: Target) -> dict[str, int | None]:
+    return {"flash_bytes": budget.flash or target.flash_bytes, "ram_bytes": budget.ram or target.ram_bytes}
+
+
 def enforce_memory(cost: Cost, budget: Budget, target: Target) -> None:
     problems = []
-    limits = {"flash": budget.flash or target.flash_bytes, "RAM": budget.ram or target.ram_bytes}
-    for resource, limit in limits.items():
-        key = f"{resource.lower()}_bytes"
+    for key, limit in memory_limits(budget, target).items():
         if limit and cost[key] > limit:
             stages = {name: own[key] for name, own in cost["stages"].items() if name != _SHARED}
             largest = max(stages, key=stages.__getitem__)
             problems.append(
-                f"{resource} on {target.name} is {cost[key] - limit:,} bytes over: {cost[key]:,} needed, {limit:,} "
-                f"allowed; the largest stage, `{largest}`, takes {stages[largest]:,}"
+                f"{_RESOURCES[key]} on {target.name} is {cost[key] - limit:,} bytes over: {cost[key]:,} needed, "
+                f"{limit:,} allowed; the largest stage, `{largest}`, takes {stages[largest]:,}"
             )
     if problems:
         raise BudgetError("\n".join([*problems, "make that stage smaller, or raise the target's budget"]))

@@ -11,7 +11,7 @@ from canc.payload.database import Database, Message, Signal
 from canc.payload.dbc_repair import MessageDraft, RepairedDbc, SignalDraft
 from canc.payload.fields import Field
 from canc_runtime.errors import CancError, Note
-from canc_runtime.files import StrPath
+from canc_runtime.files import StrPath, read_within
 from canc_runtime.text import decode, encoding_of
 
 MAX_DBC_BYTES = 32 << 20
@@ -33,13 +33,7 @@ def read_dbc(path: StrPath) -> Database:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_DBC_BYTES + 1)
-    except OSError as error:
-        raise CancError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_DBC_BYTES:
-        raise CancError(f"{path} is larger than {MAX_DBC_BYTES >> 20} MiB, which is canc's limit for a DBC file")
+    data = read_within(path, MAX_DBC_BYTES, "which is canc's limit for a DBC file")
     text = decode(data)
     if "\ufffd" in text and encoding_of(data) == "utf-8":  # Vector's tools write units such as °C in Windows-1252
         return decode(data.decode("cp1252", "replace").encode())

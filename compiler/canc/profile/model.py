@@ -11,7 +11,7 @@ from canc.payload.checksums import Checksum as PayloadChecksum
 from canc.payload.checksums import Method
 from canc.payload.fields import Field
 from canc.rule_stage import Learned, StageCode
-from canc_runtime.frames import format_id
+from canc_runtime.frames import spells_extended
 
 Format = Literal["classic", "fd", "remote"]
 Kind = Literal["periodic", "two_rate", "event_driven"]
@@ -89,7 +89,7 @@ class Message(BaseModel):
 
     @property
     def extended(self) -> bool:
-        return self.id == format_id(self.number, extended=True)
+        return spells_extended(self.id)
 
     @property
     def number(self) -> int:

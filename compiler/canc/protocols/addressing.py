@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from canc_runtime.frames import EXTENDED, MAX_STANDARD_ID, format_id
+from canc_runtime.frames import EXTENDED, MAX_STANDARD_ID, format_id, spells_extended
 
 TP_DATA, TP_CONTROL, ADDRESS_CLAIMED = 0xEB, 0xEC, 0xEE
 NULL_ADDRESS, GLOBAL_ADDRESS = 0xFE, 0xFF
@@ -22,4 +22,4 @@ def spell_named_id(id: int) -> str:
 
 
 def id_flags(spelled: str) -> int:
-    return EXTENDED if len(spelled) == len(format_id(0, True)) else 0
+    return EXTENDED if spells_extended(spelled) else 0
