@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.encoding import Column, Encoding
 from canc.language.cascade import Line
 from canc.language.messages import NORMAL_MODE, ModeBlock
-from canc.language.operator import Column
 from canc.rule_stage import Learned
 from canc_runtime.frames import NORMAL
 from canc_runtime.manifest import Interface
@@ -19,7 +19,7 @@ from canc_runtime.replay import ANOMALY
 @dataclass(frozen=True, eq=False)
 class Model:
     onnx: bytes
-    columns: list[Column]
+    encoding: Encoding
     classes: list[str]
     # Some training rows and the training library's probabilities for them. Every build checks its code against these.
     sample_rows: NDArray[np.float32]
@@ -37,6 +37,10 @@ class Detector:
     modes: dict[str, ModeBlock] = field(default_factory=dict)
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
+
+    @property
+    def trace_width(self) -> int:
+        return sum(len(column.features) for column in self.trace)
 
     @property
     def stages(self) -> list[str]:

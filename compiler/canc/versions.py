@@ -2,7 +2,19 @@
 
 from importlib.metadata import version
 
-_LIBRARIES = ("canc", "apache-tvm", "flax", "jax", "numpy", "onnx", "optax", "scikit-learn", "xgboost-cpu", "ziglang")
+_LIBRARIES = (
+    "canc",
+    "apache-tvm",
+    "flax",
+    "imbalanced-learn",
+    "jax",
+    "numpy",
+    "onnx",
+    "optax",
+    "scikit-learn",
+    "xgboost-cpu",
+    "ziglang",
+)
 
 
 def library_versions() -> dict[str, str]:

@@ -8,9 +8,9 @@ from canc.detector import Detector
 from canc.emit.c_text import block, c_float, constants, lines, render
 from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
+from canc.encoding import Column
 from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
-from canc.language.operator import Column
 from canc.lower.lowered import LoweredModel
 from canc_targets.target import Target, find_target
 
@@ -36,7 +36,10 @@ class _Emitter:
         self._profiles = {
             stage: profile.code(stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
         }
-        columns = [*detector.trace, *(column for model in detector.models.values() for column in model.columns)]
+        columns = [
+            *detector.trace,
+            *(column for model in detector.models.values() for column in model.encoding.columns),
+        ]
         for stage, code in self._profiles.items():
             if isinstance(code, ProfileCode):
                 passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
@@ -65,7 +68,7 @@ class _Emitter:
             f"src/{prefix}.h": self._header(),
             f"src/{prefix}.c": self._body(),
             **{f"src/{prefix}_{stage}.c": model.source for stage, model in self._models.items()},
-            "harness/canc_harness.h": render("canc_harness.h", prefix=prefix, trace_columns=len(self._detector.trace)),
+            "harness/canc_harness.h": render("canc_harness.h", prefix=prefix, trace_columns=self._detector.trace_width),
             "harness/canc_replay.c": runtime_file("canc_replay.c"),
             "harness/canc_calls.c": "\n".join(calls),
         }
@@ -74,7 +77,7 @@ class _Emitter:
     def _buffers(self) -> dict[str, int]:
         models = self._detector.models.values()
         sizes = {
-            "features": max([len(self._detector.trace), *(len(model.columns) for model in models)]),
+            "features": max([self._detector.trace_width, *(len(model.encoding.features) for model in models)]),
             "probabilities": max((len(model.classes) for model in models), default=0),
             "scratch": max((max(1, model.scratch_floats) for model in self._models.values()), default=0),
         }
@@ -149,7 +152,7 @@ class _Emitter:
         model = self._detector.models[stage]
         labels = ", ".join(self._classes[name] for name in model.classes)
         return [
-            *_encode(model.columns),
+            *_encode(model.encoding.columns),
             f"{self._models[stage].name}(state->features, state->probabilities, state->scratch);",
             f"static const uint8_t {stage}_labels[] = {{{labels}}};",
             f"const uint8_t {stage}_label = "
@@ -197,4 +200,10 @@ def _if(condition: str, body: list[str]) -> str:
 
 
 def _encode(columns: list[Column]) -> list[str]:
-    return [f"state->features[{n}] = {column.expression}; /* {column.name} */" for n, column in enumerate(columns)]
+    statements, place = [], 0
+    for column in columns:
+        feature = f"state->features[{place}]"
+        spread = f"canc_spread_bits({column.expression}, {column.bits}u, &{feature});"
+        statements.append(spread if column.bits else f"{feature} = {column.expression};")
+        place += len(column.features)
+    return statements

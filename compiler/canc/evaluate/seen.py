@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import BaseModel
 
-from canc.train.capture import Capture
-from canc.train.splits import fingerprints
+from canc.train.capture import Capture, fingerprints
 from canc_runtime.frames import Frames
 
 SEEN_FILE = "seen.json"

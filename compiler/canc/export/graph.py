@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,53 +14,93 @@ from onnx import helper, numpy_helper
 
 from canc.export.trees import ML_DOMAIN, ML_OPSET
 
+PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
+
 _INPUT = "features"
 _OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}
 _IR_VERSION = 9
+_FLOATS_EVALUATED_AT_ONCE = 1 << 22
 
 
 class Graph:
-    """A chain of nodes over [batch, features]. `value` names the newest result."""
+    """Nodes over [batch, *shape]. `value` names the newest result."""
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, shape: Sequence[int]) -> None:
         self.value = _INPUT
-        self._features = features
+        self._shape = shape
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
+        self._parameters: dict[str, int] = {}
+        self._layer = "model"
+
+    @contextmanager
+    def layer(self, kind: str, parameters: int = 0) -> Iterator[None]:
+        """Name the nodes added inside `<kind>_<n>/...`, which makes them one line of the cost table."""
+        number = 1 + sum(name.rpartition("_")[0] == kind for name in self._parameters)
+        outer, self._layer = self._layer, f"{kind}_{number}"
+        self._parameters[self._layer] = parameters
+        yield
+        self._layer = outer
 
     def add(self, operator: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
-        """Add a node. An input that is not a name becomes a float32 constant."""
+        """Add a node. An input that is not a name becomes a constant: float32, unless it is an int64 array."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         return self.add_node(lambda _, output: helper.make_node(operator, names, [output], **attributes))
+
+    def reshape(self, shape: Sequence[int]) -> str:
+        """The batch takes up what `shape` leaves."""
+        return self.add("Reshape", self.value, np.array([-1, *shape], np.int64))
 
     def add_node(self, make: Callable[[str, str], onnx.NodeProto]) -> str:
         """Add the node that `make` builds from the names of its input and output."""
         output = f"value_{len(self._nodes)}"
-        self._nodes.append(make(self.value, output))
+        node = make(self.value, output)
+        node.name = f"{self._layer}/{node.op_type}_{len(self._nodes)}"
+        self._nodes.append(node)
         self.value = output
         return output
 
-    def model(self, outputs: int | None = None) -> onnx.ModelProto:
-        graph = helper.make_graph(
-            self._nodes,
-            "canc",
-            [helper.make_tensor_value_info(_INPUT, onnx.TensorProto.FLOAT, ["batch", self._features])],
-            [helper.make_tensor_value_info(self.value, onnx.TensorProto.FLOAT, ["batch", outputs])],
-            self._constants,
-        )
-        domains = sorted({"", *(node.domain for node in self._nodes)})
-        opsets = [helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="canc")
+    def model(self, output_shape: Sequence[int | None]) -> onnx.ModelProto:
+        model = self._model(self._nodes, _INPUT, self._shape, output_shape)
+        used = {node.name.partition("/")[0] for node in self._nodes}
+        parameters = {layer: count for layer, count in self._parameters.items() if layer in used}
+        helper.set_model_props(model, {PARAMETERS_KEY: json.dumps(parameters)})
+        return model
 
-    def evaluate(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
-        """What the graph so far makes of `rows`, so that a learner trains on exactly what it will be given."""
-        if not self._nodes or not len(rows):
+    def evaluate(self, rows: NDArray[np.float32], since: str = _INPUT) -> NDArray[np.float32]:
+        """What the nodes added after the value `since` make of `rows`, which stand for that value."""
+        if since == self.value:
             return rows
         from onnx.reference import ReferenceEvaluator
 
-        return np.asarray(next(iter(ReferenceEvaluator(self.model()).run(None, {_INPUT: rows}))))
+        first = next((n for n, node in enumerate(self._nodes, 1) if since in node.output), 0)
+        evaluator = ReferenceEvaluator(self._model(self._nodes[first:], since, rows.shape[1:], None))
+
+        def run(part: NDArray[np.float32]) -> NDArray[np.float32]:
+            return np.asarray(next(iter(evaluator.run(None, {since: part}))))
+
+        if not len(rows):
+            return run(np.zeros((1, *rows.shape[1:]), np.float32))[:0]
+        return np.concatenate([run(part) for part in np.array_split(rows, 1 + rows.size // _FLOATS_EVALUATED_AT_ONCE)])
+
+    def _model(
+        self, nodes: list[onnx.NodeProto], input: str, shape: Sequence[int], output_shape: Sequence[int | None] | None
+    ) -> onnx.ModelProto:
+        read = {name for node in nodes for name in node.input}
+        batched = None if output_shape is None else ["batch", *output_shape]
+        graph = helper.make_graph(
+            nodes,
+            "canc",
+            [helper.make_tensor_value_info(input, onnx.TensorProto.FLOAT, ["batch", *shape])],
+            [helper.make_tensor_value_info(self.value, onnx.TensorProto.FLOAT, batched)],
+            [constant for constant in self._constants if constant.name in read],
+        )
+        domains = sorted({"", *(node.domain for node in nodes)})
+        opsets = [helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="canc")
 
     def _constant(self, value: ArrayLike) -> str:
         name = f"constant_{len(self._constants)}"
-        self._constants.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        whole = isinstance(value, np.ndarray) and value.dtype == np.int64
+        self._constants.append(numpy_helper.from_array(np.asarray(value, np.int64 if whole else np.float32), name))
         return name

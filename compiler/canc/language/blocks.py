@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from canc.language.arguments import SHARE, Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed
+from canc.language.operator import Operator, nested
 from canc.operators.sources import ExistingFile, SourceArgument
 
 MAX_BUSES = 32
@@ -21,12 +22,26 @@ ChannelNames = Annotated[list[Annotated[str, BeforeValidator(_channel)]], OneOrM
 Sources = Annotated[list[SourceArgument], OneOrMany, Field(min_length=1)]
 
 
+class RandomSplit(Operator):
+    """Deals single frames or rows out at random, as many papers do. Neighbours then sit on both sides."""
+
+    keyword: ClassVar = "random"
+    test: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.9)] = 0.25
+
+
 class Data(Arguments):
     train: Sources
     validate_: Sources = Field([], alias="validate")
     test: Sources = []
     drop_channels: ChannelNames = []
     holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = 0.2
+    split: Annotated[RandomSplit | None, nested(RandomSplit, "a split such as `random(test = 25%)`")] = None
+
+    @model_validator(mode="after")
+    def _random_split_stands_alone(self) -> Self:
+        if self.split and (self.validate_ or self.test):
+            raise Mistake("a random split makes its own validation and test data", "list every source under `train`")
+        return self
 
     @model_validator(mode="after")
     def _splits_are_disjoint(self) -> Self:

@@ -7,11 +7,12 @@ import pkgutil
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from pydantic import PlainValidator, ValidationInfo
 
 import canc.operators
+from canc.encoding import Column, Encoding
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
 from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type
 from canspec.diagnostics import suggest
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from canc.export.graph import Graph
+    from canc.operators.windows import Window
     from canc.rule_stage import Learned, RuleContext
     from canc.train.capture import Capture
     from canc.train.examples import Examples, Session
@@ -59,24 +61,28 @@ class Step(Operator):
         """The type that comes out when `input`, one of `takes`, goes in. May raise Mistake."""
 
 
-@dataclass(frozen=True)
-class Column:
-    """One feature: a C expression of `frame`, `clock` and `<profile>_finding`, exact as a float."""
-
-    name: str
-    expression: str
-    missing: bool = False
-
-
 class Encoder(Step):
     """Frames to features, on the device."""
 
     @abstractmethod
+    def fit(self, captures: list[Capture], context: RuleContext, stage: str) -> Encoding:
+        """The names that the encoding adds to the C start with `stage`."""
+
+
+class FixedEncoder(Encoder):
+    """An encoder that learns nothing."""
+
+    @abstractmethod
     def columns(self) -> list[Column]: ...
+
+    def fit(self, captures: list[Capture], context: RuleContext, stage: str) -> Encoding:
+        return Encoding(columns=self.columns())
 
     def result(self, input: Traffic) -> Features:
         columns = self.columns()
-        return Features((len(columns),), missing=any(column.missing for column in columns))
+        width = len(Encoding(columns=columns).features)
+        binary = all(column.bits for column in columns)
+        return Features((width,), missing=any(column.missing for column in columns), scaled=binary)
 
 
 class Transform(Step):
@@ -85,8 +91,8 @@ class Transform(Step):
     takes: ClassVar = Features
 
     @abstractmethod
-    def fit(self, rows: NDArray[np.float32], graph: Graph) -> None:
-        """Add the fitted transform to `graph`."""
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> None:
+        """Add the fitted transform to `graph`. Ahead of a `window`, each row is one frame of one."""
 
 
 class Predictor(Protocol):
@@ -94,9 +100,11 @@ class Predictor(Protocol):
 
 
 class Learner(Step):
-    """Features to class probabilities."""
+    """Features to class probabilities, or to a predicted value."""
 
     takes: ClassVar = Features
+    # One that learns "normal" is given normal rows alone, and gives the probabilities of normal and anomaly.
+    learns: ClassVar[Literal["classes", "normal", "values"]] = "classes"
     if TYPE_CHECKING:
         augment: list[Pipeline]
 
@@ -155,6 +163,12 @@ class Pipeline:
         (rules,) = self.steps
         assert isinstance(rules, Rules)
         return rules
+
+    @property
+    def window(self) -> Window | None:
+        from canc.operators.windows import Window
+
+        return next((step for step in self.steps if isinstance(step, Window)), None)
 
     def __str__(self) -> str:
         steps = (f"{step.keyword}: {type}" for step, type in zip(self.steps, self.types, strict=True))

@@ -22,13 +22,14 @@ class Traffic(Type):
 @dataclass(frozen=True)
 class Features(Type):
     noun: ClassVar = "features"
-    shape: tuple[int, ...]
+    shape: tuple[int | None, ...]  # None where fitting decides the size; channels come last
     missing: bool = False  # whether a value can be absent, as a byte past a frame's length is
     scaled: bool = False
+    windowed: bool = False  # whether one input spans several frames or rows
 
     def __str__(self) -> str:
         notes = ["may be missing"] * self.missing + ["scaled"] * self.scaled
-        return f"features[{', '.join([*map(str, self.shape), *notes])}]"
+        return f"features[{', '.join([*(str(size or '?') for size in self.shape), *notes])}]"
 
 
 @dataclass(frozen=True)

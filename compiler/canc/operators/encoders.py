@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from canc.language.arguments import OneOrMany
-from canc.language.operator import Column, Encoder, Pipeline, reference
+from canc.encoding import Column
+from canc.language.arguments import Microseconds, OneOrMany
+from canc.language.operator import FixedEncoder, Pipeline, reference
 from canc.language.types import ProfileFindings
 
 _FIELDS = {
@@ -20,7 +21,7 @@ _FIELDS = {
 }
 
 
-class Fields(Encoder):
+class Fields(FixedEncoder):
     """The frame's own fields. A payload byte past the frame's length is missing."""
 
     keyword: ClassVar = "fields"
@@ -32,7 +33,25 @@ class Fields(Encoder):
         return [column for name in dict.fromkeys(self.names) for column in _FIELDS.get(name, payload)]
 
 
-class Residuals(Encoder):
+class Bits(FixedEncoder):
+    """The frame's fields as single bits, the most significant first. Bytes past the frame's length are zero."""
+
+    keyword: ClassVar = "bits"
+    names: Annotated[list[Literal["gap", "id", "payload"]], OneOrMany, Field(min_length=1)]
+    id_bits: Literal[11, 16, 29] = Field(16, description="11 and 16 hold the base ID; 29 adds the extension after it")
+    gap_unit: Annotated[Microseconds, Field(ge=1, le=1_000_000)] = Field(1, description="one count of the 16 gap bits")
+
+    def columns(self) -> list[Column]:
+        identifier = "canc_wire_id(frame)" if self.id_bits == 29 else "canc_wire_id(frame) >> 18"
+        words = {
+            "gap": [Column("gap", f"canc_gap_counts(clock->gap, {self.gap_unit}u)", bits=16)],
+            "id": [Column("id", identifier, bits=self.id_bits)],
+            "payload": [Column(f"bytes_{n}_to_{n + 3}", f"canc_four_bytes(frame, {n}u)", bits=32) for n in (0, 4)],
+        }
+        return [column for name in dict.fromkeys(self.names) for column in words[name]]
+
+
+class Residuals(FixedEncoder):
     """How far the frame is from what a profile expects of its ID. It holds no ID and no payload value."""
 
     keyword: ClassVar = "residuals"

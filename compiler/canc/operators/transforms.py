@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from canc.export.graph import Graph
+    from canc.train.examples import Examples, Session
 
 
 class Impute(Transform):
@@ -24,11 +25,13 @@ class Impute(Transform):
     def result(self, input: Features) -> Features:
         return replace(input, missing=False)
 
-    def fit(self, rows: NDArray[np.float32], graph: Graph) -> None:
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> None:
         from sklearn.impute import SimpleImputer
 
         strategy = "constant" if self.strategy == "zero" else str(self.strategy)
-        fill = SimpleImputer(strategy=strategy, fill_value=0, keep_empty_features=True).fit(rows).statistics_
+        fill = (
+            SimpleImputer(strategy=strategy, fill_value=0, keep_empty_features=True).fit(_channels(train)).statistics_
+        )
         values = graph.value
         graph.add("Where", graph.add("IsNaN", values), fill, values)
 
@@ -41,10 +44,10 @@ class MinMax(Transform):
     def result(self, input: Features) -> Features:
         return replace(input, scaled=True)
 
-    def fit(self, rows: NDArray[np.float32], graph: Graph) -> None:
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> None:
         from sklearn.preprocessing import MinMaxScaler
 
-        scaler = MinMaxScaler().fit(_with_a_value_in_each_column(rows))
+        scaler = MinMaxScaler().fit(_with_a_value_in_each_column(_channels(train)))
         graph.add("Mul", graph.add("Sub", graph.value, scaler.data_min_), scaler.scale_)
 
 
@@ -56,11 +59,16 @@ class Standardize(Transform):
     def result(self, input: Features) -> Features:
         return replace(input, scaled=True)
 
-    def fit(self, rows: NDArray[np.float32], graph: Graph) -> None:
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> None:
         from sklearn.preprocessing import StandardScaler
 
-        scaler = StandardScaler().fit(_with_a_value_in_each_column(rows))
+        scaler = StandardScaler().fit(_with_a_value_in_each_column(_channels(train)))
         graph.add("Mul", graph.add("Sub", graph.value, scaler.mean_), 1 / scaler.scale_)
+
+
+def _channels(train: Examples) -> NDArray[np.float32]:
+    """Every step of a window shares one scale."""
+    return train.rows.reshape(-1, train.rows.shape[-1])
 
 
 def _with_a_value_in_each_column(rows: NDArray[np.float32]) -> NDArray[np.float32]:

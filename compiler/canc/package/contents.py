@@ -28,7 +28,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
     detector = trained.detector
     entries = model_entries(sources)
     for stage, model in detector.models.items():
-        entries[stage].update({"inputs": [column.name for column in model.columns], "classes": model.classes})
+        entries[stage].update({"inputs": model.encoding.features, "classes": model.classes})
 
     def exercise(machine: Machine, cost: Cost) -> None:
         for stage, model in detector.models.items():

@@ -33,4 +33,4 @@ class HostDetector:
         return self._replay().trace(frames)
 
     def _replay(self) -> Replay:
-        return Replay(self._machine, self._detector.interface, len(self._detector.trace))
+        return Replay(self._machine, self._detector.interface, self._detector.trace_width)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.detector import Detector
-from canc.language.operator import Column
+from canc.encoding import Column
 from canc.package.host import HostDetector
 from canc.plausibility.model import Check, Plausibility
 from canc.plausibility.series import BLOCK

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.detector import Detector
+from canc.encoding import Column
 from canc.language.messages import MessageBlock
-from canc.language.operator import Column
 from canc.package.host import HostDetector
 from canc.profile import timing
 from canc.profile.content import learn_content, mark_certain_checksums

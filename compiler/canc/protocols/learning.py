@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from canc.detector import Detector
-from canc.language.operator import Column
+from canc.encoding import Column
 from canc.package.host import HostDetector
 from canc.protocols.addressing import is_reserved_for_diagnostics, spell_named_id
 from canc.protocols.causes import summary

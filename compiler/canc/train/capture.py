@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from canc.traffic.attacks import Attack, inject
 from canc_runtime.frames import SECOND, Frames
 
 _REORDER_WINDOW = 100_000  # CANC_REORDER_WINDOW
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +26,39 @@ class Recording:
     suppressions: tuple[Attack, ...] = ()
 
 
+@dataclass(frozen=True)
+class Share:
+    """The frames whose seeded hash lies in a range, so that a frame keeps its side when attacks are put around it."""
+
+    start: float
+    end: float
+    seed: int
+
+    def holds(self, frames: Frames) -> NDArray[np.bool_]:
+        mixed = fingerprints(frames) + np.uint64(self.seed)
+        for _ in range(2):
+            mixed = (mixed ^ mixed >> np.uint64(32)) * _ODD
+        place = (mixed >> np.uint64(11)) / 2**53
+        return (self.start <= place) & (place < self.end)
+
+
 @dataclass(frozen=True, eq=False)
 class Capture:
     name: str
     frames: Frames
     suppressions: tuple[Attack, ...] = ()  # attacks that remove frames, and so leave none to label
+    share: Share | None = None  # under a random split, which of the frames belong to this side of it
+
+    @cached_property
+    def counted(self) -> NDArray[np.bool_]:
+        """The frames that may be learned from or measured. The others are only their neighbours."""
+        return self.share.holds(self.frames) if self.share else np.ones(len(self.frames), np.bool_)
 
     @cached_property
     def digest(self) -> str:
         """A hash of the traffic, the same whatever file format it came in."""
         frames = self.frames
-        digest = hashlib.sha256(repr((frames.buses, frames.classes)).encode())
+        digest = hashlib.sha256(repr((frames.buses, frames.classes, self.share)).encode())
         for column in (frames.time_us, frames.id, frames.bus, frames.flags, frames.length, frames.data, frames.label):
             digest.update(column.data)
         return digest.hexdigest()
@@ -55,9 +79,14 @@ class Capture:
         start_us, end_us = (int(times[0]) + round(share * (int(times[-1] - times[0]) + 1)) for share in (start, end))
         first, last = np.searchsorted(times, [start_us, end_us])
         inside = tuple(attack for attack in self.suppressions if attack.start_us < end_us and attack.end_us > start_us)
-        return Capture(self.name, self.frames[first:last], inside)
+        return replace(self, frames=self.frames[first:last], suppressions=inside)
 
     def attacked(self, kinds: Sequence[str], seed: int, duration_us: int = 2 * SECOND) -> Capture:
         injection = inject(self.frames, kinds, seed, seconds=duration_us / SECOND)
         suppressions = tuple(attack for attack in injection.attacks if attack.kind == "suppress")
-        return Capture(self.name, injection.frames, self.suppressions + suppressions)
+        return replace(self, frames=injection.frames, suppressions=self.suppressions + suppressions)
+
+
+def fingerprints(frames: Frames) -> NDArray[np.uint64]:
+    payload = np.ascontiguousarray(frames.data[:, :8]).view(np.uint64)[:, 0]
+    return (frames.time_us.view(np.uint64) * _ODD + frames.id) * _ODD + payload

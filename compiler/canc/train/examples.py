@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +24,9 @@ class Session:
 @dataclass(frozen=True, eq=False)
 class Examples:
     rows: NDArray[np.float32]
-    labels: NDArray[np.int32]  # indexes `classes`, whose first is "normal"
-    classes: list[str]
+    labels: NDArray[Any]  # int32 indexes of `classes`, or float32 values to predict where there are no classes
+    classes: list[str]  # on frames, the first is "normal"
+    weights: NDArray[np.float32] | None = None  # of each row in the loss
 
     def with_rows(self, rows: NDArray[np.float32]) -> Examples:
         return replace(self, rows=rows)

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from canc.inspection.watch import watch_clock
 from canc.language.blocks import MAX_BUSES
 from canc.language.spec import Spec
 from canc.operators.sources import Source
 from canc.progress import Progress
-from canc.train.capture import Capture, Recording
+from canc.train.capture import Capture, Recording, fingerprints
 from canc.train.sampling import sample
 from canc_runtime.buses import BusMap, without_channels
 from canc_runtime.errors import CancError, LogError, Note
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 MOST_TRAINING_BYTES = 96_000_000  # four million classic frames
 _MOST_VALIDATION_BYTES = 48_000_000
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -129,8 +127,3 @@ def _unseen(capture: Capture, split: str, learned: list[Capture]) -> Capture:
             message = f"{shared:.0%} of {capture.name} in `{split}` is also in {other.name}, so its figures flatter"
             warnings.warn(message, Note, stacklevel=2)
     return capture
-
-
-def fingerprints(frames: Frames) -> NDArray[np.uint64]:
-    payload = np.ascontiguousarray(frames.data[:, :8]).view(np.uint64)[:, 0]
-    return (frames.time_us.view(np.uint64) * _ODD + frames.id) * _ODD + payload

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from canc.detector import Detector, Model
+from canc.encoding import Encoding
 from canc.evaluate.detection import Detection, measure
 from canc.language.messages import MessageBlock
-from canc.language.operator import Encoder, Pipeline
+from canc.language.operator import Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
 from canc.package.host import HostDetector
@@ -121,10 +122,9 @@ class _Trainer:
             return fit_model(stage, self.splits, self._context(profiles), session)
 
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
-        encoder = stage.steps[0]
-        assert isinstance(encoder, Encoder)
+        encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
         samples = arrays["sample_rows"], arrays["sample_probabilities"]
-        return Model(arrays["onnx"].tobytes(), encoder.columns(), arrays["classes"].tolist(), *samples)
+        return Model(arrays["onnx"].tobytes(), encoding, arrays["classes"].tolist(), *samples)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         session = Session(self.spec.build.seed, lambda message: self.progress(f"{stage.name}: {message}"))

@@ -33,6 +33,32 @@ static inline float canc_byte(const canc_frame *frame, uint32_t index) {
   return index < frame->length && (frame->flags & CANC_REMOTE) == 0u ? (float)frame->data[index] : canc_missing();
 }
 
+/* The 29 bits of an ID in their order on the wire. An 11-bit ID has no extension, which leaves 18 zeros. */
+static inline uint32_t canc_wire_id(const canc_frame *frame) {
+  return (frame->flags & CANC_EXTENDED) != 0u ? frame->id & 0x1FFFFFFFu : (frame->id & 0x7FFu) << 18;
+}
+
+static inline uint32_t canc_gap_counts(uint32_t gap, uint32_t unit) {
+  const uint32_t counts = (gap + unit / 2u) / unit;
+  return counts > 0xFFFFu ? 0xFFFFu : counts;
+}
+
+static inline uint32_t canc_four_bytes(const canc_frame *frame, uint32_t first) {
+  const uint32_t length = (frame->flags & CANC_REMOTE) == 0u ? frame->length : 0u;
+  uint32_t word = 0u;
+  for (uint32_t index = first; index < first + 4u; index++) {
+    word = word << 8 | (index < length ? frame->data[index] : 0u);
+  }
+  return word;
+}
+
+/* Writes the low `count` bits of `word` as zeros and ones, the most significant first. */
+static inline void canc_spread_bits(uint32_t word, uint32_t count, float *features) {
+  for (; count > 0u; count--) {
+    *features++ = (float)(word >> (count - 1u) & 1u);
+  }
+}
+
 /* Thousandths of `whole`, held within 16 wholes either way. Missing if there is no whole. */
 static inline float canc_permille(int32_t part, int32_t whole) {
   if (whole == 0) {
