@@ -14,7 +14,7 @@ from pydantic import PlainValidator, ValidationInfo
 import canc.operators
 from canc.encoding import Column, Encoding
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
-from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type
+from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type, Values
 from canspec.diagnostics import suggest
 
 if TYPE_CHECKING:
@@ -108,8 +108,8 @@ class Learner(Step):
     if TYPE_CHECKING:
         augment: list[Pipeline]
 
-    def result(self, input: Features) -> Scores:
-        return Scores()
+    def result(self, input: Features) -> Scores | Values:
+        return Values() if self.learns == "values" else Scores()
 
     def preparation(self, input: Features) -> list[Transform]:
         """Transforms that the learner cannot do without, if the pipeline lacks them."""

@@ -8,14 +8,14 @@ from contextlib import suppress
 from canc.language.arguments import AlreadyReported, Word
 from canc.language.binding import Binder
 from canc.language.operator import Pipeline, Step, operators
-from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type
+from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type, Values
 from canspec import syntax
 from canspec.diagnostics import suggest
 
 MAX_DECLARATIONS = 200
 
 _RESULTS: dict[str, tuple[tuple[type[Type], ...], str]] = {
-    "detector": ((Findings, Scores), "end it with `profile()` or a learner such as `xgboost()`"),
+    "detector": ((Findings, Scores, Values), "end it with `profile()` or a learner such as `xgboost()`"),
     "encoding": ((Features,), "start it with an encoder such as `fields([id, payload])`, and use no learner"),
     "generator": ((Attacks,), "use a generator such as `inject([flood, spoof])`"),
 }

@@ -38,6 +38,11 @@ class Scores(Type):
 
 
 @dataclass(frozen=True)
+class Values(Type):
+    noun: ClassVar = "predicted values"
+
+
+@dataclass(frozen=True)
 class Findings(Type):
     noun: ClassVar = "rule findings"
 
