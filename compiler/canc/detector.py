@@ -49,6 +49,7 @@ class Detector:
     @property
     def classes(self) -> list[str]:
         learned = {name for model in self.models.values() for name in model.classes}
+        learned |= {name for rules in self.profiles.values() for name in rules.classes()}
         return [NORMAL, ANOMALY, *sorted(learned - {NORMAL, ANOMALY})]
 
     @property

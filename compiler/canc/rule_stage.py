@@ -46,6 +46,10 @@ class Learned(BaseModel):
         """Whether this stage decides every frame of the stream, so that a later profile need not learn it."""
         return False
 
+    def classes(self) -> list[str]:
+        """The classes that it tells apart, if any. Its findings' `alert.label` is then a place in this list."""
+        return []
+
     def details(self) -> list[str]:
         """What an alert's `detail` stands for, from 1 up: a signal, say, or a service."""
         return []

@@ -67,6 +67,7 @@ RULES = {
     "address_claim": Rule(
         "{detail}: {observed}, limit {limit}", "value", "A J1939 address claim is not the known one."
     ),
+    "signature": Rule("matches {detail}", "frames", "The frame matches the signature of a known attack."),
 }
 RULE_NAMES = tuple(RULES)
 WAIVABLE = tuple(name for name, rule in RULES.items() if rule.meaning)

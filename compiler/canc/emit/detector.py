@@ -178,9 +178,13 @@ class _Emitter:
         finding, decided = f"{line.stage}_finding", f"verdict.stage = {self._stages[line.stage]};"
         if line.action == "pass":
             return _if(f"canc_is_clean(&{finding})", [decided, "return verdict;"])
-        blame_this = ["verdict.label = CANC_ANOMALY;", "verdict.score = 1.0f;", "return verdict;"]
+        labels = ", ".join(self._classes[name] for name in self._detector.profiles[line.stage].classes())
+        relabel = [f"static const uint8_t labels[] = {{{labels}}};", "alert.label = labels[alert.label];"]
+        label = "alert.label" if labels else "CANC_ANOMALY"
+        blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", "return verdict;"]
         body = [
-            f"const canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
+            f"canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
+            *(relabel if labels else []),
             "canc_alarms_raise(&state->alarms, frame, &alert);",
             *([code.alerted()] if isinstance(code := self._profiles[line.stage], ProfileCode) else []),
             decided,

@@ -123,6 +123,9 @@ class Learner(Step):
 class Rules(Step):
     """Frames to findings, learned from normal traffic."""
 
+    # False if the captures change nothing that the stage decides, so that it can suit any split of them.
+    learns_from_traffic: ClassVar[bool] = True
+
     def result(self, input: Traffic) -> Findings:
         return Findings()
 

@@ -58,7 +58,8 @@ enum canc_rule {
   CANC_RULE_DISAGREEMENT, /* raw counts */
   CANC_RULE_DIAGNOSTIC,
   CANC_RULE_TRANSPORT,
-  CANC_RULE_ADDRESS_CLAIM
+  CANC_RULE_ADDRESS_CLAIM,
+  CANC_RULE_SIGNATURE /* `detail` names it */
 };
 
 enum canc_kind { CANC_ALARM, CANC_STATUS };
