@@ -11,6 +11,7 @@ from canc.export.graph import Graph
 from canc.language.operator import Learner, Pipeline, Transform
 from canc.language.types import Features
 from canc.operators.windows import Window
+from canc.train.balancing import balanced
 from canc.train.cache import Arrays
 from canc.train.examples import Examples, Session
 
@@ -49,7 +50,7 @@ def fit_steps(pipeline: Pipeline, train: Examples, validation: Examples, session
     subject = {"classes": ", ".join(train.classes), "normal": "what is normal", "values": "values"}[learner.learns]
     session.progress(f"learning {subject} from {len(train.rows):,} {noun}")
     with graph.layer(learner.keyword):
-        predictor = learner.fit(train, validation, graph, session)
+        predictor = learner.fit(balanced(getattr(learner, "balance", []), train, session), validation, graph, session)
     return {
         "onnx": np.frombuffer(graph.model([len(train.classes) or 1]).SerializeToString(), np.uint8),
         "classes": np.array(train.classes),
