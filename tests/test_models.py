@@ -48,8 +48,8 @@ def library_models(monkeypatch):
     def record(owner, name, predictor_of):
         original = getattr(owner, name)
 
-        def recording(*arguments):
-            result = original(*arguments)
+        def recording(*arguments, **named):
+            result = original(*arguments, **named)
             predictors.append(predictor_of(result))
             return result
 

@@ -19,14 +19,18 @@ PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's traina
 _INPUT = "features"
 _OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}
 _IR_VERSION = 9
-_FLOATS_EVALUATED_AT_ONCE = 1 << 22
+_FLOATS_EVALUATED_AT_ONCE = 1 << 18  # the evaluator keeps every node's result
+# These move or compare values, or round once as IEEE 754 says, so NumPy and the compiled code give the same bits.
+_EXACT = {"Add", "Sub", "Mul", "Div", "Min", "Max", "Floor", "Cast", "Where", "IsNaN", "Equal", "Less", "Greater"}
+_EXACT |= {"LessOrEqual", "Gather", "Pad", "Reshape", "Transpose", "Concat"}
 
 
 class Graph:
     """Nodes over [batch, *shape]. `value` names the newest result."""
 
-    def __init__(self, shape: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], names: Sequence[str] = ()) -> None:
         self.value = _INPUT
+        self._names = list(names)
         self._shape = shape
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
@@ -51,6 +55,20 @@ class Graph:
         """The batch takes up what `shape` leaves."""
         return self.add("Reshape", self.value, np.array([-1, *shape], np.int64))
 
+    def names(self, count: int) -> list[str]:
+        """Of the `count` columns on the newest result's last axis. They are numbered once their names are lost."""
+        return self._names if len(self._names) == count else [f"column {n + 1}" for n in range(count)]
+
+    def rename(self, names: Sequence[str]) -> None:
+        self._names = list(names)
+
+    def keep(self, columns: Sequence[int], count: int) -> None:
+        """Keep only these of the `count` columns."""
+        names = self.names(count)
+        self.rename([names[column] for column in columns])
+        if list(columns) != list(range(count)):
+            self.add("Gather", self.value, np.array(columns, np.int64), axis=-1)
+
     def add_node(self, make: Callable[[str, str], onnx.NodeProto]) -> str:
         """Add the node that `make` builds from the names of its input and output."""
         output = f"value_{len(self._nodes)}"
@@ -73,15 +91,27 @@ class Graph:
             return rows
         from onnx.reference import ReferenceEvaluator
 
-        first = next((n for n, node in enumerate(self._nodes, 1) if since in node.output), 0)
-        evaluator = ReferenceEvaluator(self._model(self._nodes[first:], since, rows.shape[1:], None))
+        evaluator = ReferenceEvaluator(self.part(since, rows.shape[1:], None))
 
         def run(part: NDArray[np.float32]) -> NDArray[np.float32]:
-            return np.asarray(next(iter(evaluator.run(None, {since: part}))))
+            with np.errstate(all="ignore"):  # overflow and NaN are results, as they are on the device
+                return np.asarray(next(iter(evaluator.run(None, {since: part}))))
 
         if not len(rows):
             return run(np.zeros((1, *rows.shape[1:]), np.float32))[:0]
-        return np.concatenate([run(part) for part in np.array_split(rows, 1 + rows.size // _FLOATS_EVALUATED_AT_ONCE)])
+        step = max(1, _FLOATS_EVALUATED_AT_ONCE // rows[0].size)
+        return np.concatenate([run(rows[start : start + step]) for start in range(0, len(rows), step)])
+
+    def is_exact(self, since: str) -> bool:
+        """Whether `evaluate` gives the very bits that the compiled code will."""
+        return all(node.op_type in _EXACT for node in self._after(since))
+
+    def part(self, since: str, shape: Sequence[int], output_shape: Sequence[int] | None) -> onnx.ModelProto:
+        """The nodes added after the value `since`, as a model of their own."""
+        return self._model(self._after(since), since, shape, output_shape)
+
+    def _after(self, value: str) -> list[onnx.NodeProto]:
+        return self._nodes[next((n for n, node in enumerate(self._nodes, 1) if value in node.output), 0) :]
 
     def _model(
         self, nodes: list[onnx.NodeProto], input: str, shape: Sequence[int], output_shape: Sequence[int | None] | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,15 +20,20 @@ _SAMPLE_ROWS_A_CLASS = 16
 _SAMPLE_FLOATS = 1 << 15  # large inputs mean large models, which are slow to emulate
 
 
-def fit_steps(pipeline: Pipeline, train: Examples, validation: Examples, session: Session) -> Arrays:
-    """Fit every step after the encoder. With a `window`, the rows are already windows of the encoder's rows."""
+def fit_steps(
+    pipeline: Pipeline, train: Examples, validation: Examples, session: Session, names: Sequence[str] = ()
+) -> Arrays:
+    """Fit every step after the encoder. With a `window`, the rows are already windows of the encoder's rows.
+
+    `names` are those of the encoder's features, for progress lines and errors.
+    """
     _, *steps, learner = pipeline.steps
     features = pipeline.types[-2]
     assert isinstance(learner, Learner)
     assert isinstance(features, Features)
     sample = _sample(train)
     raw_sample = train.rows[sample]
-    graph = Graph(train.rows.shape[1:])
+    graph = Graph(train.rows.shape[1:], names)
     whole = (train, validation)
     per_row = pipeline.window is not None and steps[0] is not pipeline.window
     if per_row:
