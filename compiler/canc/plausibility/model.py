@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from canc.payload.fields import Field
+from canc.payload.pages import Page
 from canc.rule_stage import Learned, StageCode
 
 Measure = Literal["position", "moves", "frames"]
@@ -75,12 +76,6 @@ class Signal(BaseModel):
     beat: Beat | None = None
     freezes: list[Freeze] = []
     relations: list[Relation] = []
-
-
-class Page(BaseModel):
-    field: Field
-    first: int
-    last: int
 
 
 class Source(BaseModel):

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.payload import database
 from canc.payload.fields import Field, Payloads
-from canc.payload.layout import find_layout
-from canc.payload.signals import find_signals
-from canc.plausibility.model import Page, Signal, Source
+from canc.payload.pages import FEWEST_FRAMES, Page, described_pages, learned_pages, on_page, spare_bits
+from canc.plausibility.model import Signal, Source
 from canc.plausibility.tables import RESTS
 from canc.profile.model import Message, Profile
 from canc.rule_stage import RuleContext
@@ -25,14 +23,12 @@ Integers = NDArray[np.int64]
 
 BLOCK = 2 * SECOND
 CAPTURE_GAP = 10 * SECOND  # between captures, when they are laid end to end
-_FEWEST_FRAMES, _FEWEST_VALUES = 40, 12
-_MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
+_FEWEST_VALUES = 12
 _LONGEST_PERIOD = 1_100_000
 _WARM_UP = SECOND  # CANC_WARM_UP
 _NOISY_TURNS = 0.2
 _SHORTEST_TURN = 36_000
-_MOST_BITS, _MOST_STEP_BITS, _MOST_SPARE_BITS = 20, 16, 4
-_MOST_PAGE_BITS, _MOST_PAGES = 16, 32
+_MOST_BITS, _MOST_STEP_BITS = 20, 16
 _SHORTEST_REST, _FEWEST_STANDS = SECOND, 3
 _MOMENT, _MOST_STIRRED = 200_000, 0.25
 _STIR_SHARES = np.geomspace(0.1, 0.001, 14)
@@ -123,9 +119,10 @@ def find_series(captures: list[Frames], profile: Profile, context: RuleContext) 
         times, data = np.concatenate([t for t, _ in parts[slot]]), np.concatenate([d for _, d in parts[slot]])
         known = context.databases.get(message.bus)
         described = known.messages.get((message.number, message.extended)) if known else None
-        pages = _described_pages(described, data) if described else _learned_pages(message, data)
+        selector = message.multiplexer.field if message.multiplexer else None
+        pages = described_pages(described, data) if described else learned_pages(selector, data)
         for page, fields in pages:
-            rows = np.flatnonzero(_on_page(page, data))
+            rows = np.flatnonzero(on_page(page, data))
             if fields and (source := _source(message, slot, page, times[rows])):
                 for name, field in fields.items():
                     label = f"{name} of {message.id}" + (f" page {page.first}" if page else "")
@@ -151,63 +148,8 @@ def set_stirs(followed: list[Series]) -> None:
         series.signal.stir = stir
 
 
-def _on_page(page: Page | None, data: Payloads) -> NDArray[np.bool_]:
-    if page is None:
-        return np.ones(len(data), np.bool_)
-    numbers = page.field.read(data)
-    return (numbers >= page.first) & (numbers <= page.last)
-
-
-def _learned_pages(message: Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
-    pages: list[Page | None] = [None]
-    if multiplexer := message.multiplexer:
-        selector = Field(8 * multiplexer.byte + multiplexer.shift, multiplexer.bits)
-        numbers = np.unique(selector.read(data)).tolist() if multiplexer.byte < data.shape[1] else []
-        pages = [Page(field=selector, first=number, last=number) for number in numbers[:_MOST_PAGES]]
-    for page in pages:
-        studied = data[_on_page(page, data)]
-        if len(studied) > _MOST_STUDIED:  # in stretches from all over, so that every state of the vehicle is there
-            stretches = np.arange(len(studied)) // (_MOST_STUDIED // 100)
-            studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
-        if len(studied) >= _FEWEST_FRAMES and studied.shape[1]:
-            taken = [position for guard in find_layout(studied).guards for position in guard.positions]
-            yield page, {_name(field): field for field in find_signals(studied, taken, ticking=True)}
-
-
-def _name(field: Field) -> str:
-    """As a DBC file places it."""
-    big = field.order == "big"
-    return f"signal {field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
-
-
-def _described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
-    """Leaves out floats, states, counters, checksums, and signals behind more than one multiplexer."""
-    fitting = {signal.name: signal for signal in message.signals if signal.bytes_needed <= data.shape[1]}
-    guards = (
-        {place for guard in find_layout(data[:_MOST_STUDIED]).guards for place in guard.positions} if fitting else set()
-    )
-    pages: dict[tuple[str, range] | None, dict[str, Field]] = defaultdict(dict)
-    for signal in fitting.values():
-        if signal.is_float or signal.is_multiplexer or guards.issuperset(signal.field.positions):
-            continue
-        if signal.multiplexer is None:
-            pages[None][signal.name] = signal.parts[0]
-        elif (selector := fitting.get(signal.multiplexer)) and selector.multiplexer is None:
-            for numbers in signal.multiplexer_values if selector.field.bits <= _MOST_PAGE_BITS else ():
-                pages[selector.name, numbers][signal.name] = signal.parts[0]
-    for key, fields in pages.items():
-        if key is None:
-            yield None, fields
-        else:
-            field = replace(fitting[key[0]].field, signed=False)
-            yield (
-                Page(field=field, first=min(key[1].start, field.highest + 1), last=min(key[1][-1], field.highest + 1)),
-                fields,
-            )
-
-
 def _source(message: Message, slot: int, page: Page | None, times: Integers) -> Source | None:
-    if len(times) < _FEWEST_FRAMES:
+    if len(times) < FEWEST_FRAMES:
         return None
     gaps = np.diff(times)
     long = np.quantile(gaps, 0.95)
@@ -228,8 +170,8 @@ def _source(message: Message, slot: int, page: Page | None, times: Integers) -> 
 
 def _series(source: Source, name: str, field: Field, times: Integers, data: Payloads, exact: bool) -> Series | None:
     field = _narrowed(field, data)
-    spare_bits = 0 if exact else _spare_bits(field, data)
-    readings = replace(field, bits=field.bits + spare_bits, signed=False).read(data) ^ -field.lowest
+    spare = 0 if exact else spare_bits(field, data)
+    readings = replace(field, bits=field.bits + spare, signed=False).read(data) ^ -field.lowest
     if len(np.unique(readings)) < _FEWEST_VALUES:
         return None
     gaps = np.diff(times, prepend=-CAPTURE_GAP)
@@ -248,7 +190,7 @@ def _series(source: Source, name: str, field: Field, times: Integers, data: Payl
     signal = Signal(
         name=name,
         field=field,
-        spare_bits=spare_bits,
+        spare_bits=spare,
         wraps=wraps,
         circles=wraps and bool((short != direct).any()),
         low=int(readings.min()),
@@ -273,14 +215,6 @@ def _narrowed(field: Field, data: Payloads) -> Field:
     longest = int(np.abs(_short_way(np.diff(field.read(data)), field.bits)).max())
     dropped = min(max(longest.bit_length() - _MOST_STEP_BITS, 0), field.bits - _MOST_BITS)
     return Field(field.positions[dropped], _MOST_BITS, field.order, field.signed and dropped + _MOST_BITS == field.bits)
-
-
-def _spare_bits(field: Field, data: Payloads) -> int:
-    for count in range(_MOST_SPARE_BITS):
-        position = replace(field, bits=field.bits + count + 1).positions[-1]
-        if not 0 <= position < 8 * data.shape[1] or np.ptp(Field(position, 1).read(data)):
-            return count
-    return _MOST_SPARE_BITS
 
 
 def _rests(readings: Integers, zero: int, period: int) -> list[int]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from canc.payload.pages import Place
 from canc.traffic import injections, masquerades
 from canc.traffic.placement import Bus
 from canc.traffic.victims import Capture, Edit, Window
@@ -50,15 +51,22 @@ class Injection:
 
 
 def inject(
-    frames: Frames, kinds: Sequence[str], seed: int, *, events: int | None = None, seconds: float = 2.0
+    frames: Frames,
+    kinds: Sequence[str],
+    seed: int,
+    *,
+    events: int | None = None,
+    seconds: float = 2.0,
+    aim: Sequence[Place] = (),
 ) -> Injection:
     """Add `events` attacks of each kind, or as many as fit, each lasting about `seconds`.
 
     Both parts of the result are in time order. A suppress attack has no frame to label, so it is only in `attacks`.
+    Given `aim`, every kind but fuzz picks its victim among those signals.
     """
     _check(kinds, seed, events, seconds)
     wanted = [kind for kind in _ATTACKERS if kind in kinds]
-    planner = _Planner(Capture(frames.sorted_by_time()), np.random.default_rng(seed))
+    planner = _Planner(Capture(frames.sorted_by_time(), aim), np.random.default_rng(seed))
     edits = planner.plan(wanted, events, round(seconds * SECOND))
     attacks = sorted(edits, key=lambda attack: attack.start_us)
     return Injection(_apply(planner.capture.frames, edits), tuple(attacks))

@@ -13,6 +13,7 @@ from canc.traffic.victims import Capture, Edit, Victim, Window
 from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 
 _FLOOD_RATES, _FUZZ_RATES = (1000, 3000), (50, 1000)  # frames a second
+_VICTIM_FLOOD_FACTORS = (2, 10)  # added frames for each real one
 _MIN_FRAMES = 3
 _MAX_JITTER = 0.15  # of the attacker's period
 _MAX_REACTION_US = 600
@@ -21,6 +22,8 @@ _SEQUENCE_FRAMES = (4, 32)
 
 def flood(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
     """One ID that wins every arbitration: zero, another below all on the bus, or the bus's own lowest."""
+    if capture.is_aimed:
+        return _flood_victim(capture, window, random)
     rows = capture.rows_in(window)
     if not len(rows):
         return None
@@ -35,6 +38,20 @@ def flood(capture: Capture, window: Window, random: np.random.Generator) -> Edit
     byte_values = 256 if random.random() < 0.5 else 1
     _fill(frames, random.integers(byte_values, size=(1, frames.data.shape[1]), dtype=np.uint8))
     return Edit(int(frames.stream[0]), frames)
+
+
+def _flood_victim(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+    """A known ID at several times its own rate, with copies of its latest payload or with a signal forged."""
+    for victim, span in capture.victims_in(window, _MIN_FRAMES, random):
+        period_us = window.length_us / (span.stop - span.start) / _log_uniform(_VICTIM_FLOOD_FACTORS, random)
+        times = _steady_times(window, period_us, random)
+        latest = victim.latest_at(times)
+        data = victim.data[latest]
+        if random.random() < 0.5:
+            _forge_signal(victim, data, random)
+            _disguise(victim, data, random)
+        return Edit(victim.stream, _at(capture.with_payloads(victim.rows[latest], data), times))
+    return None
 
 
 def fuzz(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
@@ -65,8 +82,8 @@ def spoof(capture: Capture, window: Window, random: np.random.Generator) -> Edit
             times = real_times + reaction.astype(np.int64)
         else:
             times = _steady_times(window, window.length_us / len(real_times) * _log_uniform((0.3, 2), random), random)
-        latest = np.maximum(np.searchsorted(victim.times, times, side="right") - 1, 0)
-        data = _forge(victim, victim.data[latest], random)
+        latest = victim.latest_at(times)
+        data = (_forge_signal if capture.is_aimed else _forge)(victim, victim.data[latest], random)
         forged = (data != victim.data[latest]).any(axis=1)
         if forged.any():
             _disguise(victim, data, random)
@@ -78,11 +95,11 @@ def replay(capture: Capture, window: Window, random: np.random.Generator) -> Edi
     """Exact copies of earlier frames: one ID with its recorded timing, or a short sequence of the bus, looped."""
     recording_start = int(random.integers(capture.genuine_times[0], window.start_us))
     recording = Window(recording_start, min(recording_start + window.length_us, window.start_us))
-    if random.random() < 0.5:
+    if capture.is_aimed or random.random() < 0.5:
         for victim, span in capture.victims_in(recording, _MIN_FRAMES, random):
             return Edit(victim.stream, _looped(capture.frames[victim.rows[span]], recording.length_us, window, random))
     rows = capture.rows_in(recording)
-    if not len(rows):
+    if capture.is_aimed or not len(rows):
         return None
     bus = capture.frames.bus[rows]
     sequence = capture.frames[rows[bus == bus[0]][: random.integers(*_SEQUENCE_FRAMES)]]
@@ -92,17 +109,22 @@ def replay(capture: Capture, window: Window, random: np.random.Generator) -> Edi
 
 def _forge(victim: Victim, data: Payloads, random: np.random.Generator) -> Payloads:
     """Hold one signal, or some bytes, at a value of the attacker's choice."""
-    signals, length = victim.layout.signals, data.shape[1]
-    if signals and random.random() < 0.6:
-        signal = signals[random.integers(len(signals))]
-        signal.write(data, signal.highest if random.random() < 0.5 else random.integers(signal.lowest, signal.highest))
-        return data
+    length = data.shape[1]
+    if victim.layout.signals and random.random() < 0.6:
+        return _forge_signal(victim, data, random)
     columns = random.permutation(length)[: 1 if random.random() < 0.5 else random.integers(length) + 1]
     forged = data.copy()
     forged[:, columns] = random.integers(256, size=len(columns))
     for guard in victim.layout.guards:
         guard.write(forged, guard.read(data))
     return forged
+
+
+def _forge_signal(victim: Victim, data: Payloads, random: np.random.Generator) -> Payloads:
+    signals = victim.layout.signals
+    signal = signals[random.integers(len(signals))]
+    signal.write(data, signal.highest if random.random() < 0.5 else random.integers(signal.lowest, signal.highest))
+    return data
 
 
 def _disguise(victim: Victim, data: Payloads, random: np.random.Generator) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads, commonest
 from canc.payload.layout import Layout, find_layout
+from canc.payload.pages import Page, Place, on_page
 from canc_runtime.frames import Frames
 
 Rows = NDArray[np.intp]
@@ -40,18 +43,25 @@ class Edit:
 
 
 class Victim:
-    """One stream's genuine frames of its usual length."""
+    """One stream's genuine frames of its usual length. Given `aim`, they are one page's, with those signals."""
 
-    def __init__(self, stream: int, capture: Frames, rows: Rows) -> None:
+    def __init__(self, stream: int, capture: Frames, rows: Rows, aim: Sequence[Place] = ()) -> None:
         length, _ = commonest(capture.length[rows])
         self.stream = stream
         self.rows = rows[capture.length[rows] == length]
+        self._aim = tuple(place.field for place in aim if place.bytes_needed <= length)
+        if aim:
+            self.rows = self.rows[on_page(aim[0].page, capture.data[self.rows])] if self._aim else self.rows[:0]
         self.times = capture.time_us[self.rows]
         self.data: Payloads = capture.data[self.rows, :length]
 
+    def latest_at(self, times: NDArray[np.int64]) -> Rows:
+        return np.maximum(np.searchsorted(self.times, times, side="right") - 1, 0)
+
     @cached_property
     def layout(self) -> Layout:
-        return find_layout(self.data)
+        layout = find_layout(self.data)
+        return replace(layout, signals=self._aim) if self._aim else layout
 
     @cached_property
     def signal_ranges(self) -> list[tuple[int, int]]:
@@ -63,11 +73,18 @@ class Victim:
 class Capture:
     """A capture in time order. Attacks build only on its unlabelled data frames."""
 
-    def __init__(self, frames: Frames) -> None:
-        self.frames = frames
+    def __init__(self, frames: Frames, aim: Sequence[Place] = ()) -> None:
+        self.frames, self.is_aimed = frames, bool(aim)
         genuine = {stream: rows[frames.label[rows] == 0] for stream, rows in frames.rows_by_stream().items()}
         self.rows_by_stream = {stream: rows for stream, rows in genuine.items() if len(rows)}
-        self.victims = [Victim(stream, frames, rows) for stream, rows in self.rows_by_stream.items()]
+        pages: dict[tuple[int, Page | None], list[Place]] = defaultdict(list)
+        for place in aim:
+            pages[place.stream, place.page].append(place)
+        self.victims = [
+            Victim(stream, frames, self.rows_by_stream[stream], pages[stream, page])
+            for stream, page in list(pages) or [(stream, None) for stream in self.rows_by_stream]
+            if stream in self.rows_by_stream
+        ]
         self.genuine_rows: Rows = np.sort(np.concatenate([np.empty(0, np.intp), *self.rows_by_stream.values()]))
         self.genuine_times = frames.time_us[self.genuine_rows]
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.payload.pages import Place
 from canc.traffic.attacks import Attack, inject
 from canc_runtime.frames import SECOND, Frames
 
@@ -81,8 +82,10 @@ class Capture:
         inside = tuple(attack for attack in self.suppressions if attack.start_us < end_us and attack.end_us > start_us)
         return replace(self, frames=self.frames[first:last], suppressions=inside)
 
-    def attacked(self, kinds: Sequence[str], seed: int, duration_us: int = 2 * SECOND) -> Capture:
-        injection = inject(self.frames, kinds, seed, seconds=duration_us / SECOND)
+    def attacked(
+        self, kinds: Sequence[str], seed: int, duration_us: int = 2 * SECOND, aim: Sequence[Place] = ()
+    ) -> Capture:
+        injection = inject(self.frames, kinds, seed, seconds=duration_us / SECOND, aim=aim)
         suppressions = tuple(attack for attack in injection.attacks if attack.kind == "suppress")
         return replace(self, frames=injection.frames, suppressions=self.suppressions + suppressions)
 

@@ -1,0 +1,105 @@
+"""The signals on each page of a message, from a DBC file or from its payloads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.payload import database
+from canc.payload.fields import Field, Payloads
+from canc.payload.layout import find_layout
+from canc.payload.signals import find_signals
+
+FEWEST_FRAMES = 40
+_MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
+_MOST_PAGE_BITS, _MOST_PAGES = 16, 32
+_MOST_SPARE_BITS = 4
+
+
+@dataclass(frozen=True)
+class Page:
+    """The payloads whose multiplexer lies from `first` to `last`."""
+
+    field: Field
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where on a vehicle's buses a signal is sent. `stream` is a key from `Frames.stream`."""
+
+    stream: int
+    page: Page | None
+    field: Field
+
+    @property
+    def bytes_needed(self) -> int:
+        return max(self.field.positions + (self.page.field.positions if self.page else [])) // 8 + 1
+
+
+def on_page(page: Page | None, data: Payloads) -> NDArray[np.bool_]:
+    if page is None:
+        return np.ones(len(data), np.bool_)
+    numbers = page.field.read(data)
+    return (numbers >= page.first) & (numbers <= page.last)
+
+
+def learned_pages(selector: Field | None, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
+    pages: list[Page | None] = [None]
+    if selector:
+        numbers = np.unique(selector.read(data)).tolist() if selector.start // 8 < data.shape[1] else []
+        pages = [Page(field=selector, first=number, last=number) for number in numbers[:_MOST_PAGES]]
+    for page in pages:
+        studied = data[on_page(page, data)]
+        if len(studied) > _MOST_STUDIED:  # in stretches from all over, so that every state of the vehicle is there
+            stretches = np.arange(len(studied)) // (_MOST_STUDIED // 100)
+            studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
+        if len(studied) >= FEWEST_FRAMES and studied.shape[1]:
+            taken = [position for guard in find_layout(studied).guards for position in guard.positions]
+            yield page, {field_name(field): field for field in find_signals(studied, taken, ticking=True)}
+
+
+def field_name(field: Field) -> str:
+    """As a DBC file places it."""
+    big = field.order == "big"
+    return f"signal {field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
+
+
+def described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
+    """Leaves out floats, states, counters, checksums, and signals behind more than one multiplexer."""
+    fitting = {signal.name: signal for signal in message.signals if signal.bytes_needed <= data.shape[1]}
+    guards = (
+        {place for guard in find_layout(data[:_MOST_STUDIED]).guards for place in guard.positions} if fitting else set()
+    )
+    pages: dict[tuple[str, range] | None, dict[str, Field]] = defaultdict(dict)
+    for signal in fitting.values():
+        if signal.is_float or signal.is_multiplexer or guards.issuperset(signal.field.positions):
+            continue
+        if signal.multiplexer is None:
+            pages[None][signal.name] = signal.parts[0]
+        elif (selector := fitting.get(signal.multiplexer)) and selector.multiplexer is None:
+            for numbers in signal.multiplexer_values if selector.field.bits <= _MOST_PAGE_BITS else ():
+                pages[selector.name, numbers][signal.name] = signal.parts[0]
+    for key, fields in pages.items():
+        if key is None:
+            yield None, fields
+        else:
+            field = replace(fitting[key[0]].field, signed=False)
+            yield (
+                Page(field=field, first=min(key[1].start, field.highest + 1), last=min(key[1][-1], field.highest + 1)),
+                fields,
+            )
+
+
+def spare_bits(field: Field, data: Payloads) -> int:
+    """How many bits above a learned field never changed, and so may be its own."""
+    for count in range(_MOST_SPARE_BITS):
+        position = replace(field, bits=field.bits + count + 1).positions[-1]
+        if not 0 <= position < 8 * data.shape[1] or np.ptp(Field(position, 1).read(data)):
+            return count
+    return _MOST_SPARE_BITS
