@@ -48,6 +48,15 @@ class Builder:
         weights = self.weights(filters, channels, *window, fan_in=channels * math.prod(window))
         return self.node("Conv", x, weights, self.weights(filters), kernel_shape=window, **attributes)
 
+    def recurrent(
+        self, kind: str, x: str, width: int, units: int, *states: str, bias: bool = True, **attributes: Any
+    ) -> list[str]:
+        """Y, Y_h and an LSTM's Y_c."""
+        passes, gates = 1 + (attributes.get("direction") == "bidirectional"), 3 + (kind == "LSTM")
+        weights = [self.weights(passes, gates * units, depth, fan_in=depth) for depth in (width, units)]
+        inputs = [x, *weights, self.weights(passes, 2 * gates * units) if bias else "", "", *states]
+        return self.node_with_outputs(gates - 1, kind, *inputs, hidden_size=units, **attributes)
+
     def model(self, output: str, shape: Sequence[int | None] | None = None) -> onnx.ModelProto:
         """Without a shape, the output's is inferred."""
         graph = helper.make_graph(

@@ -131,6 +131,7 @@ def rearranging() -> onnx.ModelProto:
     values.append(b.node("Gather", "x", b.constant(-1, np.int64), axis=1))
     values += [b.node("Pad", "x", b.integers(0, 1, 2, 0, 2, 1), mode=mode) for mode in ("constant", "reflect", "edge")]
     values += [b.node("Expand", "x", b.integers(2, 1, 1, 1)), b.node("Concat", "x", b.weights(2, 1, 6), axis=1)]
+    values.append(b.node("Add", "x", b.node("ConstantOfShape", b.node("Shape", "x"))))
     return joined(b, values)
 
 
@@ -163,6 +164,7 @@ def unusual_layers() -> onnx.ModelProto:
         b.node("MatMul", b.weights(3, 20), matrix),
         b.node("MatMul", b.node("Reshape", "x", b.integers(120)), b.weights(120, 3, fan_in=120)),
         b.node("Gemm", matrix, b.weights(20, 3), b.weights(6, 3), transA=1),
+        *(b.recurrent(kind, b.node("Squeeze", "x", b.integers(0)), 6, 3)[0] for kind in ("LSTM", "GRU")),
     ]
     return joined(b, values)
 

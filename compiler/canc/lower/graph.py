@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
-from canc.lower.operators import STANDARD_DOMAINS, is_supported, is_tree
+from canc.lower.operators import STANDARD_DOMAINS, is_recurrent, is_supported, is_tree, unsupported_recurrence
 from canc_runtime.errors import ModelError
 
 
@@ -74,6 +74,8 @@ def _needed(nodes: Sequence[onnx.NodeProto], outputs: set[str]) -> list[onnx.Nod
     for node in reversed(nodes):
         if wanted.intersection(node.output):
             wanted.update(filter(None, node.input))
+            if is_recurrent(node):
+                node = rewired(node, node.input, [name if name in wanted else "" for name in node.output])
             kept.append(node)
     return kept[::-1]
 
@@ -87,6 +89,10 @@ def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
     if counts:
         names = (name if count == 1 else f"{name} ({count} nodes)" for name, count in sorted(counts.items()))
         yield f"unsupported operator{'s' if len(counts) > 1 else ''} {', '.join(names)}"
+    forms = (
+        f"{node.op_type} with {form}" for node in nodes if is_recurrent(node) for form in unsupported_recurrence(node)
+    )
+    yield from (f"unsupported {form}" for form in dict.fromkeys(forms))
 
 
 def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[str]:

@@ -15,7 +15,7 @@ import tvm
 from numpy.typing import NDArray
 from tvm import ir, relax, te, topi
 
-from canc_targets.microkernels import tile_columns
+from canc.lower.packing import pack
 from canc_targets.target import Target
 
 SUMS_BLOCK = "tile_sums"
@@ -72,7 +72,7 @@ class _Packer(relax.PyExprMutator):
         return self.builder_.call_te(
             compute,
             self.visit_expr(layer.args[0]),
-            relax.const(_pack(matrix, bias, tile_columns(self._target, *matrix.shape))),
+            relax.const(pack(matrix, bias, self._target)),
             primfunc_name_hint="dense" if dense else "conv",
             primfunc_attrs={"op_pattern": _FUSES_ELEMENTWISE_CONSUMERS},
         )
@@ -100,13 +100,6 @@ def _bias(layer: ir.Call, addend: ir.Expr) -> NDArray[Any] | None:
     axis = -1 if operator_name(layer) == "matmul" else 1
     along_outputs = ((1,) * (len(shape) - values.ndim) + values.shape)[axis]
     return values.ravel() if values.size == along_outputs <= shape[axis] else None
-
-
-def _pack(matrix: NDArray[Any], bias: NDArray[Any], columns: int) -> NDArray[Any]:
-    """[depth, outputs] as [tile, 1 + depth, column]: the order in which the microkernels read, biases first."""
-    depth, outputs = matrix.shape
-    rows = np.pad(np.vstack([np.broadcast_to(bias, outputs), matrix]), [(0, 0), (0, -outputs % columns)])
-    return np.ascontiguousarray(rows.reshape(1 + depth, -1, columns).transpose(1, 0, 2))
 
 
 def _patches(x: te.Tensor, window: Sequence[int], shape: Sequence[int], attributes: Any) -> te.Tensor:

@@ -37,6 +37,11 @@ class Tensor:
     def constant(array: NDArray[Any]) -> Tensor:
         return Tensor(array, array.shape, array.dtype.name)
 
+    @property
+    def values(self) -> NDArray[Any]:
+        assert not isinstance(self.storage, Slot)
+        return self.storage.reshape(self.shape)
+
 
 @dataclass(frozen=True)
 class Call:

@@ -9,8 +9,8 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from canc.lower.layers import PATCH_BLOCK, SUMS_BLOCK, operator_name
+from canc.lower.packing import add_microkernel
 from canc.lower.program import Program
-from canc_targets.microkernels import tile_source
 from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
@@ -155,8 +155,7 @@ def _microkernel_call(nest: tirx.For, program: Program, target: Target) -> tirx.
     product = block.body.value.b
     x, weights = product.a.source, product.b.source
     depth, columns = int(weights.shape[1]) - 1, int(weights.shape[2])
-    name = f"{program.name}_tile_{depth}x{columns}"
-    program.functions.setdefault(name, tile_source(target, name, depth, columns))
+    name = add_microkernel(program, target, depth, columns)
 
     # The nest's loops over rows and tiles run once.
     starts = {loop.loop_var: loop.min for loop in _find(nest, tirx.For)}

@@ -66,7 +66,7 @@ def _standalone_model(
             graph.input.append(helper.make_tensor_value_info(names[value], element, tensor.shape))
             arguments.append(tensor)
         else:
-            graph.initializer.append(numpy_helper.from_array(tensor.storage.reshape(tensor.shape), names[value]))
+            graph.initializer.append(numpy_helper.from_array(tensor.values, names[value]))
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), arguments
 
 

@@ -138,17 +138,23 @@ class _Trees:
         return pool.add(Branch(Key(feature, mode == b"BRANCH_EQ" and missing_is_true), below, other, upper))
 
 
-def read_ensemble(node: onnx.NodeProto) -> TreeGraph:
-    attributes = _Attributes(node)
-    if node.op_type not in (_CLASSIFIER, _REGRESSOR):
-        raise attributes.error(f"is not a {_CLASSIFIER} or a {_REGRESSOR}")
-    is_classifier = node.op_type == _CLASSIFIER
+def declared_outputs(node: onnx.NodeProto) -> int:
+    attributes, is_classifier = _Attributes(node), node.op_type == _CLASSIFIER
     if is_classifier:
         scores = len(attributes.integers("classlabels_int64s") or attributes.strings("classlabels_strings"))
     else:
         scores = attributes.integer("n_targets")
     if not 1 + is_classifier <= scores <= _MAX_OUTPUTS:
         raise attributes.error(f"declares {scores} {'class labels' if is_classifier else 'targets'}")
+    return scores
+
+
+def read_ensemble(node: onnx.NodeProto) -> TreeGraph:
+    attributes = _Attributes(node)
+    if node.op_type not in (_CLASSIFIER, _REGRESSOR):
+        raise attributes.error(f"is not a {_CLASSIFIER} or a {_REGRESSOR}")
+    is_classifier = node.op_type == _CLASSIFIER
+    scores = declared_outputs(node)
     transform = _TRANSFORMS[_choice(attributes, "post_transform", tuple(_TRANSFORMS))]
     is_average = _choice(attributes, "aggregate_function", ("SUM", "AVERAGE")) == "AVERAGE"
 

@@ -1,0 +1,36 @@
+"""Writing a kernel that does not come from TVM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from canc.lower.c_values import c_type
+from canc.lower.program import Call, Program, Tensor
+
+
+class Function:
+    """Collects parameters with the tensors that they stand for."""
+
+    def __init__(self) -> None:
+        self._parameters: dict[str, Tensor] = {}
+
+    def reads(self, name: str, tensor: Tensor) -> None:
+        self._parameters[f"const {c_type(tensor.dtype)} *restrict {name}"] = tensor
+
+    def writes(self, name: str, tensor: Tensor) -> None:
+        self._parameters[f"{c_type(tensor.dtype)} *restrict {name}"] = tensor
+
+    def call(self, program: Program, kind: str, body: Iterable[str]) -> None:
+        name = program.next_name(kind)
+        program.functions[name] = "\n".join(block(f"static void {name}({', '.join(self._parameters)})", body))
+        program.calls.append(Call(name, list(self._parameters.values())))
+
+
+def block(head: str, body: Iterable[str]) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in body), "}"]
+
+
+def loop(index: str, count: int, *body: str, rolled: bool = False) -> list[str]:
+    """`rolled` stops the C compiler from copying the body."""
+    pragma = ["#pragma GCC unroll 1"] if rolled else []
+    return [*pragma, *block(f"for (int32_t {index} = 0; {index} < {count}; ++{index})", body)]

@@ -1,0 +1,131 @@
+"""Giving every value of a graph its shape, and computing now all that does not depend on the input."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import helper, numpy_helper
+
+from canc.lower.graph import Graph, first_line, refusal, rewired
+from canc.lower.operators import attributes, is_tree
+from canc.lower.tree_reader import declared_outputs
+
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_LONGEST_SHAPE_INPUT = 64  # larger constants are weights, which no shape depends on
+_CORRECT_POOL_SHAPES = 22  # earlier definitions count a window that starts in the padding, and no runtime does
+_LARGEST_TENSOR = 1 << 28
+
+
+class StaticGraph:
+    """A graph that is built node by node. Every node that only renames axes becomes a Reshape."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants = dict(graph.constants)
+        self.shapes = {name: array.shape for name, array in self.constants.items()} | {graph.input: graph.input_shape}
+        self.types = {name: array.dtype for name, array in self.constants.items()} | {graph.input: np.dtype("float32")}
+        self._graph = graph
+        taken = {*self.shapes, *(name for node in graph.nodes for name in node.output)}
+        self._fresh = (name for number in itertools.count() if (name := f"new{number}") not in taken)
+
+    def finished(self) -> Graph:
+        return dataclasses.replace(self._graph, nodes=self.nodes, constants=self.constants)
+
+    def constant(self, value: ArrayLike, name: str | None = None) -> str:
+        name, array = name or next(self._fresh), np.asarray(value)
+        self.constants[name], self.shapes[name], self.types[name] = array, array.shape, array.dtype
+        return name
+
+    def emit(self, origin: onnx.NodeProto, operator: str, *inputs: str, output: str = "", **settings: Any) -> str:
+        """Add a new node to the layer of `origin`."""
+        output = output or next(self._fresh)
+        self.add(helper.make_node(operator, inputs, [output], origin.name, **settings))
+        return output
+
+    def reshape(self, origin: onnx.NodeProto, value: str, shape: Sequence[int], output: str = "") -> str:
+        return self.emit(origin, "Reshape", value, self.constant(np.array(shape, np.int64)), output=output)
+
+    def add(self, node: onnx.NodeProto) -> None:
+        if node.op_type == "Shape":
+            settings = attributes(node)
+            sizes = self.shapes[node.input[0]][settings.get("start") : settings.get("end")]
+            self.constant(np.array(sizes, np.int64), node.output[0])
+        elif is_tree(node):
+            self.shapes[node.output[-1]] = (math.prod(self.shapes[node.input[0]][:-1]), declared_outputs(node))
+            self.types[node.output[-1]] = np.dtype("float32")
+            self.nodes.append(node)
+        else:
+            self._infer(node)
+            if all(name in self.constants for name in node.input if name) and node.op_type not in ("LSTM", "GRU"):
+                self._fold(node)
+            else:
+                self.nodes.append(self._as_reshape(node))
+
+    def _infer(self, node: onnx.NodeProto) -> None:
+        assert self._graph.opset is not None
+        version = max(self._graph.opset, _CORRECT_POOL_SHAPES) if "Pool" in node.op_type else self._graph.opset
+        inputs = list(filter(None, node.input))
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.types[name]), self.shapes[name])
+            for name in inputs
+        }
+        small = (
+            name for name in inputs if name in self.constants and self.constants[name].size <= _LONGEST_SHAPE_INPUT
+        )
+        values = {name: numpy_helper.from_array(self.constants[name], name) for name in small}
+        try:
+            schema = onnx.defs.get_schema(node.op_type, version)
+            results = onnx.shape_inference.infer_node_outputs(schema, node, types | {"": onnx.TypeProto()}, values)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise refusal([f"its {node.op_type} is not valid ONNX ({first_line(error)})"]) from error
+        for name in filter(None, node.output):
+            tensor = results.get(name, onnx.TypeProto()).tensor_type
+            if not tensor.HasField("shape") or not all(size.HasField("dim_value") for size in tensor.shape.dim):
+                raise refusal([f"the shape that its {node.op_type} gives is not known before it runs"])
+            self.shapes[name] = tuple(size.dim_value for size in tensor.shape.dim)
+            self.types[name] = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            if not 0 <= math.prod(self.shapes[name]) <= _LARGEST_TENSOR:
+                raise refusal([f"its {node.op_type} gives {list(self.shapes[name])}; the limit is 2^28 values"])
+
+    def _fold(self, node: onnx.NodeProto) -> None:
+        inputs = {name: self.constants[name] for name in node.input if name}
+        try:
+            if node.op_type in _VIEWS:
+                results = [inputs[node.input[0]].reshape(self.shapes[node.output[0]])]
+            else:
+                from onnx.reference import ReferenceEvaluator  # slow to import
+
+                with np.errstate(all="ignore"):
+                    results = list(ReferenceEvaluator(node, opsets={"": self._graph.opset or 0}).run(None, inputs))
+        except Exception as error:  # the evaluator passes on whatever numpy raises
+            raise refusal([f"its {node.op_type} of constants fails ({first_line(error)})"]) from error
+        for name, value in zip(filter(None, node.output), results, strict=False):
+            self.constant(np.asarray(value, self.types[name]), name)
+
+    def _as_reshape(self, node: onnx.NodeProto) -> onnx.NodeProto:
+        before, after = self.shapes[node.input[0]], self.shapes[next(filter(None, node.output))]
+        if node.op_type == "Transpose":
+            moved = [axis for axis in attributes(node).get("perm", range(len(before))[::-1]) if before[axis] > 1]
+            is_view = moved == sorted(moved)
+        else:
+            is_view = node.op_type in _VIEWS or (node.op_type == "Dropout" and not any(node.output[1:]))
+        if not is_view:
+            return node
+        if math.prod(before) != math.prod(after):
+            raise refusal([f"its {node.op_type} cannot turn {list(before)} into {list(after)}"])
+        shape = self.constant(np.array(after, np.int64))
+        return rewired(helper.make_node("Reshape", [], [], node.name), [node.input[0], shape], node.output[:1])
+
+
+def make_static(graph: Graph) -> Graph:
+    static = StaticGraph(graph)
+    for node in graph.nodes:
+        static.add(node)
+    return static.finished()
