@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from canc.language.arguments import Microseconds, OneOrMany
-from canc.language.operator import Generator, Pipeline, reference
-from canc.language.types import Attacks
+from canc.language.arguments import Microseconds, Mistake, OneOrMany
+from canc.language.operator import Generator, Pipeline, Step, reference
+from canc.language.types import Attacks, Features
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from canc.progress import Progress
     from canc.train.capture import Capture
+
+    Parameters = list[tuple[NDArray[Any], ...]]  # of each layer
 
 AttackKind = Literal["flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress"]
 Generators = Annotated[list[Annotated[Pipeline, reference(Attacks, "a generator")]], OneOrMany]
@@ -28,3 +35,77 @@ class Inject(Generator):
         from canc.train.augmentation import attack_captures
 
         return attack_captures(captures, list(dict.fromkeys(self.kinds)), self.duration, seed)
+
+
+def _require_unlearned(generators: list[Pipeline]) -> list[Pipeline]:
+    for generator in generators:
+        if isinstance(generator.steps[-1], LearnedGenerator):
+            raise Mistake(f"`{generator.name}` is itself learned", "name an `inject` generator")
+    return generators
+
+
+_Sizes = Annotated[list[Annotated[int, Field(ge=1, le=1024)]], OneOrMany, Field(min_length=1, max_length=8)]
+_LearningRate = Annotated[float, Field(gt=0)]
+
+
+class LearnedGenerator(Step):
+    """Bits to attack traffic: one model for each class of attack in the training data."""
+
+    takes: ClassVar = Features
+    hidden: _Sizes
+    classes: Annotated[list[Annotated[str, AfterValidator(str.lower)]], OneOrMany] = Field([], description="or all")
+    learn_from: Annotated[Generators, AfterValidator(_require_unlearned)] = []
+    frames: Annotated[int, Field(ge=1, le=1_000_000)] = Field(10_000, description="how many to make of each class")
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = 100
+    batch: Annotated[int, Field(ge=1, le=4096)] = 32
+    learning_rate: _LearningRate
+    patience: Annotated[int, Field(ge=1)] = Field(10, description="epochs without a better held-out loss to stop at")
+
+    def result(self, input: Features) -> Attacks:
+        if input.missing or input.windowed or not input.scaled or len(input.shape) > 1:
+            raise Mistake(f"`{self.keyword}` must come straight after `bits`", "write `bits([gap, id, payload]) |>`")
+        return Attacks()
+
+    @abstractmethod
+    def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters: ...
+
+    @abstractmethod
+    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]: ...
+
+
+class Rbm(LearnedGenerator):
+    """A Bernoulli restricted Boltzmann machine, or a stack of them, trained by contrastive divergence."""
+
+    keyword: ClassVar = "rbm"
+    hidden: _Sizes = [32]
+    learning_rate: _LearningRate = 0.1
+    steps: Annotated[int, Field(ge=1, le=10_000)] = Field(30, description="Gibbs steps for each sample")
+
+    def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters:
+        from canc.generation.rbm import train_stack
+
+        return list(train_stack(rows, self, random, progress))
+
+    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
+        from canc.generation.rbm import Machine, sample_stack
+
+        return sample_stack([Machine(*layer) for layer in parameters], count, self.steps, random)
+
+
+class Vae(LearnedGenerator):
+    """A variational autoencoder."""
+
+    keyword: ClassVar = "vae"
+    hidden: _Sizes = [64]
+    learning_rate: _LearningRate = 0.005
+    code: Annotated[int, Field(ge=1, le=256)] = 8
+
+    def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters:
+        from canc.generation.vae import train_decoder
+
+        return list(train_decoder(rows, self, random, progress))
+
+    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
+        from canc.generation.vae import sample_decoder
+
+        return sample_decoder([(weights, bias) for weights, bias in parameters], count, random)

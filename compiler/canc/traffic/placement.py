@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
+from numpy.typing import NDArray
 
 from canc.traffic.arbitration import frame_bits
 from canc.traffic.victims import Window
@@ -11,6 +14,7 @@ from canc_runtime.frames import Frames
 _SLOWEST_BIT_US = 8.0  # 125 kbit/s
 _BACK_TO_BACK_QUANTILE = 0.02
 _MAX_ASSUMED_LOAD = 0.7  # so that a bus whose frames never touch is not taken for a full one
+_OPENINGS_TRIED = 32
 
 
 class Bus:
@@ -42,6 +46,38 @@ class Bus:
             free = time
         wanted.time_us[:] = times
         return wanted[wanted.time_us < window.end_us]
+
+    def place_after_gaps(self, due: Frames, gaps_us: NDArray[np.int64] | None) -> Frames:
+        """Put each frame its own gap behind another, in the first opening from its due time on that has the room.
+
+        If no opening nearby has, the frame takes the widest with a shorter gap, and is dropped if the bus is full.
+        """
+        if not len(due):
+            return due
+        first, last = np.searchsorted(self._ends, due.time_us[[0, -1]]).tolist()
+        nearby = slice(max(first - 1, 0), last + _OPENINGS_TRIED)
+        ends = self._ends[nearby]
+        opened, closed = ends[:-1].tolist(), (ends - self._bits[nearby] * self._bit_us)[1:].tolist()
+        openings = np.maximum(np.searchsorted(ends, due.time_us) - 1, 0).tolist()
+        durations = (frame_bits(due) * self._bit_us).tolist()
+
+        times, kept, current = due.time_us.copy(), np.zeros(len(due), np.bool_), 0
+        for row, (opening, duration) in enumerate(zip(openings, durations, strict=True)):
+            start, options = max(opening, current), []
+            for index in range(start, min(start + _OPENINGS_TRIED, len(opened))):
+                asked = times[row] if gaps_us is None else opened[index] + gaps_us[row]
+                earliest = self._next_tick(opened[index] + duration)
+                wanted = max(self._next_tick(int(asked)), earliest)
+                # Among equal timestamps the added frame goes last, so it must be ahead of the next one's.
+                latest = self._next_tick(min(closed[index], ends[index + 1] - 1) // 1 + 1) - self._tick_us
+                if earliest <= latest:
+                    options.append((max(wanted - latest, 0), index, min(wanted, latest)))
+                    if wanted <= latest:
+                        break
+            if options:
+                _, current, opened[current] = min(options)
+                times[row], kept[row] = opened[current], True
+        return replace(due, time_us=times)[kept]
 
     def _next_tick(self, time_us: float) -> int:
         whole = int(-(-time_us // 1))

@@ -1,0 +1,1 @@
+"""Generators that learn attack frames as bits, and measures of what any generator makes."""

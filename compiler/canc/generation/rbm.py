@@ -1,0 +1,78 @@
+"""Bernoulli restricted Boltzmann machines, alone or stacked, trained by contrastive divergence with one Gibbs step."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from canc.generation.descent import Method, bit_log_odds, cross_entropy, train
+from canc.operators.generators import Rbm
+from canc.progress import Progress
+
+_FIRST_WEIGHTS = 0.1  # their standard deviation
+
+
+class Machine(NamedTuple):
+    """Holds NumPy or JAX arrays."""
+
+    weights: Any  # visible by hidden
+    visible_bias: Any
+    hidden_bias: Any
+
+    def hidden_logits(self, visible: Any) -> Any:
+        return visible @ self.weights + self.hidden_bias
+
+    def visible_logits(self, hidden: Any) -> Any:
+        return hidden @ self.weights.T + self.visible_bias
+
+
+def train_stack(rows: NDArray[Any], settings: Rbm, random: np.random.Generator, progress: Progress) -> list[Machine]:
+    """Each machine after the first learns the hidden units of the one before."""
+    stack: list[Machine] = []
+    for hidden in settings.hidden:
+        if stack:
+            rows = expit(stack[-1].hidden_logits(rows))
+        weights = _FIRST_WEIGHTS * random.standard_normal((rows.shape[1], hidden), np.float32)
+        first = Machine(weights, bit_log_odds(rows), np.zeros(hidden, np.float32))
+        method = Method(_contrast, _reconstruction_error, "reconstruction error", rows.shape[1] + hidden)
+        stack.append(train(method, first, rows, settings, random, progress))
+    return stack
+
+
+def sample_stack(stack: list[Machine], count: int, steps: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    """Run one Gibbs chain for each sample in the top machine, from random hidden units, and pass its end down."""
+
+    def draw(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+        # The logistic function by way of tanh, which NumPy vectorises.
+        return (2 * random.random(logits.shape, np.float32) - 1 < np.tanh(logits / 2)).astype(np.float32)
+
+    top = stack[-1]
+    units = draw(np.zeros((count, len(top.hidden_bias)), np.float32))
+    for _ in range(steps):
+        units = draw(top.hidden_logits(draw(top.visible_logits(units))))
+    for machine in reversed(stack):
+        units = draw(machine.visible_logits(units))
+    return units.astype(np.bool_)
+
+
+def _contrast(machine: Machine, real: jax.Array, noise: jax.Array, rate: float) -> Machine:
+    visible_noise, hidden_noise = jnp.split(noise, [real.shape[1]], axis=1)
+    real_hidden = jax.nn.sigmoid(machine.hidden_logits(real))
+    drawn = (hidden_noise < real_hidden).astype("float32")
+    dreamt = (visible_noise < jax.nn.sigmoid(machine.visible_logits(drawn))).astype("float32")
+    dreamt_hidden = jax.nn.sigmoid(machine.hidden_logits(dreamt))
+    rate /= len(real)
+    return Machine(
+        machine.weights + rate * (real.T @ real_hidden - dreamt.T @ dreamt_hidden),
+        machine.visible_bias + rate * (real - dreamt).sum(axis=0),
+        machine.hidden_bias + rate * (real_hidden - dreamt_hidden).sum(axis=0),
+    )
+
+
+def _reconstruction_error(machine: Machine, rows: jax.Array, _: jax.Array) -> jax.Array:
+    return cross_entropy(machine.visible_logits(jax.nn.sigmoid(machine.hidden_logits(rows))), rows)
