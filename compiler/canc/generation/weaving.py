@@ -30,7 +30,7 @@ class _Host:
 
 
 def bursts(times: NDArray[np.int64], share: float) -> list[Burst]:
-    """The attacks in one capture. `times` are those of `share` of their frames, so the real pace is that much faster."""
+    """The attacks in one capture. `times` holds only `share` of their frames, so the real pace is faster."""
     times = np.sort(times)
     runs = np.split(times, np.flatnonzero(np.diff(times) > _LONGEST_PAUSE_US) + 1)
     return [((run - run[0]) * share).astype(np.int64) for run in runs if len(run)]

@@ -8,7 +8,7 @@ from canc.detector import Detector
 from canc.language.operator import Encoder, Learner, Pipeline
 from canc.package.host import HostDetector
 from canc.rule_stage import Learned, RuleContext
-from canc.train.augmentation import derive_seed, generate
+from canc.train.augmentation import Augmenter, derive_seed, generate
 from canc.train.cache import Arrays
 from canc.train.capture import Capture
 from canc.train.examples import Session, class_counts, collect, ordered_classes
@@ -23,12 +23,14 @@ _MOST_CLASSES = 100
 _FOLDS = 3
 
 
-def fit_model(pipeline: Pipeline, splits: Splits, context: RuleContext, session: Session) -> Arrays:
+def fit_model(
+    pipeline: Pipeline, splits: Splits, context: RuleContext, augmenter: Augmenter, session: Session
+) -> Arrays:
     encoder, *_, learner = pipeline.steps
     assert isinstance(encoder, Encoder)
     assert isinstance(learner, Learner)
     encoding = encoder.fit(splits.train, context, pipeline.name)
-    captures = splits.train + generate(learner.augment, splits.train, derive_seed(session.seed, 0))
+    captures = splits.train + augmenter.generate(learner.augment, derive_seed(session.seed, 0))
     held_out = splits.validation + generate(learner.augment, splits.validation, derive_seed(session.seed, 1))
     classes = _classes(captures, bool(learner.augment))
 

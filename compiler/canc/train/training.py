@@ -18,7 +18,7 @@ from canc.language.types import Findings
 from canc.package.host import HostDetector
 from canc.progress import Progress
 from canc.rule_stage import Learned, RuleContext
-from canc.train.augmentation import derive_seed, generate
+from canc.train.augmentation import Augmenter, derive_seed, generate
 from canc.train.cache import Arrays, cached
 from canc.train.capture import Capture
 from canc.train.examples import Session
@@ -49,7 +49,8 @@ class Trained:
 
 def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     splits = load_splits(spec, progress)
-    trainer = _Trainer(spec, splits, _messages_by_stream(spec, splits), progress, reuse)
+    augmenter = Augmenter(splits.train, spec.build.seed, progress, reuse)
+    trainer = _Trainer(spec, splits, _messages_by_stream(spec, splits), augmenter, progress, reuse)
     profiles = trainer.profiles(splits.train)
     models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
     detector = Detector(
@@ -96,6 +97,7 @@ class _Trainer:
     spec: Spec
     splits: Splits
     messages: dict[int, MessageBlock]
+    augmenter: Augmenter
     progress: Progress
     reuse: bool
 
@@ -119,7 +121,7 @@ class _Trainer:
         def fit(session: Session) -> Arrays:
             from canc.train.models import fit_model
 
-            return fit_model(stage, self.splits, self._context(profiles), session)
+            return fit_model(stage, self.splits, self._context(profiles), self.augmenter, session)
 
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
         encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
