@@ -1,0 +1,1 @@
+"""The stage that matches frames against the signatures of known attacks."""

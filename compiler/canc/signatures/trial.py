@@ -1,0 +1,22 @@
+"""Running the compiled signatures over the training data, to count the normal frames that they match."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from canc.detector import Detector
+from canc.encoding import Column
+from canc.package.host import HostDetector
+from canc.signatures.model import Signatures
+from canc.train.capture import Capture
+
+
+def tried_on(captures: list[Capture], stage: Signatures) -> Signatures:
+    winner = Column("signature", "(float)trial_finding.alert.detail")
+    host = HostDetector(Detector(captures[0].frames.buses, {"trial": stage}, trace=[winner]))
+    counts = np.zeros(1 + len(stage.signatures), np.int64)  # the first is of the frames that match none
+    for capture in captures:
+        winners = host.trace(capture.frames)[capture.counted & ~capture.frames.is_attack, 0]
+        counts += np.bincount(winners.astype(np.intp), minlength=len(counts))
+    matches = {name: count for name, count in zip(stage.details(), counts[1:].tolist(), strict=True) if count}
+    return stage.model_copy(update={"normal_frames": int(counts.sum()), "normal_matches": matches})
