@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from canc.encoding import Column, Encoding
 from canc.language.cascade import Line
 from canc.language.messages import NORMAL_MODE, ModeBlock
+from canc.operators.windows import Window
 from canc.rule_stage import Learned
 from canc_runtime.frames import NORMAL
-from canc_runtime.manifest import Interface
+from canc_runtime.manifest import Interface, WindowEntry
 from canc_runtime.replay import ANOMALY
 
 
@@ -24,6 +25,7 @@ class Model:
     # Some training rows and the training library's probabilities for them. Every build checks its code against these.
     sample_rows: NDArray[np.float32]
     sample_probabilities: NDArray[np.float32]
+    window: Window | None = None  # a model with one runs in poll, and not in step
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,11 @@ class Detector:
     modes: dict[str, ModeBlock] = field(default_factory=dict)
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
+    traced: Encoding | None = None  # the encoding whose state those features read
+
+    @property
+    def encodings(self) -> list[Encoding]:
+        return [*filter(None, [self.traced]), *(model.encoding for model in self.models.values())]
 
     @property
     def trace_width(self) -> int:
@@ -61,4 +68,20 @@ class Detector:
             "modes": [NORMAL_MODE, *self.modes],
             "message_names": self.message_names,
             "details": {stage: learned.details() for stage, learned in self.profiles.items()},
+            "windows": self._window_entries(),
         }
+
+    def _window_entries(self) -> dict[str, WindowEntry]:
+        entries: dict[str, WindowEntry] = {}
+        alerting: list[str] = []
+        for line in self.cascade:
+            if (model := self.models.get(line.stage)) and model.window:
+                entries[line.stage] = {
+                    "size": model.window.size,
+                    "stride": model.window.step,
+                    "streams": model.encoding.streams,
+                    "after": [] if model.encoding.ready else list(alerting),
+                }
+            elif line.action == "alert":
+                alerting.append(line.stage)
+        return entries

@@ -33,5 +33,9 @@ class Encoding(BaseModel):
     backlog: int = _FRAMES_BETWEEN_POLLS  # the most rows that it can give while a poll is awaited
 
     @property
+    def has_row(self) -> str:
+        return "(frame->flags & CANC_ERROR) == 0u" + (f" && ({self.ready})" if self.ready else "")
+
+    @property
     def features(self) -> list[str]:
         return [name for column in self.columns for name in column.features]

@@ -71,7 +71,7 @@ def test(spec: str | PathLike[str], target: str = HOST, *, progress: Progress = 
             measured = manifest["cost"].get(metric.cost_key or "")
             return Outcome(expectation, measured, "" if measured else f": instructions are not counted on {target}")
         measured = metric.measure(detection, expectation.attack)
-        if not checked.data.test:
+        if not (checked.data.test or checked.data.split):
             return Outcome(expectation, measured, ": the `data` block has no `test`")
         if measured is None:
             return Outcome(expectation, None, f": the test data's attacks are {', '.join(detection.events) or 'none'}")

@@ -26,6 +26,7 @@ _ARGUMENT_REGISTERS = (
     arm_const.UC_ARM_REG_R2,
     arm_const.UC_ARM_REG_R3,
 )
+_RETURN = b"\x70\x47"  # bx lr
 _FIRST_WIDE_OPCODE = 0xE8  # a Thumb instruction whose high byte is at least this takes four bytes
 
 
@@ -105,6 +106,22 @@ class Emulator:
         finally:
             self._cpu.hook_del(hook)
             self._cpu.ctl_flush_tb()
+
+    @contextmanager
+    def skipping(self, *functions: str) -> Iterator[None]:
+        """Make these functions return at once, for a count that has no need to run them again and again."""
+        starts = [self._functions[name].start for name in functions]
+        originals = [bytes(self._cpu.mem_read(start, len(_RETURN))) for start in starts]
+        self._patch(starts, [_RETURN] * len(starts))
+        try:
+            yield
+        finally:
+            self._patch(starts, originals)
+
+    def _patch(self, addresses: list[int], codes: list[bytes]) -> None:
+        for address, code in zip(addresses, codes, strict=True):
+            self._cpu.mem_write(address, code)
+        self._cpu.ctl_flush_tb()
 
     def _instructions_in(self, address: int, size: int) -> int:
         code, offset, count = self._cpu.mem_read(address, size), 0, 0

@@ -24,6 +24,7 @@ EVENT = np.dtype(
     align=True,
 )
 _KINDS = ("alarm", "status")
+WINDOW_VERDICT = 2
 NO_STAGE = 255
 
 
@@ -86,5 +87,5 @@ class Event:
     def __str__(self) -> str:
         where = " ".join(part for part in (self.bus, self.id, self.name) if part)
         cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
-        repeats = f" [{self.frames} frames]" if self.frames > 1 else ""
+        repeats = f" [{self.frames} {'windows' if self.rule == 'window' else 'frames'}]" if self.frames > 1 else ""
         return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"

@@ -15,6 +15,13 @@ FORMAT_VERSION = 1
 _REBUILD = "build it again, or restore it from a copy"
 
 
+class WindowEntry(TypedDict):
+    size: int
+    stride: int
+    streams: list[int] | None  # those that it reads, as keys of `Frames.stream`; None for all
+    after: list[str]  # the stages whose alerted frames never reach it
+
+
 class Interface(TypedDict):
     """What the numbers in a detector's verdicts and events stand for."""
 
@@ -24,6 +31,7 @@ class Interface(TypedDict):
     modes: list[str]
     message_names: dict[str, dict[str, str]]  # by bus and ID
     details: dict[str, list[str]]  # by stage
+    windows: NotRequired[dict[str, WindowEntry]]  # by stage
 
 
 class ModelEntry(TypedDict):

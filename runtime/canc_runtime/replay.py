@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from canc_runtime.errors import CancError
-from canc_runtime.events import EVENT, NO_STAGE, Event
+from canc_runtime.events import EVENT, NO_STAGE, WINDOW_VERDICT, Event
 from canc_runtime.frames import SECOND, Frames
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import Interface
+from canc_runtime.windows import decode_windows, no_windows, read_by
 
 ANOMALY = "anomaly"
 _VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), ("score", "<f4")])  # canc_verdict
@@ -36,6 +37,9 @@ class Result:
     score: NDArray[np.float32]
     events: list[Event]
     classes: tuple[str, ...]
+    # One record for each window judged meanwhile; see `windows.WINDOW`. One that alerts also marks its frames.
+    windows: NDArray[np.void] = field(default_factory=no_windows)
+    interface: Interface | None = None
 
     @property
     def alerted(self) -> NDArray[np.bool_]:
@@ -56,7 +60,9 @@ class _Judged:
     frames: Frames
     mask: _Mask
     verdicts: NDArray[np.void]  # of the frames in the mask
-    events: list[Event]
+    start: int  # how many frames the detector had taken before these
+    events: list[Event] = field(default_factory=list)
+    windows: list[NDArray[np.void]] = field(default_factory=lambda: [no_windows()])
 
 
 class Replay:
@@ -71,6 +77,7 @@ class Replay:
             raise CancError(f"the detector has no mode {unknown[0]}; it has {', '.join(interface['modes'])}")
         self._modes = deque(sorted((round(t * SECOND), interface["modes"].index(m)) for t, m in (modes or {}).items()))
         self._events = np.zeros(_EVENT_ROOM, EVENT)
+        self._steps = 0
 
     def run(self, frames: Frames) -> Result:
         (result,) = self.stream([frames])
@@ -85,36 +92,40 @@ class Replay:
         later = rows_held = 0  # `later` counts the judged frames behind the oldest chunk
         for frames in chunks:
             mask = kept(frames)
-            verdicts, _, events = self._feed(frames if mask is None else frames[mask])
+            judged, _ = self._feed(frames, mask)
+            verdicts = judged.verdicts
             later += len(verdicts) if held else 0
             rows_held += len(frames)
-            held.append(_Judged(frames, mask, verdicts, events))
+            held.append(judged)
             self._blame(verdicts, (part.verdicts for part in reversed(held)))
+            self._blame_windows(np.concatenate(judged.windows), held)
             while len(held) > 1 and (later >= _LONGEST_BLAME or rows_held > _MOST_HELD):
                 rows_held -= len(held[0].frames)
                 yield self._result(held.popleft())
                 later -= len(held[0].verdicts)
         if held:
-            held[-1].events.extend(self._finish(held[-1].frames))
+            self._collect(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM), held[-1])
+            self._blame_windows(held[-1].windows[-1], held)
         yield from map(self._result, held)
 
     def trace(self, frames: Frames) -> NDArray[np.float32]:
         """The feature row that the detector computed for each frame."""
-        return self._feed(frames)[1]
+        return self._feed(frames, None)[1]
 
-    def _feed(self, frames: Frames) -> tuple[NDArray[np.void], NDArray[np.float32], list[Event]]:
-        verdicts = np.empty(len(frames), _VERDICT)
+    def _feed(self, chunk: Frames, mask: _Mask) -> tuple[_Judged, NDArray[np.float32]]:
+        frames = chunk if mask is None else chunk[mask]
+        judged = _Judged(chunk, mask, np.empty(len(frames), _VERDICT), self._steps)
         trace = np.empty((len(frames), self._trace_columns), np.float32)
-        events: list[Event] = []
         done = 0
         while done < len(frames):
             rows = slice(done, done + self._rows_in_this_mode(frames.time_us[done : done + _ROWS_A_CALL]))
             part, room = frames[rows], np.array([_EVENT_ROOM], np.uint32)
             columns = (part.time_us, part.id, part.bus, part.flags, part.length, part.data, part.data.shape[1])
-            outputs = (verdicts[rows], trace[rows], self._events, room)
+            outputs = (judged.verdicts[rows], trace[rows], self._events, room)
             done += self._machine.call("canc_replay", self._state, len(part), *columns, *outputs)
-            events += self._decode(int(room[0]), frames)
-        return verdicts, trace, events
+            self._steps = judged.start + done
+            self._collect(int(room[0]), judged)
+        return judged, trace
 
     def _rows_in_this_mode(self, time_us: NDArray[np.int64]) -> int:
         """Set the modes that are due at the first of these times, and count the rows before the next one."""
@@ -122,11 +133,26 @@ class Replay:
             self._machine.call("canc_replay_set_mode", self._state, self._modes.popleft()[1], time_us[:1])
         return int(np.argmax(time_us >= self._modes[0][0])) or len(time_us) if self._modes else len(time_us)
 
-    def _finish(self, frames: Frames) -> list[Event]:
-        return self._decode(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM), frames)
+    def _collect(self, count: int, judged: _Judged) -> None:
+        records = self._events[:count]
+        of_windows = records["kind"] == WINDOW_VERDICT
+        judged.windows.append(decode_windows(records[of_windows], self._steps))
+        buses = judged.frames.buses
+        judged.events.extend(Event.decode(record, self._interface, buses) for record in records[~of_windows].tolist())
 
-    def _decode(self, count: int, frames: Frames) -> list[Event]:
-        return [Event.decode(record, self._interface, frames.buses) for record in self._events[:count].tolist()]
+    def _blame_windows(self, windows: NDArray[np.void], held: Iterable[_Judged]) -> None:
+        """Give an alerting window's verdict to the frames that its model read, where they have none."""
+        windows = windows[windows["label"] != 0]
+        for stage in np.unique(windows["stage"]).tolist():
+            own = windows[windows["stage"] == stage]
+            streams = self._interface["windows"][self._interface["stages"][stage]]["streams"]
+            for part in (part for part in held if part.start + len(part.verdicts) > own["first"][0]):
+                read = read_by(part.frames, streams)[slice(None) if part.mask is None else part.mask]
+                rows = np.flatnonzero(read & (part.verdicts["label"] == 0))
+                nearest = own[np.searchsorted(own["stop"][:-1], rows + part.start, side="right")]
+                inside = (nearest["first"] <= rows + part.start) & (rows + part.start < nearest["stop"])
+                for name in ("label", "stage", "score"):
+                    part.verdicts[name][rows[inside]] = nearest[name][inside]
 
     def _blame(self, verdicts: NDArray[np.void], newest_first: Iterable[NDArray[np.void]]) -> None:
         """Mark the frames that `verdicts` blame, in itself and in the chunks before it."""
@@ -144,10 +170,15 @@ class Replay:
             chunk["score"][rows[here]] = 1
 
     def _result(self, judged: _Judged) -> Result:
-        verdicts = judged.verdicts
+        verdicts, windows = judged.verdicts, np.concatenate(judged.windows)
+        for edge in ("first", "stop"):
+            windows[edge] = np.maximum(windows[edge] - judged.start, 0)
         if judged.mask is not None:
             verdicts = np.zeros(len(judged.frames), _VERDICT)
             verdicts["stage"] = NO_STAGE
             verdicts[judged.mask] = judged.verdicts
+            ends = np.concatenate([[0], np.flatnonzero(judged.mask) + 1])
+            windows["first"], windows["stop"] = ends[windows["first"]], ends[windows["stop"]]
+        columns = verdicts["label"], verdicts["stage"], verdicts["score"]
         classes = tuple(self._interface["classes"])
-        return Result(judged.frames, verdicts["label"], verdicts["stage"], verdicts["score"], judged.events, classes)
+        return Result(judged.frames, *columns, judged.events, classes, windows, self._interface)

@@ -68,6 +68,8 @@ RULES = {
         "{detail}: {observed}, limit {limit}", "value", "A J1939 address claim is not the known one."
     ),
     "signature": Rule("matches {detail}", "frames", "The frame matches the signature of a known attack."),
+    "window": Rule("a window's score {observed:.4f} is above {limit:.4f}", "score", divisor=10**6, has_id=False),
+    "windows_skipped": Rule("{observed} windows came faster than they could be judged", "windows", has_id=False),
 }
 RULE_NAMES = tuple(RULES)
 WAIVABLE = tuple(name for name, rule in RULES.items() if rule.meaning)

@@ -38,7 +38,10 @@ def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     for label, found in (("Attacks", recorded), ("Simulated", validation["injected"])):
         if events := found["events"]:
             caught = ", ".join(f"{name} {count['caught']}/{count['of']}" for name, count in events.items())
-            yield label, f"caught {caught}" + (f"; frame F1 {found['f1']:.3f}" if found["f1"] is not None else "")
+            # A window's verdict covers its normal frames too, so frames are no measure of a window model.
+            scores = {f"window F1 of {stage}": own["any_attack"]["f1"] for stage, own in found["windows"].items()}
+            shown = (f"{name} {f1:.3f}" for name, f1 in (scores or {"frame F1": found["f1"]}).items() if f1 is not None)
+            yield label, "; ".join([f"caught {caught}", *shown])
     if validation["then_learned"]:
         yield "", "(measured on held-out tails, which the profile then learned too)"
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from canc.detector import Detector
 from canc.emit.c_text import block, c_float, constants, lines, render
 from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
-from canc.encoding import Column
+from canc.emit.window import WindowCode, write_features
 from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
 from canc.lower.lowered import LoweredModel
@@ -36,10 +37,7 @@ class _Emitter:
         self._profiles = {
             stage: profile.code(stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
         }
-        columns = [
-            *detector.trace,
-            *(column for model in detector.models.values() for column in model.encoding.columns),
-        ]
+        columns = [*detector.trace, *(column for encoding in detector.encodings for column in encoding.columns)]
         for stage, code in self._profiles.items():
             if isinstance(code, ProfileCode):
                 passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
@@ -48,40 +46,62 @@ class _Emitter:
             stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name)
             for stage, model in detector.models.items()
         }
+        self._windows = {
+            stage: WindowCode(stage, model, prefix, len(detector.buses))
+            for stage, model in detector.models.items()
+            if model.window
+        }
+        self._window_lines = [line for line in detector.cascade if line.stage in self._windows]
         self._stages = dict(zip(detector.stages, constants(prefix, "stage", detector.stages), strict=True))
         self._classes = dict(zip(detector.classes, constants(prefix, "class", detector.classes), strict=True))
 
     def sources(self) -> Sources:
         prefix = self._prefix
-        owners = {member: stage for stage, code in self._profiles.items() for member in code.members()}
-        if self._models:
-            # The models run one after another and share their buffers, so the hungriest sets the size.
-            hungriest = max(self._models, key=lambda stage: self._models[stage].scratch_floats)
-            owners |= dict.fromkeys(self._buffers(), hungriest)
+        owners = {member: stage for stage, members in self._members().items() for member in members if stage}
         sizes = [f"sizes[{n}] = sizeof(((CANC_STATE *)0)->{member});" for n, member in enumerate(owners, 1)]
         calls = [
             '#include "canc_harness.h"\n',
             f"void canc_state_sizes(uint32_t *sizes) {{\n{lines(['sizes[0] = sizeof(CANC_STATE);', *sizes])}\n}}\n",
             *map(batch_loop, self._models.values()),
         ]
+        reports = [f"(state)->{stage}_window.reports_all = true" for stage in self._windows]
         files = {
             f"src/{prefix}.h": self._header(),
             f"src/{prefix}.c": self._body(),
             **{f"src/{prefix}_{stage}.c": model.source for stage, model in self._models.items()},
-            "harness/canc_harness.h": render("canc_harness.h", prefix=prefix, trace_columns=self._detector.trace_width),
+            "harness/canc_harness.h": render(
+                "canc_harness.h",
+                prefix=prefix,
+                trace_columns=self._detector.trace_width,
+                report_windows=", ".join(reports) or "(void)0",
+            ),
             "harness/canc_replay.c": runtime_file("canc_replay.c"),
             "harness/canc_calls.c": "\n".join(calls),
         }
         return Sources(prefix, with_runtime_headers(files), self._models, [f"{prefix}_step", f"{prefix}_poll"], owners)
 
-    def _buffers(self) -> dict[str, int]:
-        models = self._detector.models.values()
-        sizes = {
-            "features": max([self._detector.trace_width, *(len(model.encoding.features) for model in models)]),
-            "probabilities": max((len(model.classes) for model in models), default=0),
-            "scratch": max((max(1, model.scratch_floats) for model in self._models.values()), default=0),
-        }
-        return {name: size for name, size in sizes.items() if size}
+    def _members(self) -> dict[str, dict[str, str]]:
+        """The declarations in the state by name, under the stage that pays for them, or under "" for a trace's."""
+        detector = self._detector
+        members = {stage: code.members() for stage, code in self._profiles.items()}
+        members |= {stage: dict(model.encoding.members) for stage, model in detector.models.items()}
+        for stage, code in self._windows.items():
+            members[stage] |= code.members()
+        members[""] = dict(detector.traced.members) if detector.traced else {}
+        if detector.trace:
+            members[""]["features"] = f"float features[{detector.trace_width}]"
+        # Models that run one after another share their buffers. Step can interrupt poll, so each has a set.
+        for start, stages in (("", [s for s in self._models if s not in self._windows]), ("poll_", [*self._windows])):
+            if stages:
+                models = [self._models[stage] for stage in stages]
+                sizes = {
+                    f"{start}features": max(math.prod(model.input_shape) for model in models),
+                    f"{start}probabilities": max(math.prod(model.output_shape) for model in models),
+                    f"{start}scratch": max(1, *(model.scratch_floats for model in models)),
+                }
+                hungriest = max(stages, key=lambda stage: self._models[stage].scratch_floats)
+                members[hungriest] |= {name: f"float {name}[{size}]" for name, size in sizes.items()}
+        return members
 
     def _header(self) -> str:
         detector, prefix = self._detector, self._prefix
@@ -92,11 +112,12 @@ class _Emitter:
             f"{prefix}_set_mode": constants(prefix, "mode", detector.interface["modes"]),
         }
         headers = {"canc_alarms.h", *(code.header for code in self._profiles.values())}
+        headers |= {encoding.header for encoding in detector.encodings if encoding.members or encoding.observe}
+        headers |= {"canc_window.h" for _ in self._windows}
         members = [
             "canc_alarms alarms",
             f"canc_clock clocks[{len(detector.buses) + 1}]",
-            *(member for code in self._profiles.values() for member in code.members().values()),
-            *(f"float {name}[{size}]" for name, size in self._buffers().items()),
+            *(member for own in self._members().values() for member in own.values()),
         ]
         return render(
             "detector.h",
@@ -110,9 +131,9 @@ class _Emitter:
             ),
             members=lines(f"{member};" for member in members),
             models="\n".join(
-                f"/* The model of one stage, which {prefix}_step calls. */\n"
+                f"/* The model of one stage, which {prefix}_{'poll' if stage in self._windows else 'step'} calls. */\n"
                 f"void {model.name}(const float *input, float *output, float *scratch);"
-                for model in self._models.values()
+                for stage, model in self._models.items()
             ),
         )
 
@@ -123,9 +144,22 @@ class _Emitter:
             start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self._stages[stage]});"]
             step += [*start, *code.observe(self._stages[stage])]
             step += [f"canc_apply_mode(&state->alarms, &{stage}_finding);"] if detector.modes else []
-        step += _encode(detector.trace)
+        if observe := [statement for encoding in detector.encodings for statement in encoding.observe]:
+            step.append(_if("(frame->flags & CANC_ERROR) == 0u", observe))
+        step += write_features(detector.trace, "state->features")
+        # A frame joins a window unless an earlier line alerts on it. Rows that come by the clock always do.
+        owed = {line.stage: self._windows[line.stage] for line in self._window_lines}
+        for stage in list(owed):
+            step += [
+                "",
+                *owed[stage].fill(),
+                *([owed.pop(stage).keep()] if detector.models[stage].encoding.ready else []),
+            ]
         scored: set[str] = set()
         for line in detector.cascade:
+            if line.stage in self._windows:
+                step += ["", f"/* {line} */", owed.pop(line.stage).keep()] if line.stage in owed else []
+                continue
             if line.stage in self._models and not scored:
                 step += [
                     "",
@@ -135,24 +169,32 @@ class _Emitter:
             if line.stage in self._models and line.stage not in scored:
                 step += self._score(line.stage)
                 scored.add(line.stage)
-            step.append(self._model_line(line) if line.stage in self._models else self._rule_line(line))
+            leave = [*(code.keep() for code in owed.values() if line.action == "pass"), "return verdict;"]
+            step.append(self._model_line(line, leave) if line.stage in self._models else self._rule_line(line, leave))
         alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
         polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
+        polls += [self._windows[line.stage].poll() for line in self._window_lines]
+        definitions = [*(code.definitions() for code in self._profiles.values()), *map(self._judge, self._window_lines)]
         return render(
             "detector.c",
             prefix=self._prefix,
             buses=len(detector.buses),
-            definitions="\n".join(code.definitions() for code in self._profiles.values()),
+            definitions="\n".join(definitions),
             step=lines(step),
             modes=", ".join(["{0u, 0u}", *map(_mode, detector.modes.values())]),
             poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *filter(None, polls)]),
         )
 
+    def _judge(self, line: Line) -> str:
+        stage = line.stage
+        labels = [self._classes[name] for name in self._detector.models[stage].classes]
+        return self._windows[stage].definitions(line, self._stages[stage], labels, self._models[stage].name)
+
     def _score(self, stage: str) -> list[str]:
         model = self._detector.models[stage]
         labels = ", ".join(self._classes[name] for name in model.classes)
         return [
-            *_encode(model.encoding.columns),
+            *write_features(model.encoding.columns, "state->features"),
             f"{self._models[stage].name}(state->features, state->probabilities, state->scratch);",
             f"static const uint8_t {stage}_labels[] = {{{labels}}};",
             f"const uint8_t {stage}_label = "
@@ -160,7 +202,7 @@ class _Emitter:
             f"const float {stage}_score = verdict.score = 1.0f - state->probabilities[0];",
         ]
 
-    def _model_line(self, line: Line) -> str:
+    def _model_line(self, line: Line, leave: list[str]) -> str:
         assert line.threshold is not None
         stage, threshold = line.stage, c_float(line.threshold)
         decide = [f"verdict.stage = {self._stages[stage]};", f"verdict.score = {stage}_score;"]
@@ -172,16 +214,16 @@ class _Emitter:
                 "canc_alarms_raise(&state->alarms, frame, &alert);",
             ]
         unless = " && !canc_is_waived(&state->alarms, CANC_RULE_SCORE)" if line.action == "alert" else ""
-        return _if(f"{stage}_score {line.comparison} {threshold}{unless}", [*decide, "return verdict;"])
+        return _if(f"{stage}_score {line.comparison} {threshold}{unless}", [*decide, *leave])
 
-    def _rule_line(self, line: Line) -> str:
+    def _rule_line(self, line: Line, leave: list[str]) -> str:
         finding, decided = f"{line.stage}_finding", f"verdict.stage = {self._stages[line.stage]};"
         if line.action == "pass":
-            return _if(f"canc_is_clean(&{finding})", [decided, "return verdict;"])
+            return _if(f"canc_is_clean(&{finding})", [decided, *leave])
         labels = ", ".join(self._classes[name] for name in self._detector.profiles[line.stage].classes())
         relabel = [f"static const uint8_t labels[] = {{{labels}}};", "alert.label = labels[alert.label];"]
         label = "alert.label" if labels else "CANC_ANOMALY"
-        blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", "return verdict;"]
+        blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", *leave]
         body = [
             f"canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
             *(relabel if labels else []),
@@ -201,13 +243,3 @@ def _mode(mode: ModeBlock) -> str:
 
 def _if(condition: str, body: list[str]) -> str:
     return block(f"if ({condition})", body)
-
-
-def _encode(columns: list[Column]) -> list[str]:
-    statements, place = [], 0
-    for column in columns:
-        feature = f"state->features[{place}]"
-        spread = f"canc_spread_bits({column.expression}, {column.bits}u, &{feature});"
-        statements.append(spread if column.bits else f"{feature} = {column.expression};")
-        place += len(column.features)
-    return statements

@@ -1,16 +1,16 @@
-"""Per-frame measures for each class. docs/evaluation.md says how `anomaly` verdicts count."""
+"""Measures for each class, of frames or of windows. docs/evaluation.md says how `anomaly` verdicts count."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.evaluate.detection import ratio
 from canc_runtime.frames import NORMAL
 from canc_runtime.replay import ANOMALY, Result
 
@@ -33,13 +33,49 @@ class Classification:
         self._cells: Counter[tuple[str, str]] = Counter()  # by true class and verdict
         self._scores: defaultdict[str, list[_Tally]] = defaultdict(list)  # by true class
 
-    def add(self, result: Result) -> None:
-        for label, truth in enumerate(result.frames.classes):
-            own = result.frames.label == label
-            if own.any():
-                self._scores[truth].append(np.unique(result.score[own], return_counts=True))
-                for verdict, count in zip(*np.unique(result.label[own], return_counts=True), strict=True):
-                    self._cells[truth, result.classes[verdict]] += int(count)
+    def add(self, result: Result, rows: NDArray[np.bool_] | slice = slice(None)) -> None:
+        truths = result.frames.label[rows], result.frames.classes
+        self.count(*truths, result.label[rows], result.classes, result.score[rows])
+
+    def count(
+        self,
+        truths: NDArray[Any],
+        true_names: Sequence[str],
+        verdicts: NDArray[Any],
+        verdict_names: Sequence[str],
+        scores: NDArray[np.float32],
+    ) -> None:
+        for label, truth in enumerate(true_names):
+            if (own := truths == label).any():
+                self._scores[truth].append(np.unique(scores[own], return_counts=True))
+                for verdict, count in zip(*np.unique(verdicts[own], return_counts=True), strict=True):
+                    self._cells[truth, verdict_names[verdict]] += int(count)
+
+    @property
+    def accuracy(self) -> float | None:
+        """`anomaly` is right for any attack."""
+        right = (
+            n
+            for (truth, verdict), n in self._cells.items()
+            if verdict == truth or (verdict == ANOMALY and truth != NORMAL)
+        )
+        return ratio(sum(right), self._cells.total())
+
+    @property
+    def macro_f1(self) -> float | None:
+        """The mean over the classes that occur, normal included."""
+        normal = self._measures({NORMAL}, lambda _, verdict: verdict == NORMAL)
+        scores = [own.f1 for own in (normal, *self.by_class.values()) if own.f1 is not None]
+        return ratio(sum(scores), len(scores))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "accuracy": self.accuracy,
+            "macro_f1": self.macro_f1,
+            "any_attack": asdict(self.any_attack),
+            "classes": {name: asdict(measures) for name, measures in self.by_class.items()},
+            "confusion": self.confusion,
+        }
 
     @property
     def confusion(self) -> dict[str, dict[str, int]]:
@@ -98,3 +134,7 @@ class Classification:
 
 def _normal_first(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=lambda name: (name != NORMAL, name))
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from canc.evaluate.alerts import Alerts
+from canc.evaluate.classes import Classification, ratio
 from canc.evaluate.timeline import Timeline
 from canc.train.capture import Capture
+from canc.train.truth import window_classes
 from canc_runtime.frames import NORMAL, SECOND, Frames
 from canc_runtime.replay import Result
 
@@ -35,11 +37,16 @@ class Detection:
     quiet_us: int = 0
     seconds: int = 0
     seconds_in_alarm: int = 0
+    classification: Classification = field(default_factory=Classification)  # of frames
+    windows: defaultdict[str, Classification] = field(default_factory=lambda: defaultdict(Classification))  # by stage
 
     def add(self, capture: Capture, result: Result) -> None:
+        self._add_windows(capture, result)
+        result = counted(capture, result)
         frames, timeline, alerts = capture.frames, Timeline(capture), Alerts.of(result)
-        for counter, labels in ((self.frames, frames.label), (self.alerted, frames.label[result.alerted])):
-            counter.update(dict(zip(frames.classes, np.bincount(labels).tolist(), strict=False)))
+        for counter, rows in ((self.frames, capture.counted), (self.alerted, result.alerted)):
+            counter.update(dict(zip(frames.classes, np.bincount(frames.label[rows]).tolist(), strict=False)))
+        self.classification.add(replace(result, frames=frames), capture.counted)
         for event in timeline.events:
             due = timeline.due_to(event, alerts)
             self.events[event.name] += 1
@@ -55,6 +62,21 @@ class Detection:
         self.quiet_us += timeline.quiet_us
         self.seconds += frames.duration_us // SECOND + 1
         self.seconds_in_alarm += timeline.seconds_in_alarm(alerts)
+
+    def _add_windows(self, capture: Capture, result: Result) -> None:
+        if not result.interface:
+            return
+        stages, windows = result.interface["stages"], counted(capture, result).windows
+        for stage, entry in result.interface.get("windows", {}).items():
+            own = windows[windows["stage"] == stages.index(stage)]
+            left_out = result.alerted & np.isin(result.stage, [stages.index(name) for name in entry["after"]])
+            truth = window_classes(capture, own["first"], own["stop"], entry["streams"], left_out)
+            self.windows[stage].count(*truth, own["label"], result.classes, own["score"])
+
+    @property
+    def last_windows(self) -> Classification:
+        """Those of the cascade's last window model."""
+        return next(reversed(self.windows.values()), Classification())
 
     def share_caught(self, name: str | None = None) -> float | None:
         return ratio(_attacks(self.caught, name), _attacks(self.events, name))
@@ -92,12 +114,23 @@ class Detection:
             "precision": self.precision,
             "recall": self.recall(),
             "f1": self.f1,
+            "accuracy": self.classification.accuracy,
+            "macro_f1": self.classification.macro_f1,
+            "windows": {stage: own.to_json() for stage, own in self.windows.items()},
             "events": {name: {"caught": self.caught[name], "of": count} for name, count in sorted(self.events.items())},
             "false_alarms": self.false_alarms,
             "quiet_seconds": self.quiet_us / SECOND,
             "false_alarms_per_hour": self.false_alarms_per_hour,
             "false_alarms_per_hour_bound": self.false_alarms_per_hour_bound,
         }
+
+
+def counted(capture: Capture, result: Result) -> Result:
+    """Under a random split, only the verdicts on this side of it. A window goes with its last frame."""
+    if not capture.share:
+        return result
+    windows = result.windows[capture.counted[result.windows["stop"] - 1]]
+    return replace(result, label=result.label * capture.counted, events=[], windows=windows)
 
 
 def measure(run: Callable[[Frames], Result], captures: Iterable[Capture]) -> Detection:
@@ -109,7 +142,3 @@ def measure(run: Callable[[Frames], Result], captures: Iterable[Capture]) -> Det
 
 def _attacks(counts: Counter[str], name: str | None = None) -> int:
     return counts[name] if name else counts.total() - counts[NORMAL]
-
-
-def ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None

@@ -5,13 +5,12 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from canc.evaluate.classes import Classification
-from canc.evaluate.detection import HOUR, Detection, ratio
+from canc.evaluate.classes import ratio
+from canc.evaluate.detection import HOUR, Detection
 from canc.train.capture import Capture
 from canc_runtime.events import NO_STAGE
 from canc_runtime.frames import SECOND
@@ -20,13 +19,12 @@ from canc_runtime.replay import Result
 
 class Scorecard:
     def __init__(self, stages: Sequence[str]) -> None:
-        self.detection, self.classification = Detection(), Classification()
+        self.detection = Detection()
         self._stages = stages
         self._decided: Counter[tuple[int, bool]] = Counter()  # by stage, and whether the frame was alerted on
 
     def add(self, capture: Capture, result: Result) -> None:
         self.detection.add(capture, result)
-        self.classification.add(result)
         for alerted in (True, False):
             stages, counts = np.unique(result.stage[result.alerted == alerted], return_counts=True)
             self._decided.update(
@@ -34,7 +32,7 @@ class Scorecard:
             )
 
     def to_json(self) -> dict[str, Any]:
-        detection, classification, frames = self.detection, self.classification, self._decided.total()
+        detection, frames = self.detection, self._decided.total()
         return {
             "events": self._events(None),
             "events_by_class": {name: self._events(name) for name in sorted(detection.events)},
@@ -49,9 +47,8 @@ class Scorecard:
                 "seconds": detection.seconds_in_alarm,
                 "share": ratio(detection.seconds_in_alarm, detection.seconds),
             },
-            "any_attack": asdict(classification.any_attack),
-            "classes": {name: asdict(measures) for name, measures in classification.by_class.items()},
-            "confusion": classification.confusion,
+            **detection.classification.to_json(),
+            "windows": {stage: own.to_json() for stage, own in detection.windows.items()},
             "stages": {
                 name: {
                     "alerted": ratio(self._decided[stage, True], frames),

@@ -27,6 +27,11 @@ _CAUSES_SHOWN = 5
 def render(report: Json) -> str:
     logs = [f"Evaluated the {report['target']} code on", *map(_log_line, report["logs"])]
     tables = [_summary(report), _events(report), _classes(report), _confusion(report), _stages(report)]
+    tables += [
+        table(stage, own)
+        for stage, own in report["detector"]["windows"].items()
+        for table in (_windows, _window_confusion)
+    ]
     key = f"The baseline alerts on unknown IDs and on too-short gaps. {_NOTHING} means nothing to measure."
     return "\n\n".join(filter(None, ["\n".join(logs), *map(_table, tables), _causes(report), key]))
 
@@ -71,7 +76,7 @@ def _classes(report: Json) -> Rows:
     for name in report["detector"]["classes"]:
         rows += [(name, side, report[side]["classes"][name]) for side in _SIDES if name in report[side]["classes"]]
     for name, side, measures in rows:
-        yield _title(name, side), f"{measures['frames']:,}", *(_figure(measures[key], ".4f") for key in _MEASURES)
+        yield _title(name, side), *_measures(measures)
 
 
 def _confusion(report: Json) -> Rows:
@@ -81,6 +86,22 @@ def _confusion(report: Json) -> Rows:
     for truth in matrices["detector"]:
         for side, matrix in matrices.items():
             yield _title(truth, side), *(f"{matrix[truth].get(verdict, 0):,}" for verdict in verdicts)
+
+
+def _windows(stage: str, windows: Json) -> Rows:
+    yield f"Windows of {stage}", "Count", *_MEASURES.values()
+    for name, measures in {"any attack": windows["any_attack"], **windows["classes"]}.items():
+        yield name, *_measures(measures)
+
+
+def _window_confusion(stage: str, windows: Json) -> Rows:
+    matrix = windows["confusion"]
+    yield f"Windows of {stage}, accuracy {_figure(windows['accuracy'], '.4f')}", *next(iter(matrix.values()), ())
+    yield from ((truth, *(f"{count:,}" for count in row.values())) for truth, row in matrix.items())
+
+
+def _measures(measures: Json) -> list[str]:
+    return [f"{measures['frames']:,}", *(_figure(measures[key], ".4f") for key in _MEASURES)]
 
 
 def _stages(report: Json) -> Rows:

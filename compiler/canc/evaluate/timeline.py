@@ -37,7 +37,7 @@ class Timeline:
 
     def __init__(self, capture: Capture) -> None:
         frames = capture.frames
-        self._times, self._sorted_times = frames.time_us, np.sort(frames.time_us, kind="stable")
+        self._sorted_times = np.sort(frames.time_us, kind="stable")
         self._start_us, end_us = int(frames.time_us.min()), int(frames.time_us.max())
         self.events = [
             AttackEvent(attack.kind, attack.start_us, attack.end_us, np.array([attack.stream], np.uint64))
@@ -60,17 +60,23 @@ class Timeline:
         self._edges = np.array(edges, np.int64)
         clipped = np.clip(self._edges, self._start_us, end_us)
         self.quiet_us = end_us - self._start_us - int((clipped[1::2] - clipped[::2]).sum())
+        if capture.share:
+            self.quiet_us = round(self.quiet_us * (capture.share.end - capture.share.start))
 
-    def is_quiet(self, time_us: NDArray[np.int64]) -> NDArray[np.bool_]:
-        return np.searchsorted(self._edges, time_us, side="right") % 2 == 0
+    def is_quiet(self, time_us: NDArray[np.int64], since_us: NDArray[np.int64] | None = None) -> NDArray[np.bool_]:
+        """At these times, or all the while from `since_us` to them."""
+        stretch = np.searchsorted(self._edges, time_us, side="right")
+        unbroken = since_us is None or stretch == np.searchsorted(self._edges, since_us, side="right")
+        return (stretch % 2 == 0) & unbroken
 
     def during(self, event: AttackEvent, alerts: Alerts) -> Alerts:
         """The alerts from the event's start to a second after its end, but for those of a detector already on."""
         first_us, last_us = event.start_us - 2 * SECOND, event.start_us - SECOND - 1
         before = alerts.between(first_us, last_us)
-        before = before[self.is_quiet(before.time_us)]
+        before = before[self.is_quiet(before.time_us, before.since_us)]
         frames_before = int(np.diff(np.searchsorted(self._sorted_times, [first_us, last_us + 1]))[0])
-        found = alerts.between(event.start_us, event.end_us + SECOND)
+        found = alerts.between(event.start_us, event.end_us + SECOND + alerts.longest_us)
+        found = found[found.since_us <= event.end_us + np.where(found.since_us < found.time_us, 0, SECOND)]
         stuck_on = 2 * len(before.time_us) > frames_before > 0
         return found[:0] if stuck_on else found.not_on(before.stream)
 
@@ -85,12 +91,14 @@ class Timeline:
         return self.quiet_seconds_in_alarm(Alerts.of(result))
 
     def quiet_seconds_in_alarm(self, alerts: Alerts) -> int:
-        return self.seconds_in_alarm(alerts[self.is_quiet(alerts.time_us)])
+        return self.seconds_in_alarm(alerts[self.is_quiet(alerts.time_us, alerts.since_us)])
 
-    def quiet_peaks(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    def quiet_peaks(
+        self, scores: NDArray[np.float32], time_us: NDArray[np.int64], since_us: NDArray[np.int64] | None = None
+    ) -> NDArray[np.float32]:
         """The highest score in each quiet second."""
-        quiet = self.is_quiet(self._times)
-        seconds, second = np.unique((self._times[quiet] - self._start_us) // SECOND, return_inverse=True)
+        quiet = self.is_quiet(time_us, since_us)
+        seconds, second = np.unique((time_us[quiet] - self._start_us) // SECOND, return_inverse=True)
         peaks = np.zeros(len(seconds), np.float32)
         np.fmax.at(peaks, second, scores[quiet])
         return peaks

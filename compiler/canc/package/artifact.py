@@ -94,13 +94,17 @@ def count_inference(machine: Emulator, model: ModelEntry, rows: Any = None) -> l
     return counts[model["function"]]
 
 
-def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked: list[Frames]) -> Cost:
+def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked: list[Frames], cost: Cost) -> Cost:
     """The mean is over `usual` traffic and includes poll's share. The worst step is the worst seen on any."""
     step, poll = contents.sources.entry_points
-    with machine.counting(step, poll) as counts:
-        Replay(machine, contents.interface).run(usual)
+    interface = contents.interface
+    # Emulating every window would take minutes, so each is charged the inference that `cost` already holds.
+    windowed = {stage: contents.models[stage]["function"] for stage in interface.get("windows", {})}
+    with machine.skipping(*windowed.values()), machine.counting(step, poll) as counts:
+        judged_by = Replay(machine, interface).run(usual).windows["stage"].tolist()
+        inferring = sum(cost["stages"][interface["stages"][stage]]["worst_instructions"] for stage in judged_by)
         settled = counts[step][len(usual) // 4 :]  # each ID's first frames take the long way through the rules
-        mean_step, polling = statistics.fmean(settled), sum(counts[poll]) / len(counts[step])
+        mean_step, polling = statistics.fmean(settled), (sum(counts[poll]) + inferring) / len(counts[step])
         for frames in attacked:
             Replay(machine, contents.interface).run(frames)
     return {

@@ -34,10 +34,10 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         for stage, model in detector.models.items():
             _require_agreement(stage, model, entries[stage], machine)
         if isinstance(machine, Emulator):
-            cost.update(count_frames(machine, contents, _usual_frames(trained), _attack_frames(trained)))
             for stage, model in detector.models.items():
                 worst = max(count_inference(machine, entries[stage], model.sample_rows))
                 cost["stages"][stage]["worst_instructions"] = worst
+            cost.update(count_frames(machine, contents, _usual_frames(trained), _attack_frames(trained), cost))
 
     baseline = Baseline.learn(capture.frames for capture in trained.splits.whole or trained.splits.train)
     files = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from canc_runtime.frames import Frames
 from canc_runtime.machine import NativeMachine, require_host_features
 from canc_runtime.replay import Replay, Result
 from canc_targets.target import HOST, find_target
+
+_FRAMES_TRACED_AT_ONCE = 1 << 16
 
 
 class HostDetector:
@@ -31,6 +34,11 @@ class HostDetector:
 
     def trace(self, frames: Frames) -> NDArray[np.float32]:
         return self._replay().trace(frames)
+
+    def traces(self, frames: Frames) -> Iterator[NDArray[np.float32]]:
+        """The same in parts, as a wide trace of a long capture would not fit in memory."""
+        replay, step = self._replay(), _FRAMES_TRACED_AT_ONCE
+        return (replay.trace(frames[start : start + step]) for start in range(0, len(frames), step))
 
     def _replay(self) -> Replay:
         return Replay(self._machine, self._detector.interface, self._detector.trace_width)

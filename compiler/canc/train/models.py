@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
-from canc.detector import Detector
 from canc.language.operator import Encoder, Learner, Pipeline
-from canc.package.host import HostDetector
-from canc.rule_stage import Learned, RuleContext
+from canc.rule_stage import RuleContext
 from canc.train.augmentation import Augmenter, derive_seed, generate
 from canc.train.cache import Arrays
-from canc.train.capture import Capture
-from canc.train.examples import Session, class_counts, collect, ordered_classes
+from canc.train.collection import Candidates, Probe, class_counts, collect
+from canc.train.examples import Session
 from canc.train.fitting import fit_steps
 from canc.train.splits import Splits, non_empty
 from canc_runtime.errors import ModelError
 from canc_runtime.frames import NORMAL
+from canc_runtime.replay import ANOMALY
 
 _MOST_TRAINING_ROWS = 400_000
-_MOST_VALIDATION_ROWS = 100_000
+_MOST_TRAINING_FLOATS = 1 << 25
 _MOST_CLASSES = 100
 _FOLDS = 3
 
@@ -29,15 +32,12 @@ def fit_model(
     encoder, *_, learner = pipeline.steps
     assert isinstance(encoder, Encoder)
     assert isinstance(learner, Learner)
-    encoding = encoder.fit(splits.train, context, pipeline.name)
-    captures = splits.train + augmenter.generate(learner.augment, derive_seed(session.seed, 0))
-    held_out = splits.validation + generate(learner.augment, splits.validation, derive_seed(session.seed, 1))
-    classes = _classes(captures, bool(learner.augment))
+    encoding, window = encoder.fit(splits.train, context, pipeline.name), pipeline.window
+    augment = getattr(learner, "augment", [])
+    captures = splits.train + augmenter.generate(augment, derive_seed(session.seed, 0))
+    held_out = splits.validation + generate(augment, splits.validation, derive_seed(session.seed, 1))
 
-    def probe(fitted: dict[str, Learned]) -> HostDetector:
-        return HostDetector(Detector(splits.buses, profiles=fitted, trace=encoding.columns))
-
-    final = probe({stage.name: context.earlier[stage.name] for stage in encoder.profiles()})
+    final = Probe(encoding, splits.buses, {stage.name: context.earlier[stage.name] for stage in encoder.profiles()})
     encoded_by = [(final, captures)]
     if encoder.profiles():
         # A profile fits its own training frames too well, so each stretch is encoded by one that has not seen it.
@@ -46,19 +46,30 @@ def fit_model(
             rest = non_empty(
                 part for capture in splits.train for part in (capture.part(0, start), capture.part(end, 1))
             )
-            fitted = {stage.name: stage.rules.fit(rest, context) for stage in encoder.profiles()}
-            encoded_by.append((probe(fitted), non_empty(capture.part(start, end) for capture in captures)))
-    train = collect(encoded_by, classes, _MOST_TRAINING_ROWS, session)
-    validation = collect([(final, held_out)], classes, _MOST_VALIDATION_ROWS, session)
+            probe = Probe(encoding, splits.buses, {s.name: s.rules.fit(rest, context) for s in encoder.profiles()})
+            encoded_by.append((probe, non_empty(capture.part(start, end) for capture in captures)))
+    candidates = [Candidates.of(probe, capture, window, training=True) for probe, own in encoded_by for capture in own]
+    judged = [Candidates.of(final, capture, window, training=False) for capture in held_out]
+    counts = class_counts(candidates)
+    if window and not counts:
+        raise ModelError(f"no training capture is long enough for a window of {window.size} rows")
+    if NORMAL not in counts:
+        noun = "windows" if window else "frames"
+        raise ModelError(f"the training data has no normal {noun}, and a model learns from those")
+    classes = [NORMAL] if learner.learns == "normal" else _classes(counts, bool(augment))
 
+    shape = (*([window.size] if window else []), len(encoding.features))
+    most = min(_MOST_TRAINING_ROWS, _MOST_TRAINING_FLOATS // math.prod(shape))
+    train = collect(candidates, shape, classes, most, session)
+    validation = collect(judged, shape, classes, most // 4, session)
+    if learner.learns == "normal":
+        train, validation = (replace(part, classes=[NORMAL, ANOMALY]) for part in (train, validation))
     encoded = {"encoding": np.frombuffer(encoding.model_dump_json().encode(), np.uint8)}
     return fit_steps(pipeline, train, validation, session) | encoded
 
 
-def _classes(captures: list[Capture], augmented: bool) -> list[str]:
-    classes = ordered_classes(class_counts(captures))
-    if NORMAL not in classes:
-        raise ModelError("the training data has no normal frames, and a classifier needs both those and attacks")
+def _classes(counts: Counter[str], augmented: bool) -> list[str]:
+    classes = sorted(counts, key=lambda name: (name != NORMAL, name))
     if len(classes) == 1:
         remedy = (
             "its generators added no attack frames: `suppress` leaves none, and the other kinds need longer captures"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from canc.language.blocks import MAX_BUSES
 from canc.language.spec import Spec
 from canc.operators.sources import Source
 from canc.progress import Progress
-from canc.train.capture import Capture, Recording, fingerprints
+from canc.train.capture import Capture, Recording, Share, fingerprints
 from canc.train.sampling import sample
 from canc_runtime.buses import BusMap, without_channels
 from canc_runtime.errors import CancError, LogError, Note
@@ -37,7 +38,7 @@ class Splits:
 
     @property
     def read(self) -> list[Capture]:
-        return self.whole or self.train + self.validation
+        return self.whole or (self.train if self.train[0].share else self.train + self.validation)
 
 
 def load_splits(spec: Spec, progress: Progress) -> Splits:
@@ -49,6 +50,10 @@ def load_splits(spec: Spec, progress: Progress) -> Splits:
     buses = tuple(spec.buses) or _channels(train)
     train = [_on_buses(capture, buses, spec, strict=True) for capture in train]
     train = list({capture.digest: capture for capture in train}.values())  # two patterns may match one file
+    if data.split:
+        learned, held_out, _ = _shares(spec)
+        sides = ([replace(capture, share=share) for capture in train] for share in (learned, held_out))
+        return Splits(buses, databases, next(sides), next(sides), None)
     validation = sample(_recordings(data.validate_, spec), _MOST_VALIDATION_BYTES, seed, progress)
     validation = [_unseen(_on_buses(capture, buses, spec, strict=True), "validate", train) for capture in validation]
     if validation:
@@ -60,13 +65,22 @@ def load_splits(spec: Spec, progress: Progress) -> Splits:
 
 def test_captures(spec: Spec, splits: Splits, progress: Progress) -> Iterator[Capture]:
     """Each test capture, whole, one at a time."""
-    for recording in _recordings(spec.data.test, spec):
+    for recording in _recordings(spec.data.train if spec.data.split else spec.data.test, spec):
         progress(f"testing on {recording.name}")
         if len(frames := Frames.concatenate(list(recording.chunks))):
             capture = _on_buses(
                 Capture(recording.name, frames, recording.suppressions), splits.buses, spec, strict=False
             )
-            yield _unseen(capture, "test", splits.read)
+            yield (
+                replace(capture, share=_shares(spec)[-1]) if spec.data.split else _unseen(capture, "test", splits.read)
+            )
+
+
+def _shares(spec: Spec) -> list[Share]:
+    """Those of training, validation and test under a random split."""
+    assert spec.data.split
+    rest = 1 - spec.data.split.test
+    return [Share(*ends, spec.build.seed) for ends in pairwise((0, rest * (1 - spec.data.holdout), rest, 1))]
 
 
 def non_empty(captures: Iterable[Capture]) -> list[Capture]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from canc.detector import Detector
+from canc.evaluate.detection import counted
 from canc.evaluate.timeline import Timeline
 from canc.package.host import HostDetector
 from canc.train.capture import Capture
@@ -28,9 +29,15 @@ def calibrate(detector: Detector, validation: list[Capture], false_alarms_per_ho
         without_line, with_line = HostDetector(earlier), HostDetector(probe)
         peaks, spent = [0.0], 0
         for capture, timeline in zip(validation, timelines, strict=True):
-            before, after = without_line.run(capture.frames), with_line.run(capture.frames)
+            before, after = (counted(capture, host.run(capture.frames)) for host in (without_line, with_line))
             spent += timeline.false_alarms(before)
-            peaks += timeline.quiet_peaks(np.where(after.alerted & ~before.alerted, after.score, 0)).tolist()
+            times = capture.frames.time_us
+            if detector.models[line.stage].window:
+                own = after.windows[after.windows["stage"] == detector.stages.index(line.stage)]
+                peaks += timeline.quiet_peaks(own["score"], own["time_us"], times[own["first"]]).tolist()
+            else:
+                reached = after.alerted & (after.stage == detector.stages.index(line.stage))
+                peaks += timeline.quiet_peaks(np.where(reached, after.score, 0), times).tolist()
         allowed = max(0, math.floor((budget - spent) / (len(automatic) - done)))
         peaks.sort(reverse=True)
         # With no false alarm to spend, the data cannot place the threshold: go halfway from the highest score to 1.

@@ -15,6 +15,7 @@ from canc.language.messages import MessageBlock
 from canc.language.operator import Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
+from canc.operators.windows import Window
 from canc.package.host import HostDetector
 from canc.progress import Progress
 from canc.rule_stage import Learned, RuleContext
@@ -109,6 +110,12 @@ class _Trainer:
         return learned
 
     def _profile(self, stage: Pipeline, captures: list[Capture], context: RuleContext) -> Learned:
+        if self.spec.data.split and stage.rules.learns_from_traffic:
+            raise CancError(
+                f"`{stage.name}` learns from unbroken traffic, so under a random split it would see the test frames; "
+                "remove `split`, or take it out of the cascade"
+            )
+
         def fit(_: Session) -> Arrays:
             return {"json": np.frombuffer(stage.rules.fit(captures, context).model_dump_json().encode(), np.uint8)}
 
@@ -126,7 +133,11 @@ class _Trainer:
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
         encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
         samples = arrays["sample_rows"], arrays["sample_probabilities"]
-        return Model(arrays["onnx"].tobytes(), encoding, arrays["classes"].tolist(), *samples)
+        # Rows that come by the clock belong to no one frame, so each is judged as a window is.
+        window = stage.window or (Window.model_construct(size=1) if encoding.ready else None)
+        if window and any((line.stage, line.action) == (stage.name, "pass") for line in self.spec.cascade):
+            raise ModelError(f"`{stage.name}` judges after its frames have gone by, so it cannot `pass` them")
+        return Model(arrays["onnx"].tobytes(), encoding, arrays["classes"].tolist(), *samples, window)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         session = Session(self.spec.build.seed, lambda message: self.progress(f"{stage.name}: {message}"))

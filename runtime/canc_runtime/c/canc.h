@@ -59,10 +59,13 @@ enum canc_rule {
   CANC_RULE_DIAGNOSTIC,
   CANC_RULE_TRANSPORT,
   CANC_RULE_ADDRESS_CLAIM,
-  CANC_RULE_SIGNATURE /* `detail` names it */
+  CANC_RULE_SIGNATURE,  /* `detail` names it */
+  CANC_RULE_WINDOW,     /* as CANC_RULE_SCORE, about a window; `frames` counts windows, and there is no ID */
+  CANC_RULE_WINDOWS_SKIPPED /* observed: windows never judged, because poll was too late or too slow */
 };
 
-enum canc_kind { CANC_ALARM, CANC_STATUS };
+/* Only the replay harness asks for the verdict on every window. */
+enum canc_kind { CANC_ALARM, CANC_STATUS, CANC_WINDOW_VERDICT };
 
 typedef struct {
   uint64_t time_us;

@@ -22,6 +22,7 @@ uint32_t canc_replay_state_size(void) { return sizeof(canc_replay_state); }
 static void start(canc_replay_state *state, uint64_t now_us) {
   if (!state->started) {
     CANC_INIT(&state->detector, now_us);
+    CANC_REPORT_WINDOWS(&state->detector);
     state->polled_us = now_us;
     state->started = true;
   }

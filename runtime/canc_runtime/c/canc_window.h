@@ -1,0 +1,118 @@
+/* Carries a window model's rows from step to poll, where the model runs. Step never waits: it overwrites. */
+#ifndef CANC_WINDOW_H
+#define CANC_WINDOW_H
+
+#include "canc_alarms.h"
+
+/* The first word of a row holds its frame's bus in the top byte, and below that the number of steps so far. */
+#define CANC_STEP_BITS 24u
+#define CANC_STEP_MASK 0xFFFFFFu
+
+typedef struct {
+  uint32_t size, stride;
+  uint32_t capacity; /* rows in the ring, a power of two */
+  uint32_t words;    /* in a row */
+  int32_t threshold; /* in millionths */
+  uint8_t stage;
+} canc_window_shape;
+
+typedef struct {
+  volatile uint32_t written; /* rows; step writes this and `steps`, and poll the rest */
+  uint32_t steps;
+  uint32_t first;            /* the row that starts the next window */
+  uint32_t skipped, unreported, reported_at;
+  uint32_t last_mark, span;
+  float score;
+  uint8_t label, reported_label;
+  bool reports_all, verdict_due, alarm_due;
+} canc_window;
+
+typedef union {
+  uint32_t bits;
+  float value;
+} canc_float_word;
+
+static inline uint32_t canc_float_bits(float value) {
+  canc_float_word word;
+  word.value = value;
+  return word.bits;
+}
+
+static inline float canc_bits_float(uint32_t bits) {
+  const canc_float_word word = {bits};
+  return word.value;
+}
+
+static inline uint32_t canc_row_start(const canc_window_shape *shape, uint32_t row) {
+  return (row & (shape->capacity - 1u)) * shape->words;
+}
+
+static inline uint32_t canc_row_mark(const canc_window *window, const canc_frame *frame) {
+  return (uint32_t)frame->bus << CANC_STEP_BITS | (window->steps & CANC_STEP_MASK);
+}
+
+static inline bool canc_window_due(const canc_window *window, const canc_window_shape *shape) {
+  return (int32_t)(window->written - window->first) >= (int32_t)shape->size;
+}
+
+/* Call after copying the window's rows. False if step has overwritten some, and then windows are skipped. */
+static inline bool canc_window_take(canc_window *window, const canc_window_shape *shape, const volatile uint32_t *rows) {
+  const uint32_t before = rows[canc_row_start(shape, window->first - 1u)];
+  const uint32_t last = rows[canc_row_start(shape, window->first + shape->size - 1u)];
+  const uint32_t waiting = window->written - window->first;
+  if (waiting > shape->capacity - 2u) { /* the row before the window and the one being filled take a place each */
+    window->skipped = (waiting - shape->size + shape->stride - 1u) / shape->stride;
+    window->first += window->skipped * shape->stride;
+    return false;
+  }
+  window->first += shape->stride;
+  window->last_mark = last;
+  window->span = (last - before) & CANC_STEP_MASK;
+  return true;
+}
+
+/* As with frames, alerts of one class give an alarm at once, and then one a second while they last. */
+static inline void canc_window_judged(canc_window *window, uint64_t now_us, float score, uint8_t label) {
+  window->score = score;
+  window->label = label;
+  window->verdict_due = window->reports_all;
+  if (label != CANC_NORMAL) {
+    window->unreported++;
+    window->alarm_due =
+        label != window->reported_label || !canc_within((uint32_t)now_us, window->reported_at, CANC_SECOND);
+  }
+}
+
+static inline bool canc_window_event(canc_window *window, const canc_window_shape *shape, uint64_t now_us,
+                                     canc_event *out) {
+  if (window->skipped == 0u && !window->verdict_due && !window->alarm_due) {
+    return false;
+  }
+  *out = canc_status(now_us, CANC_RULE_WINDOWS_SKIPPED, (uint8_t)(window->last_mark >> CANC_STEP_BITS), window->skipped, 0u);
+  out->stage = shape->stage;
+  if (window->skipped != 0u) {
+    window->skipped = 0u;
+    return true;
+  }
+  out->rule = CANC_RULE_WINDOW;
+  out->label = window->label;
+  if (window->verdict_due) {
+    out->kind = CANC_WINDOW_VERDICT;
+    out->id = window->last_mark & CANC_STEP_MASK;
+    out->frames = window->span;
+    out->observed = (int32_t)canc_float_bits(window->score);
+    window->verdict_due = false;
+  } else {
+    out->kind = CANC_ALARM;
+    out->frames = window->unreported;
+    out->observed = (int32_t)(window->score * 1e6f);
+    out->limit = shape->threshold;
+    window->unreported = 0u;
+    window->reported_at = (uint32_t)now_us;
+    window->reported_label = window->label;
+    window->alarm_due = false;
+  }
+  return true;
+}
+
+#endif
