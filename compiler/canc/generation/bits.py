@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,11 +19,13 @@ _EXTENSION = (1 << _EXTENSION_BITS) - 1
 
 class BitReader:
     def __init__(self, encoder: Bits, buses: tuple[str, ...]) -> None:
-        self._probe = HostDetector(Detector(buses, trace=encoder.columns()))
+        detector = Detector(buses, trace=encoder.columns())
+        self._probe, self._width = HostDetector(detector), detector.trace_width
 
-    def read(self, frames: Frames, wanted: NDArray[np.bool_]) -> NDArray[np.uint8]:
-        """The bits of the wanted frames. The others give them their gaps."""
-        return self._probe.trace(frames)[wanted].astype(np.uint8)
+    def read(self, picks: Iterable[tuple[Frames, NDArray[np.bool_]]]) -> NDArray[np.uint8]:
+        """The bits of the picked frames of each table. The others give them their gaps."""
+        parts = (self._probe.trace(frames)[picked].astype(np.uint8) for frames, picked in picks if picked.any())
+        return np.concatenate([np.empty((0, self._width), np.uint8), *parts])
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,9 +19,11 @@ from canc_runtime.errors import ModelError
 State = TypeVar("State")
 
 _ROWS_A_CALL = 4096
+_LEAST_ROWS_AN_EPOCH = 2048  # or a rare class would get too few steps to learn anything
 _MOST_HELD_OUT = 512
 _HELD_OUT_SHARE = 0.1
 _LEAST_GAIN = 0.01  # nats a frame
+_EPOCHS_A_MESSAGE = 10
 _NOISE_LEVELS = 1 << 16
 
 
@@ -46,6 +48,7 @@ def train(
     """The state after the epoch with the lowest loss on a part of `rows` that is held out."""
     held = min(math.ceil(len(rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
     held_out, learned = np.split(rows[random.permutation(len(rows))], [held])
+    learned = np.tile(learned, (math.ceil(_LEAST_ROWS_AN_EPOCH / len(learned)), 1))
     padded = np.resize(held_out, (_MOST_HELD_OUT, rows.shape[1]))
     noise = _noise((_MOST_HELD_OUT, method.noise_width), random)
 
@@ -63,7 +66,8 @@ def train(
                 f"training diverged in epoch {epoch}: the {method.loss_name} went from {untrained:.3g} to {loss:.3g}; "
                 "lower `learning_rate`"
             )
-        progress(f"epoch {epoch} of {settings.epochs}, held-out {method.loss_name} {loss:.3f}")
+        if epoch == 1 or epoch % _EPOCHS_A_MESSAGE == 0:
+            progress(f"epoch {epoch} of {settings.epochs}, held-out {method.loss_name} {loss:.3f}")
         if loss < best_loss - _LEAST_GAIN:
             best, best_loss, best_epoch = state, loss, epoch
         if epoch - best_epoch >= settings.patience:

@@ -79,8 +79,7 @@ def fit_generator(pipeline: Pipeline, examples: list[Capture], seed: int, progre
         reader, arrays = BitReader(encoder, examples[0].frames.buses), {}
         for number, name in enumerate(classes):
             random = np.random.default_rng([seed, number])
-            masks = ((capture.frames, labelled(capture, name)) for capture in examples)
-            rows = np.concatenate([reader.read(frames, wanted) for frames, wanted in masks if wanted.any()])
+            rows = reader.read((capture.frames, labelled(capture, name)) for capture in examples)
             rows = random.permutation(rows)[:_MOST_FRAMES]
             progress(f"learning {name} from {len(rows):,} frames")
             layers = generator.train(rows, random, lambda message, name=name: progress(f"{name}, {message}"))

@@ -50,7 +50,7 @@ class Bus:
     def place_after_gaps(self, due: Frames, gaps_us: NDArray[np.int64] | None) -> Frames:
         """Put each frame its own gap behind another, in the first opening from its due time on that has the room.
 
-        If no opening nearby has, the frame takes the widest with a shorter gap, and is dropped if the bus is full.
+        If no opening nearby has, the frame takes the widest with a shorter gap. Those left at the end are dropped.
         """
         if not len(due):
             return due
@@ -63,8 +63,10 @@ class Bus:
 
         times, kept, current = due.time_us.copy(), np.zeros(len(due), np.bool_), 0
         for row, (opening, duration) in enumerate(zip(openings, durations, strict=True)):
-            start, options = max(opening, current), []
-            for index in range(start, min(start + _OPENINGS_TRIED, len(opened))):
+            options: list[tuple[int, int, int]] = []
+            for index in range(max(opening, current), len(opened)):
+                if options and index >= opening + _OPENINGS_TRIED:
+                    break
                 asked = times[row] if gaps_us is None else opened[index] + gaps_us[row]
                 earliest = self._next_tick(opened[index] + duration)
                 wanted = max(self._next_tick(int(asked)), earliest)

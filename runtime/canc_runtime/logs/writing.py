@@ -22,13 +22,23 @@ _WITH_LABELS = ("csv", "parquet")
 _TEXT = ("candump", "csv", "asc")
 
 
-def write_log(frames: Frames | Iterable[Frames], path: StrPath) -> int:
-    """Write the whole log or nothing, and return the number of frames. Text formats can end in .gz."""
-    path = Path(path)
+def _format(path: Path) -> tuple[str, bool]:
+    """Its name, and whether it is compressed."""
     compress = path.suffix.lower() == ".gz"
     name = _WRITERS.get((path.with_suffix("") if compress else path).suffix.lower())
     if name is None or (compress and name not in _TEXT):
         raise CancError(f"cannot tell which format {path} should have; end it in {', '.join(_WRITERS)}, or .log.gz")
+    return name, compress
+
+
+def holds_labels(path: Path) -> bool:
+    return _format(path)[0] in _WITH_LABELS
+
+
+def write_log(frames: Frames | Iterable[Frames], path: StrPath) -> int:
+    """Write the whole log or nothing, and return the number of frames. Text formats can end in .gz."""
+    path = Path(path)
+    name, compress = _format(path)
     count = attacks = 0
 
     def counted() -> Iterator[Frames]:

@@ -1,0 +1,35 @@
+"""Write a generator's labelled attack traffic, and compare it with real attacks."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import canc
+from canc.cli.options import shown_progress
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("spec", type=Path)
+    parser.add_argument("name", help="a generator in the spec")
+    parser.add_argument("--output", "-o", type=Path, metavar="LOG", help="its ending picks the format")
+    parser.add_argument("--seed", type=int, help="default: the spec's")
+    parser.add_argument(
+        "--against", choices=("validate", "test"), default="validate", help="the data whose attacks it is compared with"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--no-cache", dest="cache", action="store_false", help="train again even if nothing changed")
+    parser.add_argument("--quiet", "-q", action="store_true", help="show no progress")
+
+
+def execute(options: Namespace) -> None:
+    with shown_progress(options.quiet) as progress:
+        generated = canc.generate(
+            options.spec,
+            options.name,
+            options.output,
+            seed=options.seed,
+            against=options.against,
+            progress=progress,
+            cache=options.cache,
+        )
+    print(json.dumps(generated.to_json(), indent=2) if options.json else generated)
