@@ -14,6 +14,7 @@ __all__ = [
     "compile",
     "eval",
     "explain",
+    "generate",
     "init",
     "inspect",
     "test",
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from canc.compiling import compile
     from canc.evaluate.evaluation import eval
     from canc.explaining import explain
+    from canc.generating import generate
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
     from canc.starter import init
@@ -32,7 +34,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "test": "testing"}
-        | {"eval": "evaluate.evaluation", "explain": "explaining"}
+        | {"eval": "evaluate.evaluation", "explain": "explaining", "generate": "generating"}
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),
     )
