@@ -16,7 +16,7 @@ from xgboost import XGBClassifier
 
 import canc
 import canc_runtime
-from canc.train import network
+from canc.operators.networks import Classify
 
 INJECTIONS = ["correlated_signal_3.csv.gz", "fuzzing_2.csv.gz", "reverse_light_off_1.csv.gz"]
 LEARNERS = {
@@ -59,7 +59,7 @@ def library_models(monkeypatch):
     record(RandomForestClassifier, "fit", lambda model: model.predict_proba)
     record(SimpleImputer, "fit", lambda model: model.transform)
     record(MinMaxScaler, "fit", lambda model: model.transform)
-    record(network, "train_classifier", lambda result: result[1])
+    record(Classify, "fit", lambda predictor: predictor)
     return predictors
 
 

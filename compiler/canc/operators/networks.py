@@ -1,114 +1,215 @@
-"""Neural networks and their layers."""
+"""The operators that train a network of layers."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from canc.language.arguments import OneOrMany, Share
-from canc.language.operator import Learner, Operator, Predictor, Transform, nested
-from canc.language.types import Features
+from canc.language.arguments import Mistake, Share
+from canc.language.operator import Learner, Operator, Pipeline, Predictor, Transform
+from canc.language.types import Features, Scores, Values
+from canc.operators.balancing import Balance
+from canc.operators.convolutions import GlobalPool
 from canc.operators.generators import Generators
+from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Stack, size_of
 from canc.operators.transforms import Impute, Standardize
 
 if TYPE_CHECKING:
-    from jax import Array
+    import numpy as np
+    from numpy.typing import NDArray
 
     from canc.export.graph import Graph
+    from canc.train.descent import Rows
     from canc.train.examples import Examples, Session
+    from canc.train.network import Network, RowLoss
+
+Epochs = Annotated[int, Field(ge=1, le=10_000)]
+Batch = Annotated[int, Field(ge=1, le=1 << 20)]
+LearningRate = Annotated[float, Field(gt=0)]
+MostRows = Annotated[int, Field(ge=1)] | None
+
+_LEAST_ERROR = 1e-6  # rounding alone makes this much
+_LEAST_USUAL_SHARE = 0.1  # of the mean over channels, or one that never moved would decide every score
 
 
-class Layer(Operator):
-    @abstractmethod
-    def apply(self, x: Array, name: str, training: bool) -> Array:
-        """Run inside a flax module. Parameters go under `name`."""
+class Trained(Operator):
+    """Layers, and how they are trained."""
 
-    @abstractmethod
-    def export(self, parameters: Any, graph: Graph) -> None: ...
-
-
-class Dense(Layer):
-    """A fully connected layer."""
-
-    keyword: ClassVar = "dense"
-    units: Annotated[int, Field(ge=1, le=8192)]
-
-    def apply(self, x: Array, name: str, training: bool) -> Array:
-        from flax import linen
-
-        return linen.Dense(self.units, name=name)(x)
-
-    def export(self, parameters: Any, graph: Graph) -> None:
-        graph.add("Gemm", graph.value, parameters["kernel"], parameters["bias"])
-
-
-class Activation(Layer):
-    """Its keyword is also its name in jax.nn and, capitalised, in ONNX."""
-
-    def apply(self, x: Array, name: str, training: bool) -> Array:
-        import jax
-
-        return getattr(jax.nn, self.keyword)(x)
-
-    def export(self, parameters: Any, graph: Graph) -> None:
-        graph.add(self.keyword.capitalize(), graph.value)
-
-
-class Relu(Activation):
-    """max(x, 0)."""
-
-    keyword: ClassVar = "relu"
-
-
-class Tanh(Activation):
-    """The hyperbolic tangent."""
-
-    keyword: ClassVar = "tanh"
-
-
-class Sigmoid(Activation):
-    """The logistic function."""
-
-    keyword: ClassVar = "sigmoid"
-
-
-class Dropout(Layer):
-    """Drops this share of the values while training, and costs nothing on the device."""
-
-    keyword: ClassVar = "dropout"
-    rate: Annotated[Share, Field(lt=1)]
-
-    def apply(self, x: Array, name: str, training: bool) -> Array:
-        from flax import linen
-
-        return linen.Dropout(self.rate, deterministic=not training, name=name)(x)
-
-    def export(self, parameters: Any, graph: Graph) -> None:
-        """Flax rescales during training, so inference has nothing to do."""
-
-
-class Classify(Learner):
-    """A network of these layers, then one output for each class and a softmax. Trained with Adam."""
-
-    keyword: ClassVar = "classify"
-    layers: Annotated[list[Annotated[Layer, nested(Layer, "a layer")]], OneOrMany]
-    epochs: Annotated[int, Field(ge=1, le=10_000)] = 20
-    batch: Annotated[int, Field(ge=1, le=1 << 20)] = 256
-    learning_rate: Annotated[float, Field(gt=0)] = 0.003
+    layers: Layers
+    epochs: Epochs = 20
+    batch: Batch = 256
+    learning_rate: LearningRate = 0.003
     patience: Annotated[int, Field(ge=1)] = Field(4, description="epochs without a better validation loss to stop at")
-    augment: Generators = []
+    most_rows: MostRows = Field(None, description="how many rows an epoch draws; all unless it is given")
+    initial_bias: float = 0.0
+
+    def train(self, layers: list[Layer], loss: RowLoss, train: Rows, validation: Rows, session: Session) -> Network:
+        from canc.train.network import Network
+
+        network = Network.untrained(Stack(layers=layers), train.arrays[0].shape[1:], session.seed, self.initial_bias)
+        return network.trained(loss, train, validation, self, session)
+
+
+class NetworkLearner(Trained, Learner):
+    @property
+    def body(self) -> Stack:
+        """The layers ahead of the output. One that gives its input back needs the axes to the end."""
+        return Stack(layers=self.layers).settled(self.learns == "normal")[0]
+
+    def result(self, input: Features) -> Scores | Values:
+        self.body.output(input.shape)
+        return super().result(input)
 
     def preparation(self, input: Features) -> list[Transform]:
         return [*([Impute()] if input.missing else []), *([] if input.scaled else [Standardize()])]
 
-    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
-        from canc.train.network import train_classifier
 
-        layers = [*self.layers, Dense(units=len(train.classes))]
-        parameters, predictor = train_classifier(layers, self, train, validation, session)
-        for layer, own in zip(layers, parameters, strict=True):
-            layer.export(own, graph)
-        graph.add("Softmax", graph.value)
-        return predictor
+def _rows(examples: Examples, *targets: NDArray[Any]) -> Rows:
+    from canc.train.descent import Rows
+
+    return Rows((examples.rows, *targets), examples.weights)
+
+
+class Classify(NetworkLearner):
+    """A network of these layers, then one output for each class and a softmax. Trained with Adam."""
+
+    keyword: ClassVar = "classify"
+    augment: Generators = []
+    balance: Balance = []
+
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
+        import numpy as np
+        from optax import softmax_cross_entropy_with_integer_labels as cross_entropy
+        from scipy.special import softmax
+
+        if len(np.unique(validation.labels)) < 2:  # one class would favour a network that has learned no other
+            validation = replace(train, rows=train.rows[:0], labels=train.labels[:0], weights=None)
+        elif self.balance:  # or stopping early would pick the epoch that balancing had changed least
+            trained, held_out = (
+                np.bincount(part.labels, part.weights, len(train.classes)) for part in (train, validation)
+            )
+            weights = np.maximum(trained, 1e-6)[validation.labels] / held_out[validation.labels]
+            validation = replace(validation, weights=weights.astype(np.float32))
+        layers = [*self.body.layers, Dense.of(len(train.classes))]
+        rows = _rows(train, train.labels), _rows(validation, validation.labels)
+        network = self.train(layers, cross_entropy, *rows, session)
+        network.export(graph).then("Softmax")
+        return lambda rows: softmax(network(rows), axis=1)
+
+
+class Unaugmented(NetworkLearner):
+    @property
+    def augment(self) -> list[Pipeline]:  # type: ignore[override]
+        return []
+
+
+class Regress(Unaugmented):
+    """A network of these layers, then one output, trained with Adam on the squared error."""
+
+    keyword: ClassVar = "regress"
+    learns: ClassVar = "values"
+
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
+        from canc.train.network import squared_error
+
+        mean, spread = float(train.labels.mean(dtype=float)), float(train.labels.std(dtype=float)) or 1.0
+        rows, held_out = (_rows(part, (part.labels - mean) / spread) for part in (train, validation))
+        network = self.train([*self.body.layers, Dense.of(1)], squared_error, rows, held_out, session)
+        network = network.rescaled(spread, mean)
+        network.export(graph)
+        return network
+
+
+class Reconstruct(Unaugmented):
+    """Learns to give its input back from normal rows alone, and scores a row by how badly it does."""
+
+    keyword: ClassVar = "reconstruct"
+    learns: ClassVar = "normal"
+    normal: Annotated[Share, Field(gt=0)] = Field(0.99, description="the share of normal rows that score below 0.5")
+    error: Literal["mean", "worst"] = Field("mean", description="over all values, or of the most unusual channel")
+
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
+        import numpy as np
+
+        from canc.export.tensor import Tensor
+        from canc.train.descent import in_batches
+        from canc.train.network import squared_error
+
+        shape, body = train.rows.shape[1:], self.body
+        inner = body.output(shape)
+        head = Dense.of(shape[-1], keep_axes=True) if inner[:-1] == shape[:-1] else Dense.of(size_of(shape) or 0)
+        network = self.train([*body.layers, head], squared_error, _rows(train), _rows(validation), session)
+
+        def channel_errors(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+            return np.abs(network(rows).reshape(rows.shape) - rows).reshape(len(rows), -1, shape[-1]).mean(axis=1)
+
+        errors = in_batches(channel_errors, (validation if len(validation.rows) else train).rows)
+        worst = self.error == "worst"
+        usual = np.maximum(errors.mean(axis=0), max(_LEAST_USUAL_SHARE * errors.mean(), _LEAST_ERROR))
+
+        def overall(errors: NDArray[np.float32]) -> NDArray[np.float32]:
+            return (errors / usual).max(axis=1) if worst else errors.mean(axis=1)
+
+        scale = max(float(np.quantile(overall(errors), self.normal)), _LEAST_ERROR)
+
+        given = Tensor.newest(graph, shape)
+        distances = network.export(graph).reshaped(shape).then("Sub", given.name).then("Abs")
+        error = GlobalPool().export(distances, {}) if len(shape) > 1 else distances
+        error = error.then("Mul", 1 / (scale * (usual if worst else 1)))
+        error = error.then("ReduceMax" if worst else "ReduceMean", np.array([1], np.int64))
+        # 1 / (1 + e / s), and 1 less that, stay probabilities when the error overflows.
+        error.then("Add", 1.0).then("Reciprocal").then("Mul", [1.0, -1.0]).then("Add", [0.0, 1.0])
+
+        def predict(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+            normal = scale / (overall(channel_errors(rows)) + scale)
+            return np.stack([normal, 1 - normal], axis=1)
+
+        return predict
+
+
+class Autoencoder(Trained, Transform):
+    """Squeezes each row into `code` values. It trains with a decoder that mirrors its layers, and then drops that."""
+
+    keyword: ClassVar = "autoencoder"
+    code: Count = 9
+    epochs: Epochs = 5
+    batch: Batch = 200
+    learning_rate: LearningRate = 0.001
+    most_rows: MostRows = Field(200_000, description="how many rows an epoch draws")
+
+    def result(self, input: Features) -> Features:
+        if len(input.shape) != 1:
+            raise Mistake(f"`autoencoder` takes one row, and here it gets {input}", "put it ahead of `window`")
+        if input.missing or not input.scaled:
+            needed = "impute()" if input.missing else "minmax()"
+            raise Mistake(
+                f"`autoencoder` takes whole, scaled rows, and here it gets {input}", f"put `{needed}` in front"
+            )
+        for layer in self.layers:
+            if not isinstance(layer, Dense | Activation | BatchNorm | Dropout):
+                hint = "use `dense`, activations, `batch_norm` and `dropout`"
+                raise Mistake(f"`autoencoder` cannot mirror `{layer.keyword}`", hint)
+        return replace(input, shape=(self.code,))
+
+    def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> None:
+        import numpy as np
+
+        from canc.train.descent import Rows
+        from canc.train.network import squared_error
+
+        stages: list[list[Layer]] = [[]]  # each dense layer, with those that follow it
+        for layer in self.layers:
+            stages += [[]] * isinstance(layer, Dense)
+            stages[-1].append(layer)
+        encoder = [*self.layers, Dense.of(self.code)]
+        decoder = [*(layer for stage in stages[:0:-1] for layer in stage), Dense.of(train.rows.shape[1])]
+        random = np.random.default_rng(session.seed)
+        rows, held_out = Rows((train.rows,)).sample(self.most_rows, random), Rows((validation.rows,))
+        held_out = held_out.sample(1 + len(rows) // 10, random)
+        network = self.train([*encoder, *decoder], squared_error, rows, held_out, session).first(len(encoder))
+        codes = network(rows.arrays[0])
+        mean, spread = codes.mean(axis=0, dtype=float), codes.std(axis=0, dtype=float)
+        spread[spread < _LEAST_ERROR] = 1
+        network.rescaled(1 / spread, -mean / spread).export(graph)

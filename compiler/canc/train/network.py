@@ -1,79 +1,127 @@
-"""Training a network with flax and optax."""
+"""A stack of layers with its weights: initialised, trained, run and exported."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import linen
+from flax import linen, traverse_util
 from numpy.typing import NDArray
 
-from canc.language.operator import Predictor
-from canc.operators.networks import Classify, Layer
-from canc.train.examples import Examples, Session
+from canc.export.graph import Graph
+from canc.export.tensor import Tensor
+from canc.language.arguments import Mistake
+from canc.operators.layers import Layer, Stack, Weights
+from canc.train.descent import Rows, Schedule, Variables, in_batches, minimize
+from canc.train.examples import Session
 from canc_runtime.errors import ModelError
 
+RowLoss = Callable[[jax.Array, jax.Array], jax.Array]  # from a batch of outputs and of their targets
 
-class _Network(linen.Module):
-    layers: Sequence[Layer]
+_MOST_WEIGHTS = 1 << 25
+
+
+class Module(linen.Module):
+    """Holds one layer's weights."""
+
+    layer: Layer
+    training: bool
 
     @linen.compact
-    def __call__(self, x: jax.Array, training: bool) -> jax.Array:
-        for number, layer in enumerate(self.layers):
-            x = layer.apply(x, f"layer_{number}", training)
-        return x
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.layer.apply(x, self)
+
+    @linen.nowrap
+    def weight(self, name: str, *shape: int) -> jax.Array:
+        """Its name decides its first value: see `_initial`."""
+        return self.param(name, linen.initializers.zeros, shape)
+
+    @linen.nowrap
+    def inner(self, layer: Layer, name: str, x: jax.Array) -> jax.Array:
+        return Module(layer, self.training, name=name)(x)
 
 
-def train_classifier(
-    layers: Sequence[Layer], settings: Classify, train: Examples, validation: Examples, session: Session
-) -> tuple[list[Any], Predictor]:
-    """Each layer's parameters at the epoch with the lowest validation loss, and the network's own predictions."""
-    network = _Network(tuple(layers))
-    batch = min(settings.batch, len(train.rows))
-    steps = len(train.rows) // batch
-    optimizer = optax.adam(optax.cosine_decay_schedule(settings.learning_rate, steps * settings.epochs, alpha=0.05))
+def _initial(name: str, shape: tuple[int, ...], bias: float, random: np.random.Generator) -> NDArray[np.float32]:
+    """By numpy, since JAX takes longer to compile its initialisers than most of these networks take to train."""
+    if name == "kernel":
+        values = random.uniform(-1, 1, shape) * math.sqrt(3 / math.prod(shape[:-1]))
+    elif name == "recurrent":
+        values = np.linalg.qr(random.normal(size=shape[::-1])).Q.T
+    else:
+        values = np.full(shape, {"bias": bias, "scale": 1, "var": 1}.get(name, 0))
+    return values.astype(np.float32)
 
-    def loss(variables: Any, rows: jax.Array, labels: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        logits = network.apply(variables, rows, key is not None, rngs=None if key is None else {"dropout": key})
-        return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
-    @jax.jit
-    def run_epoch(state: Any, rows: jax.Array, labels: jax.Array, order: jax.Array, key: jax.Array) -> Any:
-        def update(state: Any, step: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
-            (variables, moments), (picked, step_key) = state, step
-            gradients = jax.grad(loss)(variables, rows[picked], labels[picked], step_key)
-            changes, moments = optimizer.update(gradients, moments)
-            return (optax.apply_updates(variables, changes), moments), None
+@dataclass(frozen=True, eq=False)
+class Network:
+    stack: Stack
+    shape: tuple[int, ...]  # of one input
+    variables: Variables
 
-        return jax.lax.scan(update, state, (order, jax.random.split(key, steps)))[0]
+    @staticmethod
+    def untrained(stack: Stack, shape: tuple[int, ...], seed: int, bias: float = 0) -> Network:
+        try:
+            stack.output(shape)  # `canc check` could not know the sizes that fitting decides
+        except Mistake as mistake:
+            raise ModelError(f"{mistake.cause}; {mistake.suggestion}") from None
+        row = jax.ShapeDtypeStruct((1, *shape), np.float32)
+        shapes = jax.eval_shape(lambda x: Module(stack, False).init(jax.random.key(0), x), row)
+        if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes))) > _MOST_WEIGHTS:
+            raise ModelError(
+                f"this network has {count:,} weights, and canc trains at most {_MOST_WEIGHTS:,}; "
+                "pool ahead of `dense`, or use fewer units"
+            )
+        random = np.random.default_rng(seed)
+        variables = traverse_util.path_aware_map(
+            lambda path, leaf: _initial(path[-1], leaf.shape, bias, random), shapes
+        )
+        return Network(stack, shape, variables)
 
-    key, random = jax.random.key(session.seed), np.random.default_rng(session.seed)
-    best = jax.jit(lambda key: network.init(key, train.rows[:1], False))(key)
-    state, best_loss, best_epoch = (best, optimizer.init(best)), math.inf, 0
-    # Validation data that lacks attacks would favour a network that has learned none.
-    judged = validation if validation.labels.any() else train
-    rows, labels, judged_rows, judged_labels = map(jnp.asarray, (train.rows, train.labels, judged.rows, judged.labels))
-    judge = jax.jit(loss)
-    for epoch in range(1, settings.epochs + 1):
-        order = random.permutation(len(rows))[: steps * batch].reshape(steps, batch)
-        state = run_epoch(state, rows, labels, order, jax.random.fold_in(key, epoch))
-        epoch_loss = float(judge(state[0], judged_rows, judged_labels))
-        if not math.isfinite(epoch_loss):
-            raise ModelError(f"training diverged in epoch {epoch}: the loss is {epoch_loss}; lower `learning_rate`")
-        split = "validation" if judged is validation else "training"
-        session.progress(f"epoch {epoch} of {settings.epochs}, {split} loss {epoch_loss:.5f}")
-        if epoch_loss < best_loss:
-            best, best_loss, best_epoch = state[0], epoch_loss, epoch
-        if epoch - best_epoch >= settings.patience:
-            break
+    def trained(
+        self, row_loss: RowLoss, train: Rows, validation: Rows, schedule: Schedule, session: Session
+    ) -> Network:
+        """The first of the rows' arrays is the input and the last is the target, so one array is both."""
 
-    def predict(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+        def loss(variables: Variables, batch: tuple[jax.Array, ...], key: jax.Array | None) -> tuple[jax.Array, Any]:
+            outputs, updates = Module(self.stack, key is not None).apply(
+                variables, batch[0], rngs=None if key is None else {"dropout": key}, mutable=["batch_stats"]
+            )
+            return row_loss(outputs, batch[-1]), updates
+
+        return replace(self, variables=minimize(loss, self.variables, train, validation, schedule, session))
+
+    def first(self, count: int) -> Network:
+        """The network that its first layers make."""
+        return replace(self, stack=Stack(layers=self.stack.layers[:count]))
+
+    def rescaled(self, scale: Any, shift: Any) -> Network:
+        """With its outputs times `scale` plus `shift`, at no cost. The last layer must be dense."""
+        name, parameters = str(len(self.stack.layers) - 1), self.variables["params"]
+        last = {"kernel": parameters[name]["kernel"] * scale, "bias": parameters[name]["bias"] * scale + shift}
+        return replace(self, variables=self.variables | {"params": parameters | {name: last}})
+
+    def __call__(self, rows: NDArray[np.float32]) -> NDArray[np.float32]:
         with jax.default_matmul_precision("highest"):  # a GPU would otherwise round to 10 bits
-            return np.asarray(jax.jit(lambda x: jax.nn.softmax(jnp.asarray(network.apply(best, x, False))))(rows))
+            return in_batches(self._forward, rows)
 
-    return [jax.device_get(best["params"].get(f"layer_{number}")) for number in range(len(layers))], predict
+    def export(self, graph: Graph) -> Tensor:
+        return self.stack.export(Tensor.newest(graph, self.shape), self.weights)
+
+    @property
+    def weights(self) -> Weights:
+        collections = (traverse_util.flatten_dict(collection) for collection in self.variables.values())
+        return traverse_util.unflatten_dict({path: array for flat in collections for path, array in flat.items()})
+
+    @cached_property
+    def _forward(self) -> Callable[[NDArray[np.float32]], jax.Array]:
+        forward = jax.jit(lambda variables, rows: Module(self.stack, False).apply(variables, rows))
+        return partial(forward, jax.device_put(self.variables))
+
+
+def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    return ((outputs.reshape(len(outputs), -1) - targets.reshape(len(outputs), -1)) ** 2).mean(axis=1)

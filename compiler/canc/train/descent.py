@@ -1,0 +1,127 @@
+"""Gradient descent on any loss: Adam over shuffled batches, stopped early by held-out rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from numpy.typing import NDArray
+
+from canc.train.examples import Session
+from canc_runtime.errors import ModelError
+
+Variables = dict[str, Any]  # "params" is trained, and the loss may update the rest
+# From variables, one batch of each array, and a random key (None unless it is training): each row's loss, and updates.
+Loss = Callable[[Variables, tuple[jax.Array, ...], jax.Array | None], tuple[jax.Array, Variables]]
+
+_FLOATS_AT_ONCE = 1 << 16  # of input; a layer can hold a hundred times as many
+_MOST_ROWS_AT_ONCE = 1024
+_DIVERGED = 100  # times the loss before any training
+
+
+class Schedule(Protocol):
+    @property
+    def epochs(self) -> int: ...
+    @property
+    def batch(self) -> int: ...
+    @property
+    def learning_rate(self) -> float: ...
+    @property
+    def patience(self) -> int: ...
+    @property
+    def most_rows(self) -> int | None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    arrays: tuple[NDArray[Any], ...]  # each with one item a row
+    weights: NDArray[np.float32] | None = None
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def sample(self, most: int | None, random: np.random.Generator) -> Rows:
+        if most is None or len(self) <= most:
+            return self
+        kept = np.sort(random.choice(len(self), most, replace=False))
+        return Rows(tuple(array[kept] for array in self.arrays), None if self.weights is None else self.weights[kept])
+
+
+def in_batches(function: Callable[..., jax.Array], *arrays: NDArray[Any]) -> NDArray[np.float32]:
+    """Bounds memory. Every batch has one size, so that a jitted function is compiled once."""
+    size = int(np.clip(_FLOATS_AT_ONCE // math.prod(arrays[0].shape[1:]), 1, _MOST_ROWS_AT_ONCE))
+    count = len(arrays[0])
+    batches = (np.arange(start, start + size) for start in range(0, count, size))
+    results = [np.asarray(function(*(array.take(rows, 0, mode="clip") for array in arrays))) for rows in batches]
+    return np.concatenate(results)[:count]
+
+
+def minimize(
+    loss: Loss, variables: Variables, train: Rows, validation: Rows, schedule: Schedule, session: Session
+) -> Variables:
+    """The variables at the epoch with the lowest loss on `validation`, or on `train` if that is empty."""
+    if not all(np.isfinite([array.min(), array.max()]).all() for array in train.arrays):
+        raise ModelError("the training rows hold missing or infinite values; put `impute()` or `clean()` in front")
+    random = np.random.default_rng(session.seed)
+    drawn = min(len(train), schedule.most_rows or len(train))
+    batch = min(schedule.batch, drawn)
+    steps = drawn // batch
+    optimizer = optax.adam(optax.cosine_decay_schedule(schedule.learning_rate, steps * schedule.epochs, alpha=0.05))
+
+    @jax.jit
+    def run_epoch(state: Any, arrays: Any, weights: jax.Array, order: jax.Array, seeds: jax.Array) -> Any:
+        def update(state: Any, step: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+            (variables, moments), (picked, seed) = state, step
+
+            def mean_loss(parameters: Any) -> tuple[jax.Array, Variables]:
+                rows = tuple(array[picked] for array in arrays)
+                losses, updates = loss(variables | {"params": parameters}, rows, jax.random.wrap_key_data(seed))
+                return jnp.mean(losses * weights[picked]), updates
+
+            (value, updates), gradients = jax.value_and_grad(mean_loss, has_aux=True)(variables["params"])
+            changes, moments = optimizer.update(gradients, moments)
+            return (
+                {**variables, **updates, "params": optax.apply_updates(variables["params"], changes)},
+                moments,
+            ), value
+
+        return jax.lax.scan(update, state, (order, seeds))
+
+    split = "validation" if len(validation) else "training"
+    judged = (validation if len(validation) else train).sample(schedule.most_rows, random)
+    judge = jax.jit(lambda variables, *rows: loss(variables, rows, None)[0])
+
+    def judged_loss(variables: Variables) -> float:
+        return float(np.average(in_batches(lambda *rows: judge(variables, *rows), *judged.arrays), 0, judged.weights))
+
+    weights = np.ones(len(train), np.float32) if train.weights is None else train.weights / train.weights.mean()
+    data = jax.device_put((train.arrays, weights))
+    # Made by numpy, since each operation that JAX runs outside `jit` is compiled by itself.
+    moments = jax.tree.map(
+        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimizer.init, variables["params"])
+    )
+    state, best, best_loss, best_epoch, limit = (variables, moments), variables, math.inf, 0, math.inf
+    for epoch in range(1, schedule.epochs + 1):
+        order = random.permutation(len(train))[: steps * batch].reshape(steps, batch)
+        state, losses = run_epoch(state, *data, order, random.integers(1 << 32, size=(steps, 2), dtype=np.uint32))
+        losses = np.asarray(losses, np.float64)
+        if epoch == 1:
+            limit = _DIVERGED * max(losses[0], 1)
+        epoch_loss = judged_loss(state[0])
+        settled = losses[steps // 2 :].mean()
+        if not (settled <= limit and math.isfinite(epoch_loss)):
+            worst = epoch_loss if settled <= limit else settled
+            raise ModelError(f"training diverged in epoch {epoch}: the loss is {worst:.3g}; lower `learning_rate`")
+        session.progress(f"epoch {epoch} of {schedule.epochs}, {split} loss {epoch_loss:.5f}")
+        if epoch_loss < best_loss:
+            best, best_loss, best_epoch = state[0], epoch_loss, epoch
+        if epoch - best_epoch >= schedule.patience:
+            session.progress(f"stopping early, with the weights of epoch {best_epoch}")
+            break
+    return dict(jax.device_get(best))
