@@ -203,7 +203,7 @@ def test_training_that_cannot_work_says_why(text, rows, message):
 def test_an_autoencoder_keeps_its_encoder_and_its_codes_tell_ids_apart():
     random = np.random.default_rng(0)
     ids = np.float32(random.choice(2048, 40, replace=False)[:, None] >> np.arange(11) & 1)
-    rows = ids[random.integers(40, size=50_000)]
+    rows = ids[random.integers(40, size=150_000)]
     fitted = Fitted("autoencoder([dense(17), sigmoid], code = 9)", normal(rows))
     assert fitted.parameters == {"dense_1": 12 * 17, "sigmoid_1": 0, "dense_2": 18 * 9}
     codes = fitted(rows)
