@@ -17,6 +17,7 @@ __all__ = [
     "generate",
     "init",
     "inspect",
+    "measure",
     "test",
 ]
 
@@ -29,12 +30,13 @@ if TYPE_CHECKING:
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
     from canc.starter import init
-    from canc.testing import test
+    from canc.testing import measure, test
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "test": "testing"}
+        {"compile": "compiling", "init": "starter", "inspect": "inspection.report"}
         | {"eval": "evaluate.evaluation", "explain": "explaining", "generate": "generating"}
+        | dict.fromkeys(("measure", "test"), "testing")
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),
     )

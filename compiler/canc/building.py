@@ -14,7 +14,7 @@ from canc.package.folder import require_replaceable
 from canc.phases import PHASES
 from canc.progress import Progress, quiet
 from canc_runtime.errors import CancError
-from canc_targets.target import HOST, find_target
+from canc_targets.target import HOST, Target, find_target
 
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact
@@ -56,7 +56,26 @@ def _phases(spec: Spec, target_name: str, output: Path, progress: Progress, cach
     target = find_target(target_name)
     yield spec.document
     yield spec
+    yield from (_table_phases if spec.data.tables else _frame_phases)(spec, target, output, progress, cache)
 
+
+def _table_phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
+    from canc.package.artifact import write_artifact
+    from canc.tables.contents import table_contents, table_sources
+    from canc.tables.splits import load_table_splits
+    from canc.tables.training import train_on_tables
+
+    model = train_on_tables(spec, load_table_splits(spec, progress), progress, cache)
+    yield model
+    yield _OnnxModels({model.name: model.onnx})
+    progress(f"lowering for {target.name}")
+    sources = table_sources(model, spec.build.prefix, target)
+    yield sources
+    progress(f"compiling for {target.name} and measuring it on validation data")
+    yield write_artifact(table_contents(spec, model, sources), target, spec.budgets.get(target.name, Budget()), output)
+
+
+def _frame_phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
     from canc.emit.detector import detector_sources
     from canc.package.artifact import write_artifact
     from canc.package.contents import detector_contents

@@ -7,18 +7,25 @@ import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from canc.building import build
-from canc.evaluate.detection import measure
+from canc.evaluate import detection
+from canc.evaluate.detection import Detection
 from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.checker import check
-from canc.language.expectations import METRICS, Expectation
+from canc.language.expectations import AMOUNT, METRICS, Expectation
+from canc.language.spec import Spec
 from canc.progress import Progress, quiet
+from canc.tables.evaluation import measure_artifact
+from canc.tables.measures import Figures
+from canc.tables.splits import load_table_splits
 from canc.train.splits import load_splits, test_captures
 from canc_runtime.errors import Note
+from canc_runtime.manifest import Manifest
 from canc_targets.target import HOST
 
-_FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B"}
+_FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Outcome:
     expectation: Expectation
     measured: float | None
     note: str = ""
+    skipped: bool = False  # it means nothing on this kind of data
 
     @property
     def passed(self) -> bool:
@@ -34,7 +42,8 @@ class Outcome:
     def __str__(self) -> str:
         spelling = _FORMATS.get(METRICS[self.expectation.metric].dimension.name, "{:,}")
         found = "nothing to measure" if self.measured is None else f"measured {spelling.format(self.measured)}"
-        return f"{'pass' if self.passed else 'FAIL'}  {self.expectation.text}  ({found}{self.note})"
+        verdict = "skip" if self.skipped else "pass" if self.passed else "FAIL"
+        return f"{verdict}  {self.expectation.text}  ({found}{self.note})"
 
 
 @dataclass(frozen=True)
@@ -44,38 +53,89 @@ class Report:
     @property
     def passed(self) -> bool:
         """False when there is nothing to check: such a test could never fail."""
-        return bool(self.outcomes) and all(outcome.passed for outcome in self.outcomes)
+        return bool(self._checked) and all(outcome.passed for outcome in self._checked)
+
+    @property
+    def _checked(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.skipped]
 
     def __str__(self) -> str:
         if not self.outcomes:
             return "FAIL  the spec has no `expect` lines; add a block like `expect { events_caught >= 95% }`"
         passed = sum(outcome.passed for outcome in self.outcomes)
-        return "\n".join([*map(str, self.outcomes), f"{passed} of {len(self.outcomes)} expectations hold"])
+        return "\n".join([*map(str, self.outcomes), f"{passed} of {len(self._checked)} expectations hold"])
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A spec's compiled code on its test data."""
+
+    manifest: Manifest
+    found: Detection | Figures | None  # None for tables without test data
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        return self.found.to_json() if isinstance(self.found, Detection) else self.found or {}
+
+    @property
+    def cost(self) -> dict[str, Any]:
+        return self.manifest["cost"]
+
+
+def measure(
+    spec: str | PathLike[str] | Spec, target: str = HOST, *, progress: Progress = quiet, cache: bool = True
+) -> Measurement:
+    """Build the spec for `target` and run its test data through the result."""
+    checked = spec if isinstance(spec, Spec) else check(spec)
+    # Read first, so that a mistake in the test tables does not wait for training.
+    tables = load_table_splits(checked, progress, with_test=True).test if checked.data.tables else None
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = build(checked, target, Path(folder, "artifact"), progress=progress, cache=cache)
+    if tables is not None:
+        return Measurement(artifact.manifest, measure_artifact(artifact, tables) if tables else None)
+    with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
+        splits = load_splits(checked, quiet)
+    return Measurement(artifact.manifest, detection.measure(artifact.run, test_captures(checked, splits, progress)))
 
 
 def test(spec: str | PathLike[str], target: str = HOST, *, progress: Progress = quiet, cache: bool = True) -> Report:
-    """Build the spec for `target` and run its `test` data through the result."""
+    """Check the spec's `expect` lines against what `measure` finds."""
     checked = check(spec)
     if not checked.expectations:
         return Report([])
-    with tempfile.TemporaryDirectory() as folder:
-        artifact = build(checked, target, Path(folder, "artifact"), progress=progress, cache=cache)
-    manifest = artifact.manifest
-    with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
-        splits = load_splits(checked, quiet)
-    detection = measure(artifact.run, test_captures(checked, splits, progress))
+    measurement = measure(checked, target, progress=progress, cache=cache)
 
     def outcome(expectation: Expectation) -> Outcome:
-        metric = METRICS[expectation.metric]
-        if metric.measure is None:
-            measured = manifest["cost"].get(metric.cost_key or "")
+        if key := METRICS[expectation.metric].cost_key:
+            measured = measurement.cost.get(key)
             return Outcome(expectation, measured, "" if measured else f": instructions are not counted on {target}")
-        measured = metric.measure(detection, expectation.attack)
         if not (checked.data.test or checked.data.split):
-            return Outcome(expectation, measured, ": the `data` block has no `test`")
-        if measured is None:
-            return Outcome(expectation, None, f": the test data's attacks are {', '.join(detection.events) or 'none'}")
-        hours = f" in {detection.quiet_us / 3.6e9:.3g} h" if metric.dimension is RATE else ""
-        return Outcome(expectation, measured, hours)
+            return Outcome(expectation, None, ": the `data` block has no `test`")
+        if isinstance(measurement.found, Detection):
+            return _on_frames(expectation, measurement.found)
+        return _on_tables(expectation, measurement.figures)
 
     return Report([outcome(expectation) for expectation in checked.expectations])
+
+
+def _on_frames(expectation: Expectation, found: Detection) -> Outcome:
+    metric = METRICS[expectation.metric]
+    if metric.measure is None:
+        return Outcome(expectation, None, ": it is measured only on tables")
+    measured = metric.measure(found, expectation.attack)
+    if measured is None:
+        return Outcome(expectation, None, f": the test data's attacks are {', '.join(found.events) or 'none'}")
+    return Outcome(expectation, measured, f" in {found.quiet_us / 3.6e9:.3g} h" if metric.dimension is RATE else "")
+
+
+def _on_tables(expectation: Expectation, figures: Figures) -> Outcome:
+    read = METRICS[expectation.metric].on_tables
+    if read is None:
+        return Outcome(expectation, None, ": it is measured only on frames", skipped=True)
+    measured = read(figures, expectation.attack)
+    if measured is None and "classes" in figures:
+        return Outcome(expectation, None, f": the test data's classes are {', '.join(figures['confusion'])}")
+    if measured is None:
+        return Outcome(expectation, None, ": the model predicts a value, which `mae` measures")
+    baseline = f"; the training mean gives {figures['baseline']['mae']:.4g}" if "mae" in figures else ""
+    return Outcome(expectation, measured, baseline)

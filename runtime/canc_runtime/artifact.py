@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from canc_runtime.buses import BusMap, Channels
@@ -18,6 +19,8 @@ from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine, require_host_features
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
+from canc_runtime.table_inputs import Keep, TableInputs, picked_rows, predictions, table_inputs
+from canc_runtime.tables import read_table, tidy_table
 
 _FLOATS_A_CALL = 1 << 24
 
@@ -48,7 +51,7 @@ class Artifact:
         if self.manifest["kind"] != "detector":
             raise ArtifactError(
                 f"{self.folder} holds a bare model, which takes numbers and not frames; "
-                "call canc_runtime.load(...).predict(rows), or build a detector from a spec"
+                "call its predict(rows) or predict_table(path), or build a detector from a spec on frames"
             )
         chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
@@ -62,6 +65,26 @@ class Artifact:
         if stage not in models:
             raise CancError(f"name one of this artifact's models: {', '.join(models) or 'it has none'}")
         return predict(self.machine, models[stage], rows)
+
+    def predict_table(self, table: StrPath | pl.DataFrame, keep: Keep | None = None) -> pl.DataFrame:
+        """A prediction for each row or window. `keep` gives the values that a row must have, by column."""
+        if "table" not in self.manifest:
+            raise ArtifactError(f"{self.folder} was not trained on tables, so it knows no columns")
+        layout, (model,) = self.manifest["table"], self.manifest["models"].values()
+        name = "the table" if isinstance(table, pl.DataFrame) else str(table)
+        whole = tidy_table(table, name) if isinstance(table, pl.DataFrame) else read_table(table, [layout["label"]])
+        kept = picked_rows(whole, keep or {}, name)
+        inputs = table_inputs(whole.filter(kept), layout, name)
+        if not len(inputs):
+            raise CancError(f"{name} has too few rows for a window of {layout['window']}")
+        rows = np.flatnonzero(kept)[inputs.rows[inputs.ends]]
+        return predictions(whole, rows, predict_inputs(self.machine, model, inputs), layout, self.manifest["classes"])
+
+
+def predict_inputs(machine: Machine, model: ModelEntry, inputs: TableInputs) -> NDArray[np.float32]:
+    step = max(1, _FLOATS_A_CALL // math.prod(model["input_shape"]))
+    parts = (inputs.take(slice(start, start + step)) for start in range(0, len(inputs), step))
+    return np.concatenate([predict(machine, model, part) for part in parts])
 
 
 def predict(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.float32]:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from canc_runtime.errors import ArtifactError
+
+if TYPE_CHECKING:
+    from canc_runtime.table_inputs import TableLayout
 
 MANIFEST = "manifest.json"
 FORMAT = "canc-artifact"
@@ -60,6 +63,8 @@ class Manifest(Interface):
     cascade: NotRequired[list[str]]
     unused_stages: NotRequired[list[str]]
     validation: NotRequired[dict[str, Any]]
+    table: NotRequired[TableLayout]  # of a model trained on tables
+    label_mean: NotRequired[float | None]  # over its training data, if it predicts a value
     sources: dict[str, Any]
     versions: dict[str, str]
     files: dict[str, str]

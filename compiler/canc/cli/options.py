@@ -63,6 +63,28 @@ def channel_options(options: Namespace) -> dict[str, str | None]:
     return dict(options.channel) | dict.fromkeys(options.drop_channel)
 
 
+def add_keep(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        type=_kept,
+        metavar="COLUMN=VALUE",
+        help="take only these rows of a table",
+    )
+
+
+def keep_options(options: Namespace) -> dict[str, list[str]]:
+    return {column: [value for own, value in options.keep if own == column] for column, _ in options.keep}
+
+
+def _kept(text: str) -> tuple[str, str]:
+    column, _, value = text.partition("=")
+    if not column or not value:
+        raise ArgumentTypeError("write COLUMN=VALUE, such as cell=B0018")
+    return column.lower(), value
+
+
 def add_replay(parser: ArgumentParser) -> None:
     parser.add_argument("artifact", type=Path, metavar="DIR")
     parser.add_argument("log", type=Path, metavar="LOG")

@@ -1,4 +1,4 @@
-"""Replay a log through a compiled detector and print its alarms."""
+"""Replay a log through a compiled detector and print its alarms, or print a model's predictions for a table."""
 
 from __future__ import annotations
 
@@ -10,16 +10,29 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import canc_runtime
-from canc.cli.options import BEFORE_ANY_LOG, add_replay, channel_options, reading_options, reading_progress
+from canc.cli.options import (
+    BEFORE_ANY_LOG,
+    add_keep,
+    add_replay,
+    channel_options,
+    keep_options,
+    reading_options,
+    reading_progress,
+)
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing
 
+if TYPE_CHECKING:
+    import polars as pl
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame")
+    parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame or prediction")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each event")
+    add_keep(parser)
     add_replay(parser)
 
 
@@ -28,13 +41,17 @@ def execute(options: Namespace) -> None:
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
         refuse_overwriting_input(options.verdicts, options.log, *own)
-    if artifact.manifest["kind"] == "model":
-        _predict(artifact, options)
+    if "table" in artifact.manifest:
+        _write(artifact.predict_table(options.log, keep_options(options)), options)
+    elif options.keep:
+        raise CancError(f"--keep picks rows for a model trained on tables, and {options.artifact} is not one")
+    elif artifact.manifest["kind"] == "model":
+        _write(_predict(artifact, options), options)
     else:
         _replay(artifact, options)
 
 
-def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> None:
+def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> pl.DataFrame:
     """A bare model takes a table of numbers, one inference a row."""
     import polars as pl
 
@@ -47,12 +64,17 @@ def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> None:
             f"frames; {options.log} has {numbers.width}"
         )
     outputs = artifact.predict(numbers.to_numpy().reshape(-1, *model["input_shape"])).reshape(len(table), -1)
-    results = pl.DataFrame(outputs, [f"output_{n}" for n in range(outputs.shape[1])], orient="row")
+    return pl.DataFrame(outputs, [f"output_{n}" for n in range(outputs.shape[1])], orient="row")
+
+
+def _write(results: pl.DataFrame, options: Namespace) -> None:
+    from canc_runtime.tables import spreadsheet_safe
+
     if options.verdicts:
         with replacing(options.verdicts) as file:
-            results.write_csv(file)
+            spreadsheet_safe(results).write_csv(file)
     else:
-        print(results.write_ndjson() if options.json else results.write_csv(), end="")
+        print(results.write_ndjson() if options.json else spreadsheet_safe(results).write_csv(), end="")
 
 
 def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:

@@ -26,6 +26,11 @@ def _dead_lines(artifact: Artifact) -> list[str]:
 def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     if not validation:
         return
+    if "recorded" not in validation:
+        names = {"accuracy": "accuracy", "macro_f1": "macro F1", "mae": "mean absolute error", "rmse": "RMSE"}
+        figures = ", ".join(f"{name} {validation[key]:.4g}" for key, name in names.items() if key in validation)
+        yield "Validation", f"{figures}, on {validation['count']:,} inputs"
+        return
     recorded = validation["recorded"]
     if recorded["quiet_seconds"]:
         count, bound = recorded["false_alarms"], recorded["false_alarms_per_hour_bound"]

@@ -14,6 +14,7 @@ from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.text import render
 from canc.inspection.watch import watch_clock
+from canc.tables.evaluation import TableEvaluation, evaluate_tables
 from canc.train.capture import Capture
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels, without_channels
@@ -21,6 +22,7 @@ from canc_runtime.errors import ArtifactError, CancError, Note
 from canc_runtime.files import StrPath, path_list
 from canc_runtime.frames import SECOND, Frames
 from canc_runtime.logs import ReadOptions, read_chunks
+from canc_runtime.table_inputs import Keep
 
 ReadingProgress = Callable[[Path], AbstractContextManager[Callable[[float], None]]]
 
@@ -59,11 +61,16 @@ def eval(
     *,
     channels: Channels | None = None,
     options: ReadOptions | None = None,
+    keep: Keep | None = None,
     progress: ReadingProgress = lambda _: nullcontext(lambda _: None),
-) -> Evaluation:
+) -> Evaluation | TableEvaluation:
     """Run each log from a fresh state. `channels` gives a log channel's bus, or None to leave it out."""
     artifact, paths = artifact if isinstance(artifact, Artifact) else load(artifact), path_list(logs)
     manifest = artifact.manifest
+    if "table" in manifest:
+        return evaluate_tables(artifact, paths, keep or {})
+    if keep:
+        raise CancError(f"`keep` picks rows for a model trained on tables, and {artifact.folder} is not one")
     if not paths:
         raise CancError("name at least one log to evaluate on")
     if BASELINE_FILE not in manifest["files"]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from typing import Annotated, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from canc.language.arguments import SHARE, Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed
-from canc.language.operator import Operator, nested
+from canc.language.data_kinds import require_suited
+from canc.language.operator import Operator, Scope, nested
 from canc.operators.sources import ExistingFile, SourceArgument
+from canc.operators.tables import TableSource
 
 MAX_BUSES = 32
 
@@ -22,11 +24,22 @@ ChannelNames = Annotated[list[Annotated[str, BeforeValidator(_channel)]], OneOrM
 Sources = Annotated[list[SourceArgument], OneOrMany, Field(min_length=1)]
 
 
-class RandomSplit(Operator):
+class Split(Operator):
+    """Takes the test data out of the training sources."""
+
+    test: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.9)] = 0.25
+
+
+class RandomSplit(Split):
     """Deals single frames or rows out at random, as many papers do. Neighbours then sit on both sides."""
 
     keyword: ClassVar = "random"
-    test: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.9)] = 0.25
+
+
+class TailSplit(Split):
+    """Tests on the end of each table: its last groups, or else the last rows of each class."""
+
+    keyword: ClassVar = "tail"
 
 
 class Data(Arguments):
@@ -35,12 +48,12 @@ class Data(Arguments):
     test: Sources = []
     drop_channels: ChannelNames = []
     holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = 0.2
-    split: Annotated[RandomSplit | None, nested(RandomSplit, "a split such as `random(test = 25%)`")] = None
+    split: Annotated[Split | None, nested(Split, "a split such as `random(test = 25%)`")] = None
 
     @model_validator(mode="after")
-    def _random_split_stands_alone(self) -> Self:
+    def _split_stands_alone(self) -> Self:
         if self.split and (self.validate_ or self.test):
-            raise Mistake("a random split makes its own validation and test data", "list every source under `train`")
+            raise Mistake("a `split` makes its own validation and test data", "list every source under `train`")
         return self
 
     @model_validator(mode="after")
@@ -53,6 +66,58 @@ class Data(Arguments):
                         cause = f"{name} is in both `{owners[identity]}` and `{split}`"
                         raise Mistake(cause, "keep it in one: a figure measured on data that was learned means nothing")
         return self
+
+    @model_validator(mode="after")
+    def _one_kind_of_data(self) -> Self:
+        if self.tables and len(self.tables) < sum(map(len, self.splits.values())):
+            raise Mistake("tables and frames do not mix in one spec", 'a bare path is frames; write `table("path")`')
+        if self.tables and self.drop_channels:
+            raise Mistake("a table has no channels", "leave rows out with `table(..., drop = rows(...))`")
+        if not self.tables and isinstance(self.split, TailSplit):
+            raise Mistake("`tail` splits tables, and the data is frames", "list later captures under `test`")
+        return self
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        for setting in ("label", "group"):
+            if len({str(stated) for source in self.tables if (stated := getattr(source, setting))}) > 1:
+                raise Mistake(f"the tables differ in `{setting}`", "state it once: it holds for every table")
+        for label, name in self._renamings():
+            if self.renamed[label] != name:
+                raise Mistake(f"label {label!r} is both `{name}` and `{self.renamed[label]}`", "give it one class")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_what_is_declared_above(self, info: ValidationInfo) -> Self:
+        if isinstance(scope := info.context, Scope):
+            scope.tables = bool(self.tables)
+            for pipeline in scope.declared.values():
+                for step, result in zip(pipeline.steps, pipeline.types, strict=True):
+                    if pipeline.kind != "generator":
+                        require_suited(step, result, scope.tables)
+        return self
+
+    @property
+    def tables(self) -> list[TableSource]:
+        """Empty where the data is frames."""
+        return [source for sources in self.splits.values() for source in sources if isinstance(source, TableSource)]
+
+    @property
+    def label(self) -> str:
+        return next((source.label for source in self.tables if source.label), "label")
+
+    @property
+    def group(self) -> list[str]:
+        return next((source.group for source in self.tables if source.group), [])
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """The class of each label that is not its own."""
+        return {"benign": "normal", **dict(self._renamings())}
+
+    def _renamings(self) -> list[tuple[str, str]]:
+        merged = [(label, merge.name) for source in self.tables for merge in source.classes for label in merge.labels]
+        return [*((label, "normal") for source in self.tables for label in source.normal), *merged]
 
     @property
     def splits(self) -> dict[str, list[SourceArgument]]:

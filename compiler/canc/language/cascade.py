@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from canc.language.arguments import SHARE, AlreadyReported, Word
 from canc.language.binding import Binder
 from canc.language.operator import Pipeline
-from canc.language.types import Findings, Scores
+from canc.language.types import Findings, Scores, Values
 from canspec import syntax
 from canspec.diagnostics import suggest
 
@@ -58,6 +58,8 @@ def _check_line(rule: syntax.Rule, binder: Binder) -> Line:
     action, test = rule.action.text, rule.test
     if action not in _RULE_TESTS:
         raise binder.report(rule.action.span, f"a stage cannot `{action}`", suggest(action, _RULE_TESTS))
+    if (named := binder.scope.declared.get(rule.stage.text)) and isinstance(named.type, Values):
+        raise binder.report(rule.stage.span, f"`{named.name}` predicts a value, not an attack", "remove the cascade")
     with binder.at(rule.stage.span):
         stage = binder.scope.find(Word(rule.stage.text), (Findings, Scores), "a detector")
     if isinstance(stage.type, Findings):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from canc.evaluate.detection import Detection
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
+AMOUNT = Dimension("a number in the label's own unit", {"": 1}, "0.05")
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,31 @@ class Metric:
     cost_key: str | None = None
     measure: Callable[[Detection, Any], float | None] | None = None
     takes_class: bool = False
+    on_tables: Callable[[dict[str, Any], Any], float | None] | None = None
+
+
+def _overall(key: str) -> Callable[[dict[str, Any], None], float | None]:
+    return lambda figures, _: figures.get(key)
+
+
+def _of_class(key: str) -> Callable[[dict[str, Any], str | None], float | None]:
+    def read(figures: dict[str, Any], name: str | None) -> float | None:
+        own = figures.get("classes", {}).get(name) if name else figures.get("any_attack")
+        return own[key] if own else None
+
+    return read
 
 
 METRICS = {
     "events_caught": Metric(SHARE, measure=lambda found, name: found.share_caught(name), takes_class=True),
-    "recall": Metric(SHARE, measure=lambda found, name: found.recall(name), takes_class=True),
-    "precision": Metric(SHARE, measure=lambda found, _: found.precision),
-    "f1": Metric(SHARE, measure=lambda found, _: found.f1),
+    "recall": Metric(
+        SHARE, measure=lambda found, name: found.recall(name), takes_class=True, on_tables=_of_class("recall")
+    ),
+    "precision": Metric(SHARE, measure=lambda found, _: found.precision, on_tables=_of_class("precision")),
+    "f1": Metric(SHARE, measure=lambda found, _: found.f1, on_tables=_of_class("f1")),
+    "accuracy": Metric(SHARE, on_tables=_overall("accuracy")),
+    "macro_f1": Metric(SHARE, on_tables=_overall("macro_f1")),
+    "mae": Metric(AMOUNT, on_tables=_overall("mae")),
     "window_precision": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.precision),
     "window_recall": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.recall),
     "window_f1": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.f1),
@@ -74,6 +93,8 @@ def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
     if str(name) not in METRICS:
         raise binder.report(name.span, f"canc does not measure `{name}`", suggest(str(name), METRICS))
     metric, attack = METRICS[str(name)], None
+    if metric.dimension is AMOUNT and binder.scope.tables is False:
+        raise binder.report(name.span, f"`{name}` is for a value predicted from a table", "on frames, use `f1`")
     match arguments:
         case [syntax.Text(text=text) | syntax.Name(text=text)] if metric.takes_class:
             attack = text.lower()

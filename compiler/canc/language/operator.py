@@ -186,6 +186,7 @@ class Scope:
     declared: dict[str, Pipeline] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # declared with a mistake that has been reported
     later: set[str] = field(default_factory=set)
+    tables: bool | None = None  # whether the data is tables, once a sound `data` block has said
 
     def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
         choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}

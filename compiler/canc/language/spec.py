@@ -10,6 +10,7 @@ from canc.language.cascade import Line
 from canc.language.expectations import Expectation
 from canc.language.messages import MessageBlock, ModeBlock
 from canc.language.operator import Pipeline
+from canc_runtime.errors import CancError
 from canspec.syntax import Document
 
 
@@ -28,6 +29,14 @@ class Spec:
     build: Build
     budgets: dict[str, Budget]
     expectations: list[Expectation]
+
+    def __post_init__(self) -> None:
+        if self.data.tables and len(self.stages) > 1:
+            names = [stage.name for stage in self.stages]
+            raise CancError(
+                f"{self.path}: a spec on tables builds one model, and this one has {', '.join(names)}; keep one, or "
+                f"choose a classifier with `cascade {{ {names[0]}: alert if score > auto }}`"
+            )
 
     def pipelines(self, kind: str) -> list[Pipeline]:
         return [pipeline for pipeline in self.declared.values() if pipeline.kind == kind]

@@ -39,6 +39,9 @@ class Files:
 
     paths: dict[str, Path]
 
+    def identities(self) -> dict[object, str]:
+        return {(path.stat().st_dev, path.stat().st_ino): name for name, path in self.paths.items()}
+
 
 def _find_files(pattern: object, info: ValidationInfo) -> Files:
     assert isinstance(info.context, Scope)
@@ -79,6 +82,7 @@ def _class_name(name: str) -> str:
     return name.strip().lower()
 
 
+FilePattern = Annotated[Files, PlainValidator(_find_files)]
 ExistingFile = Annotated[Path, PlainValidator(_find_file)]
 ColumnName = Annotated[str | int | None, PlainValidator(_column_name)]
 
@@ -87,7 +91,7 @@ class LogFiles(Source):
     """The logs that a path or a glob pattern names. A bare string means this."""
 
     keyword: ClassVar = "frames"
-    path: Annotated[Files, PlainValidator(_find_files)]
+    path: FilePattern
     attack: Annotated[str, AfterValidator(_class_name)] | None = Field(
         None, description="the class of the attack frames"
     )
@@ -111,7 +115,7 @@ class LogFiles(Source):
     direction_column: ColumnName = None
 
     def identities(self) -> dict[object, str]:
-        return {(path.stat().st_dev, path.stat().st_ino): name for name, path in self.path.paths.items()}
+        return self.path.identities()
 
     def recordings(self) -> Iterator[Recording]:
         from canc.train.capture import Recording

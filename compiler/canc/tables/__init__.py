@@ -1,0 +1,1 @@
+"""Tables as data: loading, splitting, training, packaging and measuring."""

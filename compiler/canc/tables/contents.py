@@ -1,0 +1,97 @@
+"""What goes into the artifact of a model trained on tables."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import onnx
+import polars as pl
+
+from canc.emit.c_text import constants, lines, render
+from canc.emit.sources import Sources, model_sources
+from canc.language.spec import Spec
+from canc.lower.model import lower_model
+from canc.package.artifact import Contents, count_inference, model_entries
+from canc.package.cost import Cost
+from canc.tables.evaluation import SEEN_FILE
+from canc.tables.measures import measure_parts
+from canc.tables.training import TableModel
+from canc_runtime.artifact import predict, predict_inputs
+from canc_runtime.emulator import Emulator
+from canc_runtime.machine import Machine
+from canc_runtime.manifest import sha256
+from canc_runtime.table_inputs import input_names
+from canc_targets.target import Target
+
+_AGREEMENT = 1e-3
+_SEEN_SAMPLES = 128
+
+
+def table_sources(model: TableModel, prefix: str, target: Target) -> Sources:
+    sources = model_sources(lower_model(onnx.load_from_string(model.onnx), f"{prefix}_predict", target), prefix)
+    layout = model.splits.layout
+    columns = constants(prefix, "column", input_names(layout))
+    outputs = constants(prefix, "class", model.classes) or constants(prefix, "value", [layout["label"]])
+    header = render(
+        "table.h",
+        prefix=prefix,
+        upper=prefix.upper(),
+        rows=layout["window"] or 1,
+        width=len(columns),
+        columns=lines((f"#define {name} {n}" for n, name in enumerate(columns)), 0),
+        outputs=lines((f"#define {name} {n}" for n, name in enumerate(outputs)), 0),
+    )
+    return replace(sources, files={**sources.files, f"src/{prefix}_table.h": header})
+
+
+def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
+    splits, prefix = model.splits, sources.prefix
+    entries = model_entries(sources)
+    entry = entries[prefix]
+    entry.update({"inputs": input_names(splits.layout), "classes": model.classes})
+    labels = pl.concat([part.labels for part in splits.train])
+    mean = None if model.classes else float(labels.cast(pl.Float64).to_numpy().mean())
+    learned = splits.train + splits.validation
+    description = {
+        "kind": "model",
+        "table": splits.layout,
+        "label_mean": mean,
+        "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name != model.name],
+        "sources": {
+            "spec": sha256(spec.source.encode()),
+            "seed": spec.build.seed,
+            "data": {part.name: part.digest for part in reversed(learned)},
+        },
+    }
+
+    def exercise(machine: Machine, cost: Cost) -> None:
+        expected = model.sample_probabilities.reshape(len(model.sample_rows), -1)
+        error = np.abs(predict(machine, entry, model.sample_rows) - expected).max()
+        if not error <= _AGREEMENT * max(1, np.abs(expected).max()):
+            raise RuntimeError(f"the compiled `{model.name}` differs from the library that trained it by {error:.3g}")
+        if isinstance(machine, Emulator):
+            counts = count_inference(machine, entry, model.sample_rows)
+            worst = max(counts)
+            cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=worst)
+            cost.update(worst_step_instructions=worst)  # an inference is this artifact's step
+        run = partial(predict_inputs, machine, entry)
+        description["validation"] = measure_parts(run, splits.validation, model.classes, mean)
+
+    seen = {part.name: part.fingerprints()[:: len(part) // _SEEN_SAMPLES + 1].tolist() for part in splits.train}
+    files = {
+        entry["onnx"]: model.onnx,
+        "spec.canspec": spec.source.encode(),
+        SEEN_FILE: json.dumps({"format_version": 1, "samples": seen}).encode(),
+    }
+    return Contents(
+        sources,
+        {"classes": model.classes, "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
+        files,
+        description,
+        entries,
+        exercise,
+    )

@@ -1,0 +1,100 @@
+"""`canc eval` on tables."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canc.evaluate.text import _figure, _table
+from canc.inspection.wording import counted
+from canc.tables.labelled import Labelled, labelled, noun
+from canc.tables.measures import Figures, measure_parts
+from canc_runtime.artifact import Artifact, predict_inputs
+from canc_runtime.errors import CancError, LogError, Note
+from canc_runtime.table_inputs import Keep, picked_rows
+from canc_runtime.tables import read_table
+
+SEEN_FILE = "seen_rows.json"
+_MEASURES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "specificity": "Specificity", "auc": "AUC"}
+_ERRORS = {"mae": "Mean absolute error", "rmse": "Root mean square error", "max_error": "Largest error"}
+_SEEN_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class TableEvaluation:
+    target: str
+    noun: str
+    tables: list[dict[str, Any]]
+    figures: Figures
+
+    def to_json(self) -> dict[str, Any]:
+        return {"target": self.target, "tables": self.tables, **self.figures}
+
+    def __str__(self) -> str:
+        head = [f"Evaluated the {self.target} code on"]
+        for table in self.tables:
+            head.append(
+                f"  {table['name']}: {counted(table['count'], self.noun)}{'; TRAINED ON' * table['trained_on']}"
+            )
+        tables = [self._errors()] if "mae" in self.figures else [self._overall(), self._classes(), self._confusion()]
+        return "\n\n".join(["\n".join(head), *map(_table, tables)])
+
+    def _errors(self) -> Iterator[Sequence[str]]:
+        yield "", "model", "training mean"
+        for key, title in _ERRORS.items():
+            yield title, f"{self.figures[key]:.4g}", f"{self.figures['baseline'][key]:.4g}"
+
+    def _overall(self) -> Iterator[Sequence[str]]:
+        yield "Accuracy", f"{self.figures['accuracy']:.4f}"
+        yield "  of always the commonest class", f"{self.figures['baseline']['accuracy']:.4f}"
+        yield "Macro F1", f"{self.figures['macro_f1']:.4f}"
+
+    def _classes(self) -> Iterator[Sequence[str]]:
+        yield "Class", "Count", *_MEASURES.values()
+        for name, own in [*self.figures["classes"].items(), ("any attack", self.figures["any_attack"])]:
+            if own:
+                yield name, f"{own['count']:,}", *(_figure(own[key], ".4f") for key in _MEASURES)
+
+    def _confusion(self) -> Iterator[Sequence[str]]:
+        confusion = self.figures["confusion"]
+        yield "Truth \\ verdict", *next(iter(confusion.values()))
+        for name, row in confusion.items():
+            yield name, *(f"{count:,}" for count in row.values())
+
+
+def measure_artifact(artifact: Artifact, parts: list[Labelled]) -> Figures:
+    manifest = artifact.manifest
+    (entry,) = manifest["models"].values()
+    run = partial(predict_inputs, artifact.machine, entry)
+    figures = measure_parts(run, parts, manifest["classes"], manifest["label_mean"])
+    if unknown := [name for name in figures.get("classes", []) if name not in manifest["classes"]]:
+        warnings.warn(f"the model has not learned {', '.join(unknown[:12])}, so it misses those", Note, stacklevel=2)
+    return figures
+
+
+def evaluate_tables(artifact: Artifact, paths: list[Path], keep: Keep) -> TableEvaluation:
+    if not paths:
+        raise CancError("name at least one table to evaluate on")
+    layout, values = artifact.manifest["table"], not artifact.manifest["classes"]
+    seen = json.loads((artifact.folder / SEEN_FILE).read_bytes())["samples"]
+    parts, described = [], []
+    for path in paths:
+        table = read_table(path, [] if values else [layout["label"]])
+        table = table.filter(picked_rows(table, keep, str(path)))
+        parts.append(part := labelled(table, layout, values, str(path)))
+        if not len(part):
+            raise LogError(f"{path} gives no labelled {noun(layout)}")
+        hashes = part.fingerprints()
+        learned = [name for name, own in seen.items() if np.isin(np.array(own, np.uint64), hashes).mean() > _SEEN_SHARE]
+        if learned:
+            message = f"{path} holds rows of {learned[0]}, which the model was trained on, so its figures flatter"
+            warnings.warn(message, Note, stacklevel=3)
+        described.append({"name": str(path), "count": len(part), "trained_on": bool(learned)})
+    return TableEvaluation(artifact.manifest["target"], noun(layout), described, measure_artifact(artifact, parts))

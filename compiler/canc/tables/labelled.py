@@ -1,0 +1,99 @@
+"""A table's inputs with what each should give."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from canc.inspection.wording import counted
+from canc_runtime.errors import LogError, Note
+from canc_runtime.frames import NORMAL
+from canc_runtime.table_inputs import TableInputs, TableLayout, require_columns, table_inputs
+from canc_runtime.tables import as_text
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    name: str
+    inputs: TableInputs
+    labels: pl.Series  # of each input: the name of its class, or its value
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, which: NDArray[np.bool_]) -> Labelled:
+        return Labelled(self.name, replace(self.inputs, starts=self.inputs.starts[which]), self.labels.filter(which))
+
+    @property
+    def groups(self) -> NDArray[np.intp]:
+        return self.inputs.groups[self.inputs.starts]
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.inputs.features)
+        digest.update(self.inputs.starts)
+        digest.update(self.labels.to_frame().write_csv().encode())
+        return digest.hexdigest()
+
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """A hash of each input's values."""
+        features = np.nan_to_num(self.inputs.features, nan=np.finfo(np.float32).min).view(np.uint32)
+        rows = np.zeros(len(features), np.uint64)
+        for column in features.T:
+            rows = _mixed(rows + column)
+        hashes = np.zeros(len(self), np.uint64)
+        for offset in range(self.inputs.window or 1):
+            hashes = _mixed(hashes + rows[self.inputs.starts + offset])
+        return hashes
+
+
+def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
+    return hashes ^ (hashes >> np.uint64(32))
+
+
+def labelled(table: pl.DataFrame, layout: TableLayout, values: bool, name: str) -> Labelled:
+    """A window has the value of its last row, or the commonest class in it that is not normal."""
+    require_columns(table, [layout["label"]], name)
+    inputs = table_inputs(table, layout, name)
+    column = table[layout["label"]].gather(inputs.rows)
+    if values:
+        labels = _values(column, name).gather(inputs.ends)
+    else:
+        labels = _window_classes(as_text(column).replace(layout["renamed"]), inputs)
+    if short := len(np.unique(inputs.groups)) - len(np.unique(inputs.groups[inputs.starts])):
+        what = f"{counted(short, 'group')} of {name}" if layout["group"] else name
+        warnings.warn(f"left out {what}, too short for a window of {inputs.window} rows", Note, stacklevel=2)
+    if unlabelled := labels.null_count():
+        message = f"{name}: left out {counted(unlabelled, noun(layout))} with nothing in column {layout['label']!r}"
+        warnings.warn(message, Note, stacklevel=2)
+    return Labelled(name, inputs, labels)[labels.is_not_null().to_numpy()]
+
+
+def noun(layout: TableLayout) -> str:
+    return "window" if layout["window"] else "row"
+
+
+def _values(column: pl.Series, name: str) -> pl.Series:
+    if not column.dtype.is_numeric():
+        raise LogError(f"{name}: column {column.name!r} holds text, so it has classes and no value to predict")
+    values = column.cast(pl.Float32)
+    return values.set(~values.is_finite().fill_null(False), None)
+
+
+def _window_classes(names: pl.Series, inputs: TableInputs) -> pl.Series:
+    if not inputs.window:
+        return names.gather(inputs.starts)
+    classes = sorted(names.drop_nulls().unique())
+    best, most = np.full(len(inputs), len(classes)), np.zeros(len(inputs))
+    for number, name in enumerate(classes):
+        running = np.concatenate([[0], np.cumsum(names.eq_missing(name).to_numpy())])
+        counts = running[inputs.ends + 1] - running[inputs.starts]
+        votes = np.minimum(counts, 0.5) if name == NORMAL else counts
+        best, most = np.where(votes > most, number, best), np.maximum(votes, most)
+    return pl.Series(names.name, [*classes, None], pl.String).gather(best)

@@ -1,0 +1,121 @@
+"""Training a spec's model on tables."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from canc.language.operator import Learner
+from canc.language.spec import Spec
+from canc.progress import Progress
+from canc.tables.labelled import noun
+from canc.tables.splits import Parts, TableSplits
+from canc.train.cache import Arrays, cached
+from canc.train.examples import Examples, Session
+from canc_runtime.errors import ModelError, Note
+from canc_runtime.frames import NORMAL
+from canc_runtime.replay import ANOMALY
+from canc_runtime.table_inputs import input_names
+
+_MOST_TRAINING_INPUTS = 400_000
+_MOST_VALIDATION_INPUTS = 100_000
+_MOST_FLOATS = 1 << 27
+_MOST_CLASSES = 100
+
+
+@dataclass(frozen=True, eq=False)
+class TableModel:
+    name: str
+    splits: TableSplits
+    onnx: bytes
+    classes: list[str]  # empty where it predicts a value
+    # Some training inputs and the training library's outputs for them. Every build checks its code against these.
+    sample_rows: NDArray[np.float32]
+    sample_probabilities: NDArray[np.float32]
+
+    def __str__(self) -> str:
+        gives = f"classes {', '.join(self.classes)}" if self.classes else self.splits.layout["label"]
+        return f"{self.name}: {gives}, from {', '.join(input_names(self.splits.layout))}"
+
+
+def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: bool) -> TableModel:
+    (stage,) = spec.stages
+    learner = stage.steps[-1]
+    assert isinstance(learner, Learner)
+    _note_what_needs_frames(spec)
+    session = Session(spec.build.seed, lambda message: progress(f"{stage.name}: {message}"))
+
+    def fit() -> Arrays:
+        from canc.train.fitting import fit_steps
+
+        try:
+            classes = _classes(splits, learner.learns)
+            learned = [NORMAL] if learner.learns == "normal" else classes
+            train = _examples(splits.train, classes, learned, _MOST_TRAINING_INPUTS, session)
+            validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
+            if not len(validation.rows):
+                raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
+            return fit_steps(stage, train, validation, session)
+        except ModelError as error:
+            raise ModelError(f"cannot train `{stage.name}`: {error}") from None
+
+    digests = [[part.digest for part in parts] for parts in (splits.train, splits.validation)]
+    arrays, reused = cached((stage, digests, session.seed), fit, reuse)
+    if reused:
+        session.progress("unchanged, taken from the cache")
+    samples = arrays["sample_rows"], arrays["sample_probabilities"]
+    return TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples)
+
+
+def _note_what_needs_frames(spec: Spec) -> None:
+    unused = [f"generator `{pipeline.name}`" for pipeline in spec.pipelines("generator")]
+    unused += [f"`{kind}` blocks" for kind, blocks in (("bus", spec.buses), ("mode", spec.modes)) if blocks]
+    unused += ["`message` blocks"] * bool(spec.messages)
+    unused += ["the cascade's thresholds"] * any(line.threshold for line in spec.cascade)
+    if unused:
+        warnings.warn(f"the data is tables, so these are not used: {', '.join(unused)}", Note, stacklevel=2)
+
+
+def _classes(splits: TableSplits, learns: str) -> list[str]:
+    if learns == "values":
+        return []
+    label = splits.layout["label"]
+    present = pl.concat([part.labels for part in splits.train]).unique()
+    classes = sorted(present, key=lambda name: (name != NORMAL, name))
+    if learns == "normal":
+        if NORMAL not in classes:
+            raise ModelError(f'no training {noun(splits.layout)} is normal; say which label is, as `normal = "ok"`')
+        return [NORMAL, ANOMALY]
+    if len(classes) == 1:
+        raise ModelError(f"column {label!r} has only one class, `{classes[0]}`, and a classifier needs two")
+    if len(classes) > _MOST_CLASSES:
+        raise ModelError(
+            f"column {label!r} has {len(classes):,} classes, and a model learns at most {_MOST_CLASSES}; "
+            "to predict a number, use `regress`"
+        )
+    return classes
+
+
+def _examples(parts: Parts, classes: list[str], learned: list[str], most: int, session: Session) -> Examples:
+    """Those of the `learned` classes. Past `most`, the largest classes are sampled down."""
+    labels = pl.concat([part.labels for part in parts])
+    numbers = np.zeros(len(labels), np.int32)
+    if classes:
+        numbers = labels.replace_strict(learned, range(len(learned)), default=-1, return_dtype=pl.Int32).to_numpy()
+    most = min(most, _MOST_FLOATS // parts[0].inputs.take([0]).size)
+    usable = np.flatnonzero(numbers >= 0)
+    if len(usable) > most:
+        session.progress(f"sampling {most:,} of {len(usable):,} inputs, from the largest classes")
+        usable = np.random.default_rng(session.seed).permutation(usable)
+        turns = pl.DataFrame({"class": numbers[usable]}).select(pl.int_range(pl.len()).over("class")).to_series()
+        usable = np.sort(usable[np.argsort(turns.to_numpy(), kind="stable")[:most]])
+    firsts = np.cumsum([0, *map(len, parts)])
+    rows = [
+        part.inputs.take(usable[(first <= usable) & (usable < first + len(part))] - first)
+        for part, first in zip(parts, firsts, strict=False)
+    ]
+    return Examples(np.concatenate(rows), (numbers if classes else labels.to_numpy())[usable], classes)
