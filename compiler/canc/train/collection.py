@@ -52,7 +52,7 @@ class Candidates:
     capture: Capture
     row_frames: NDArray[np.intp]  # the frame that gives each row
     starts: NDArray[np.intp]  # each example's first row
-    labels: NDArray[np.intp]
+    labels: NDArray[np.integer]
     names: list[str]
 
     @classmethod
