@@ -15,6 +15,10 @@ class Span:
     end_line: int
     end_column: int
 
+    def __contains__(self, other: Span) -> bool:
+        starts_inside = (self.line, self.column) <= (other.line, other.column)
+        return starts_inside and (other.end_line, other.end_column) <= (self.end_line, self.end_column)
+
 
 @dataclass(frozen=True)
 class Name:

@@ -71,7 +71,7 @@ class Binder:
 
     def bind(self, model: type[Bound], owner: syntax.Name, arguments: Sequence[syntax.Value | syntax.Setting]) -> Bound:
         before = len(self.diagnostics)
-        nodes = self._by_name([spec.alias or name for name, spec in model.model_fields.items()], owner, arguments)
+        nodes = self.by_name([spec.alias or name for name, spec in model.model_fields.items()], owner, arguments)
         misnamed = len(self.diagnostics) > before
         values = {name: self._value_or_failure(node) for name, node in nodes.items()}
         try:
@@ -92,7 +92,7 @@ class Binder:
         except AlreadyReported as failure:
             return failure
 
-    def _by_name(
+    def by_name(
         self, fields: list[str], owner: syntax.Name, arguments: Sequence[syntax.Value | syntax.Setting]
     ) -> dict[str, syntax.Value]:
         nodes: dict[str, syntax.Value] = {}

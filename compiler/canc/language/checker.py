@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,8 +19,10 @@ from canc.language.expectations import check_expectations
 from canc.language.messages import MAX_MODES, NORMAL_MODE, MessageBlock, ModeBlock, check_message_buses, message_key
 from canc.language.operator import Scope
 from canc.language.pipelines import check_declaration
+from canc.language.ranges import Knob
+from canc.language.space import Point, Space, find_space
 from canc.language.spec import Spec
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
 from canc_targets.target import target_names
@@ -54,17 +59,59 @@ class SpecError(CancError):
 
 
 def check(path: str | PathLike[str]) -> Spec:
-    """Parse and check a spec. Raises SpecError with all of its mistakes."""
+    """Parse and check a spec. Raises SpecError with all of its mistakes. Its ranges take their default values."""
     path = Path(path)
-    source = decode(read_within(path, MAX_SPEC_BYTES, "the limit for a spec"))
+    space, (spec, *_) = check_space(path, decode(read_spec(path)))
+    if space.knobs:
+        values = ", ".join(f"{name} = {value}" for name, value in space.describe(space.point()).items())
+        warnings.warn(f"until `canc tune` has searched its ranges, {path} builds with {values}", Note, stacklevel=2)
+    return spec
+
+
+def read_spec(path: Path) -> bytes:
+    return read_within(path, MAX_SPEC_BYTES, "the limit for a spec")
+
+
+def check_space(path: Path, source: str) -> tuple[Space, list[Spec]]:
+    """The spec's ranges, and the spec at their defaults and then with each in turn at each of its extremes."""
     document, diagnostics = parse(source)
+    binder, parsed_whole = Binder(Scope(path.parent), diagnostics), not diagnostics
+    if not _check_version(document, binder):
+        raise SpecError(path, source, diagnostics[-1:])
+    space = find_space(document, binder)
+    specs: list[Spec] = []
+    found: dict[Diagnostic, Diagnostic] = {}
+    for point, varied in space.extremes():
+        try:
+            specs.append(_check_document(path, source, space.document_at(point), parsed_whole))
+        except SpecError as error:
+            for mistake in error.diagnostics:
+                found.setdefault(mistake, _with_cause(mistake, varied, point) if varied else mistake)
+    diagnostics += [mistake for mistake in found.values() if not _is_noise(mistake, found, space)]
+    if diagnostics:
+        raise SpecError(path, source, diagnostics)
+    return space, specs
+
+
+def _with_cause(mistake: Diagnostic, varied: Knob, point: Point) -> Diagnostic:
+    if mistake.span in varied.span:
+        return mistake
+    value = varied.value(point[varied.name])
+    return replace(mistake, cause=f"{mistake.cause}, when the {varied.keyword} on line {varied.span.line} is `{value}`")
+
+
+def _is_noise(mistake: Diagnostic, others: Iterable[Diagnostic], space: Space) -> bool:
+    """Whether it is about a range that has been reported, or about the middle of one with a wrong end."""
+    if any(knob.span == mistake.span for knob in space.knobs):
+        return any(other.span in mistake.span and other.span != mistake.span for other in others)
+    return any(mistake.span in span for span in space.refused)
+
+
+def _check_document(path: Path, source: str, document: syntax.Document, parsed_whole: bool) -> Spec:
+    diagnostics: list[Diagnostic] = []
     scope = Scope(path.parent, broken=set(document.unparsed_names))
     scope.later = {item.name.text for item in document.items if isinstance(item, syntax.Declaration)}
     binder = Binder(scope, diagnostics)
-    parsed_whole = not diagnostics
-    if not _check_version(document, binder):
-        raise SpecError(path, source, diagnostics[-1:])
-
     blocks: dict[tuple[str, str], Any] = {}
     for item in document.items:
         if isinstance(item, syntax.Declaration):
@@ -79,7 +126,7 @@ def check(path: str | PathLike[str]) -> Spec:
     if parsed_whole and not detectors and not scope.broken:
         binder.report(_START, "the spec declares no detector", "add `detector rules = profile()`")
     check_message_buses(document, binder, [label for kind, label in blocks if kind == "bus"])
-    if diagnostics:
+    if diagnostics or not parsed_whole:
         raise SpecError(path, source, diagnostics)
     return Spec(
         path=path,

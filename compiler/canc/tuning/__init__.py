@@ -1,0 +1,1 @@
+"""`canc tune`: searching the ranges of a spec on validation data."""
