@@ -19,6 +19,7 @@ __all__ = [
     "inspect",
     "measure",
     "test",
+    "tune",
 ]
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ else:
     __getattr__ = lazy_exports(
         __name__,
         {"compile": "compiling", "init": "starter", "inspect": "inspection.report"}
-        | {"eval": "evaluate.evaluation", "explain": "explaining", "generate": "generating"}
+        | {"eval": "evaluate.evaluation", "explain": "explaining", "tune": "tuning.search", "generate": "generating"}
         | dict.fromkeys(("measure", "test"), "testing")
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),

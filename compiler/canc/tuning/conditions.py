@@ -18,7 +18,9 @@ from canspec import syntax
 
 def conditions(space: Space, specs: list[Spec], target: str, metric: str, seed: int) -> dict[str, str]:
     """Comments, layout, the `expect` block and the contents of the test data do not count."""
-    items = (item for item in space.document.items if not (isinstance(item, syntax.Block) and item.kind.text == "expect"))
+    items = (
+        item for item in space.document.items if not (isinstance(item, syntax.Block) and item.kind.text == "expect")
+    )
     without_tests = [replace(spec, data=spec.data.model_copy(update={"test": []})) for spec in specs]
     return {
         "spec": sha256("\n".join(map(str, items)).encode()),
