@@ -161,8 +161,9 @@ def require_columns(table: pl.DataFrame, columns: Iterable[str], name: str) -> N
 def _group_numbers(table: pl.DataFrame, columns: list[str]) -> NDArray[np.intp]:
     if not columns:
         return np.zeros(len(table), np.intp)
-    first_row = pl.int_range(pl.len()).min().over([pl.nth(table.columns.index(column)) for column in columns])
-    return table.select(first_row.rank("dense") - 1).to_series().to_numpy().astype(np.intp)
+    keys = pl.DataFrame({"key": pl.DataFrame([table[column] for column in dict.fromkeys(columns)]).to_struct()})
+    numbers = keys.with_row_index().select(pl.col("index").min().over("key").rank("dense") - 1)
+    return numbers.to_series().to_numpy().astype(np.intp)
 
 
 def _places(groups: NDArray[np.intp]) -> NDArray[np.intp]:

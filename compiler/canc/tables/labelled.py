@@ -22,12 +22,14 @@ class Labelled:
     name: str
     inputs: TableInputs
     labels: pl.Series  # of each input: the name of its class, or its value
+    strata: pl.Series  # what a split takes a share of: the label as it was before classes were merged
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def __getitem__(self, which: NDArray[np.bool_]) -> Labelled:
-        return Labelled(self.name, replace(self.inputs, starts=self.inputs.starts[which]), self.labels.filter(which))
+        inputs = replace(self.inputs, starts=self.inputs.starts[which])
+        return Labelled(self.name, inputs, self.labels.filter(which), self.strata.filter(which))
 
     @property
     def groups(self) -> NDArray[np.intp]:
@@ -64,15 +66,19 @@ def labelled(table: pl.DataFrame, layout: TableLayout, values: bool, name: str) 
     column = table[layout["label"]].gather(inputs.rows)
     if values:
         labels = _values(column, name).gather(inputs.ends)
+        strata = pl.repeat("", len(labels), eager=True)
     else:
-        labels = _window_classes(as_text(column).replace(layout["renamed"]), inputs)
+        written = as_text(column)
+        names = written.replace(layout["renamed"])
+        labels = _window_classes(names, inputs)
+        strata = _window_classes(written.set(names.eq_missing(NORMAL), NORMAL), inputs)
     if short := len(np.unique(inputs.groups)) - len(np.unique(inputs.groups[inputs.starts])):
         what = f"{counted(short, 'group')} of {name}" if layout["group"] else name
         warnings.warn(f"left out {what}, too short for a window of {inputs.window} rows", Note, stacklevel=2)
     if unlabelled := labels.null_count():
         message = f"{name}: left out {counted(unlabelled, noun(layout))} with nothing in column {layout['label']!r}"
         warnings.warn(message, Note, stacklevel=2)
-    return Labelled(name, inputs, labels)[labels.is_not_null().to_numpy()]
+    return Labelled(name, inputs, labels, strata)[labels.is_not_null().to_numpy()]
 
 
 def noun(layout: TableLayout) -> str:

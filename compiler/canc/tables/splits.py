@@ -52,8 +52,7 @@ def load_table_splits(spec: Spec, progress: Progress, with_test: bool = False) -
 
 def deal(parts: Parts, share: float, random: np.random.Generator) -> tuple[Parts, Parts]:
     """The rest, and a share of each class chosen at random."""
-    labels = pl.concat([part.labels for part in parts])
-    held = _last_share(_strata(labels), share, random)
+    held = _last_share(_strata(*parts), share, random)
     return _divide(parts, np.split(held, np.cumsum([len(part) for part in parts[:-1]])))
 
 
@@ -62,7 +61,7 @@ def _hold_out(parts: Parts, share: float, random: np.random.Generator | None) ->
     by_group = _held_groups(parts, share, random)
     if any(held.any() for held in by_group):
         return _divide(parts, by_group)
-    held = [_last_share(_strata(part.labels), share, None) for part in parts]
+    held = [_last_share(_strata(part), share, None) for part in parts]
     return _divide(parts, held, [~own & ~_shares_rows(part, own) for part, own in zip(parts, held, strict=True)])
 
 
@@ -71,7 +70,7 @@ def _held_groups(parts: Parts, share: float, random: np.random.Generator | None)
     for part in parts:
         _, groups = np.unique(part.groups, return_inverse=True)
         # A group counts as its rarest class, so that class keeps a group in training.
-        strata = _strata(part.labels)
+        strata = _strata(part)
         rarity = np.bincount(strata)[strata] * (strata.max() + 1) + strata
         rarest = np.full(groups.max() + 1, rarity.max())
         np.minimum.at(rarest, groups, rarity)
@@ -79,10 +78,8 @@ def _held_groups(parts: Parts, share: float, random: np.random.Generator | None)
     return held
 
 
-def _strata(labels: pl.Series) -> NDArray[np.intp]:
-    if labels.dtype.is_numeric():
-        return np.zeros(len(labels), np.intp)
-    return labels.rank("dense").to_numpy().astype(np.intp)
+def _strata(*parts: Labelled) -> NDArray[np.intp]:
+    return pl.concat([part.strata for part in parts]).rank("dense").to_numpy().astype(np.intp)
 
 
 def _last_share(strata: NDArray[Any], share: float, random: np.random.Generator | None) -> NDArray[np.bool_]:

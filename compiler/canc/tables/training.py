@@ -59,7 +59,7 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
             validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
             if not len(validation.rows):
                 raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
-            return fit_steps(stage, train, validation, session)
+            return fit_steps(stage, train, validation, session, input_names(splits.layout))
         except ModelError as error:
             raise ModelError(f"cannot train `{stage.name}`: {error}") from None
 
