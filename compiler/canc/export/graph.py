@@ -48,7 +48,7 @@ class Graph:
 
     def add(self, operator: str, *inputs: str | ArrayLike, **attributes: Any) -> str:
         """Add a node. An input that is not a name becomes a constant: float32, unless it is an int64 array."""
-        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         return self.add_node(lambda _, output: helper.make_node(operator, names, [output], **attributes))
 
     def reshape(self, shape: Sequence[int]) -> str:
@@ -69,10 +69,10 @@ class Graph:
         if list(columns) != list(range(count)):
             self.add("Gather", self.value, np.array(columns, np.int64), axis=-1)
 
-    def add_node(self, make: Callable[[str, str], onnx.NodeProto]) -> str:
-        """Add the node that `make` builds from the names of its input and output."""
+    def add_node(self, make: Callable[[str, str], onnx.NodeProto], input: str | None = None) -> str:
+        """Add the node that `make` builds from the names of its input, by default the newest result, and output."""
         output = f"value_{len(self._nodes)}"
-        node = make(self.value, output)
+        node = make(input or self.value, output)
         node.name = f"{self._layer}/{node.op_type}_{len(self._nodes)}"
         self._nodes.append(node)
         self.value = output
@@ -129,7 +129,8 @@ class Graph:
         opsets = [helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="canc")
 
-    def _constant(self, value: ArrayLike) -> str:
+    def constant(self, value: ArrayLike) -> str:
+        """A name for a constant that several nodes read."""
         name = f"constant_{len(self._constants)}"
         whole = isinstance(value, np.ndarray) and value.dtype == np.int64
         self._constants.append(numpy_helper.from_array(np.asarray(value, np.int64 if whole else np.float32), name))

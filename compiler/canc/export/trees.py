@@ -1,4 +1,4 @@
-"""XGBoost and scikit-learn ensembles as one ai.onnx.ml TreeEnsembleClassifier node.
+"""XGBoost, LightGBM and scikit-learn ensembles as one ai.onnx.ml TreeEnsembleClassifier node.
 
 Two classes are always written as one score, under class ID 0. In the other forms onnxruntime returns wrong labels,
 or ignores the second class's weights.
@@ -19,6 +19,7 @@ from canc.lower.tree_graph import round_down
 from canc_runtime.errors import ModelError
 
 if TYPE_CHECKING:
+    import lightgbm
     import xgboost
     from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
@@ -83,17 +84,20 @@ def export_xgboost(booster: xgboost.Booster, input: str, output: str) -> onnx.No
     writer = _NodeWriter()
     for tree, group in zip(model["trees"], model["tree_info"], strict=True):
         _write_boosted_tree(writer, tree, group if classes > 2 else 0, signs[group])
-    if classes == 2 and not writer.has_negative_weight:
-        # Otherwise onnxruntime takes the margin for a probability when it picks the label.
-        writer.start_tree()
-        writer.leaf(0, {0: -float(np.finfo(np.float32).tiny)})
-    return writer.finish(
-        input,
-        output,
-        classlabels_int64s=list(range(classes)),
-        base_values=margins if classes > 2 else [float(np.dot(signs, margins))],
-        post_transform="SOFTMAX" if classes > 2 else "LOGISTIC",
-    )
+    return _finish_boosted(writer, input, output, margins if classes > 2 else [float(np.dot(signs, margins))])
+
+
+def export_lightgbm(booster: lightgbm.Booster, input: str, output: str) -> onnx.NodeProto:
+    """All of the booster's trees, as in `Booster.predict`. `output` is the probabilities, [batch, classes]."""
+    model = booster.dump_model()
+    scores = model["num_tree_per_iteration"]
+    objective = f"multiclass num_class:{scores}" if scores > 2 else "binary sigmoid:1"
+    if model.get("objective") != objective or model["average_output"]:
+        raise ModelError("only boosted LightGBM models can be exported: binary, or multiclass with over two classes")
+    writer = _NodeWriter()
+    for tree in model["tree_info"]:
+        _write_lightgbm_tree(writer, tree["tree_structure"], tree["tree_index"] % scores)
+    return _finish_boosted(writer, input, output, [0.0] * scores)  # LightGBM adds its base to the first trees' leaves
 
 
 def export_forest(forest: RandomForestClassifier | ExtraTreesClassifier, input: str, output: str) -> onnx.NodeProto:
@@ -115,6 +119,22 @@ def export_forest(forest: RandomForestClassifier | ExtraTreesClassifier, input: 
     else:
         labels = {"classlabels_strings": [str(label) for label in forest.classes_]}
     return writer.finish(input, output, post_transform="NONE", **labels)
+
+
+def _finish_boosted(writer: _NodeWriter, input: str, output: str, margins: list[float]) -> onnx.NodeProto:
+    """One margin stands for two classes."""
+    is_binary = len(margins) == 1
+    if is_binary and not writer.has_negative_weight:
+        # Otherwise onnxruntime takes the margin for a probability when it picks the label.
+        writer.start_tree()
+        writer.leaf(0, {0: -float(np.finfo(np.float32).tiny)})
+    return writer.finish(
+        input,
+        output,
+        classlabels_int64s=list(range(len(margins) + is_binary)),
+        base_values=margins,
+        post_transform="LOGISTIC" if is_binary else "SOFTMAX",
+    )
 
 
 def _check_booster(learner: dict[str, Any]) -> None:
@@ -154,6 +174,23 @@ def _write_boosted_tree(writer: _NodeWriter, tree: dict[str, Any], class_id: int
             writer.branch(
                 node, "BRANCH_LT", tree["split_indices"][source], value, children, tree["default_left"][source]
             )
+
+
+def _write_lightgbm_tree(writer: _NodeWriter, root: dict[str, Any], class_id: int) -> None:
+    writer.start_tree()
+    reached = [root]
+    for node, source in enumerate(reached):
+        if "leaf_coeff" in source or source.get("decision_type") == "==" or source.get("missing_type") == "Zero":
+            raise ModelError("LightGBM's linear leaves, categorical splits and zero_as_missing cannot be exported")
+        if "leaf_value" in source:
+            writer.leaf(node, {class_id: source["leaf_value"]})
+            continue
+        threshold = source["threshold"]
+        # A feature that was never missing in training reads NaN as zero.
+        missing = source["default_left"] if source["missing_type"] == "NaN" else threshold >= 0
+        children = (len(reached), len(reached) + 1)
+        reached += [source["left_child"], source["right_child"]]
+        writer.branch(node, "BRANCH_LEQ", source["split_feature"], float(round_down(threshold)), children, missing)
 
 
 def _write_voting_tree(writer: _NodeWriter, tree: Any, voters: int) -> None:

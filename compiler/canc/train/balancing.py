@@ -10,21 +10,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.operators.balancing import Balancer
-from canc.train.examples import Examples, Session
+from canc.progress import Progress
+from canc.train.examples import Examples
 from canc_runtime.errors import ModelError
 from canspec.diagnostics import suggest
 
 _MOST_FLOATS = 1 << 28  # 1 GiB of rows
 
 
-def balanced(balancers: Collection[Balancer], train: Examples, session: Session) -> Examples:
+def balanced(balancers: Collection[Balancer], train: Examples, seed: int, progress: Progress) -> Examples:
     for balancer in balancers:
         before = _sizes(train)
-        train = balancer.apply(train, session.seed)
+        train = balancer.apply(train, seed)
         changes = zip(train.classes, before, _sizes(train), strict=True)
         if changed := [f"{name} {old:,} to {new:,}" for name, old, new in changes if old != new]:
-            session.progress(f"{balancer.keyword} took the rows of {', '.join(changed)}")
+            progress(f"{balancer.keyword} took the rows of {', '.join(changed)}")
     return train
+
+
+def some_rows(train: Examples, kept: NDArray[Any]) -> Examples:
+    weights = None if train.weights is None else train.weights[kept]
+    return replace(train, rows=train.rows[kept], labels=train.labels[kept], weights=weights)
+
+
+def without_empty_classes(train: Examples) -> Examples:
+    """Tree libraries take no gaps in the labels."""
+    present, labels = np.unique(train.labels, return_inverse=True)
+    return replace(train, labels=labels, classes=[train.classes[label] for label in present])
 
 
 def mean_class_size(train: Examples) -> int:
@@ -96,9 +108,7 @@ def _between_neighbours(rows: NDArray[np.float32], count: int, neighbours: int, 
 def _resampled(train: Examples, sampler: Any) -> Examples:
     """Samples the rows' numbers, so that shapes and missing values do not matter."""
     sampler.fit_resample(np.arange(len(train.rows))[:, None], train.labels)
-    kept = sampler.sample_indices_
-    weights = None if train.weights is None else train.weights[kept]
-    return replace(train, rows=train.rows[kept], labels=train.labels[kept], weights=weights)
+    return some_rows(train, sampler.sample_indices_)
 
 
 def _with_equal_classes(train: Examples, weights: NDArray[Any]) -> Examples:

@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.export.graph import Graph
-from canc.language.operator import Learner, Pipeline, Transform
+from canc.language.operator import Learner, Pipeline, Step, Transform
 from canc.language.types import Features
+from canc.operators.transforms import Clean, channels, listed
+from canc.operators.trees import DeepForest, TreeLearner
 from canc.operators.windows import Window
 from canc.train.balancing import balanced
 from canc.train.cache import Arrays
+from canc.train.compiled import evaluate_compiled
 from canc.train.examples import Examples, Session
+from canc_runtime.errors import ModelError
 
 _SAMPLE_ROWS_A_CLASS = 16
 _SAMPLE_FLOATS = 1 << 15  # large inputs mean large models, which are slow to emulate
@@ -41,10 +45,11 @@ def fit_steps(
         train, validation = _row_by_row(train), _row_by_row(validation)
     for step in [*steps, *learner.preparation(features)]:
         if isinstance(step, Transform):
+            _require_finite(step, (train, validation), graph)
             before = graph.value
             with graph.layer(step.keyword):
                 step.fit(train, validation, graph, session)
-            train, validation = (part.with_rows(graph.evaluate(part.rows, before)) for part in (train, validation))
+            train, validation = _transformed((train, validation), graph, before, isinstance(learner, TreeLearner))
         elif isinstance(step, Window) and per_row:
             shape = (step.size, *train.rows.shape[1:])
             graph.reshape(shape)
@@ -55,14 +60,38 @@ def fit_steps(
     noun = "windows" if pipeline.window else "rows"
     subject = {"classes": ", ".join(train.classes), "normal": "what is normal", "values": "values"}[learner.learns]
     session.progress(f"learning {subject} from {len(train.rows):,} {noun}")
+    _require_finite(learner, (train, validation), graph)
+    # A deep forest balances each of its folds by itself.
+    balancers = [] if isinstance(learner, DeepForest) else getattr(learner, "balance", [])
     with graph.layer(learner.keyword):
-        predictor = learner.fit(balanced(getattr(learner, "balance", []), train, session), validation, graph, session)
+        predictor = learner.fit(balanced(balancers, train, session.seed, session.progress), validation, graph, session)
+    expected = predictor(train.rows[sample])
+    # A predictor masks a row whose result hangs on how a float was rounded.
+    checked = ~np.ma.getmaskarray(expected).reshape(len(sample), -1).any(axis=1)
+    checked |= not checked.any()
     return {
         "onnx": np.frombuffer(graph.model([len(train.classes) or 1]).SerializeToString(), np.uint8),
         "classes": np.array(train.classes),
-        "sample_rows": raw_sample,
-        "sample_probabilities": np.asarray(predictor(train.rows[sample]), np.float32),
+        "sample_rows": raw_sample[checked],
+        "sample_probabilities": np.asarray(expected, np.float32)[checked],
     }
+
+
+def _transformed(parts: Sequence[Examples], graph: Graph, since: str, for_trees: bool) -> list[Examples]:
+    """A tree turns on the last bit of a value, so it must learn from the bits that the device will compute."""
+    if for_trees and not graph.is_exact(since):
+        rows = evaluate_compiled(graph, [part.rows for part in parts], since)
+    else:
+        rows = [graph.evaluate(part.rows, since) for part in parts]
+    return [part.with_rows(own) for part, own in zip(parts, rows, strict=True)]
+
+
+def _require_finite(step: Step, parts: Sequence[Examples], graph: Graph) -> None:
+    for part in parts:
+        if not isinstance(step, Clean) and np.isinf(part.rows).any():
+            infinite = np.isinf(channels(part)).any(axis=0)
+            names = listed(np.array(graph.names(len(infinite)))[infinite])
+            raise ModelError(f"`{step.keyword}` cannot take the infinite values in {names}; put `clean() |>` in front")
 
 
 def _sample(train: Examples) -> NDArray[np.intp]:
