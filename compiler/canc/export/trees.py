@@ -27,6 +27,8 @@ ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 
 _NO_CHILD = -1
 _VOTE_GRID = 2.0**24
+_LIGHTGBM_INFINITY = 1e300  # as its dumps write it
+_LIGHTGBM_ZERO = float(np.float32(1e-35))  # it reads any input up to this size as zero
 
 
 class _NodeWriter:
@@ -190,7 +192,16 @@ def _write_lightgbm_tree(writer: _NodeWriter, root: dict[str, Any], class_id: in
         missing = source["default_left"] if source["missing_type"] == "NaN" else threshold >= 0
         children = (len(reached), len(reached) + 1)
         reached += [source["left_child"], source["right_child"]]
-        writer.branch(node, "BRANCH_LEQ", source["split_feature"], float(round_down(threshold)), children, missing)
+        writer.branch(node, "BRANCH_LEQ", source["split_feature"], _lightgbm_bound(threshold), children, missing)
+
+
+def _lightgbm_bound(threshold: float) -> float:
+    """The greatest float32 that LightGBM sends left."""
+    if threshold >= _LIGHTGBM_INFINITY:
+        return math.inf
+    if -_LIGHTGBM_ZERO <= threshold < 0:
+        return float(np.nextafter(np.float32(-_LIGHTGBM_ZERO), np.float32(-1)))
+    return float(round_down(threshold))
 
 
 def _write_voting_tree(writer: _NodeWriter, tree: Any, voters: int) -> None:
