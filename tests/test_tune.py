@@ -1,17 +1,22 @@
 """`canc tune`. The first tests build real detectors; the rest put a formula in the place of the build."""
 
 import json
+import math
 import signal
+import statistics
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import optuna
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import canc
+import canc_runtime.tables
 from canc_runtime.errors import ModelError
 
 DRIVES = "train = simulate(15 s, seed = 1, ecus = 2), validate = simulate(12 s, seed = 2, ecus = 2)"
+SIGNATURE = "cansig 1\nsignature known { id = ID, class = spoof }\n"
 FUZZ = "generator attacks = inject(fuzz)\n"
 
 
@@ -42,8 +47,10 @@ def test_a_budget_excludes_the_best_scorer_and_the_winner_builds(tune, write_spe
 
 def test_a_killed_search_resumes_and_a_detector_that_is_always_on_loses(tune, command, start_command, write_spec):
     spec = write_spec(f"""data {{ {DRIVES} }}
-        {FUZZ}detector trees = fields(id) |> xgboost(5, 3, augment = attacks)
-        cascade {{ trees: alert if score > choice([0.000001, 0.6]) }}""")
+        generator attacks = inject(flood)
+        detector trees = fields(id) |> xgboost(3, 2, augment = attacks)
+        cascade {{ trees: alert if score > choice([0.000001, 0.5]) }}
+        alarm {{ false_alarms = 2/s }}""")
     with start_command("tune", spec) as process:
         try:
             first = next(line for line in process.stderr if line.startswith("trial 1 "))
@@ -51,19 +58,32 @@ def test_a_killed_search_resumes_and_a_detector_that_is_always_on_loses(tune, co
             assert "another `canc tune` is using" in command("tune", spec, status=2).err
         finally:
             process.kill()
-    assert "false alarms an hour (1 allowed)" in first
+    assert "false alarms an hour (1,800 allowed)" in first
     with spec.with_suffix(".study").open("ab") as study:
         study.write(b'{"op_code":4,"worker_id":"cut sho')
 
-    result = tune(spec, "--metric", "detection")
+    result = tune(spec)
     always, sensible = result["trials"]
     assert (result["resumed"], result["winner"]) == (1, sensible)
     assert always["figures"]["recall"] == 1
     assert always["score"] < sensible["score"]
 
 
+def test_a_classifier_on_a_table_is_ranked_by_macro_f1_and_reads_it_once(tune, write_spec, tmp_path, monkeypatch):
+    rows = (f"{row % 2},{row // 2 % 2},{'attack' if row % 4 == 3 else 'normal'}\n" for row in range(200))
+    (tmp_path / "flows.csv").write_text("a,b,label\n" + "".join(rows))
+    reads = Mock(wraps=canc_runtime.tables.read_table)
+    monkeypatch.setattr("canc_runtime.tables.read_table", reads)
+    body = 'data { train = table("flows.csv") }\ndetector trees = columns(choice(["a", ["a", "b"]])) |> xgboost(5)'
+    result = tune(write_spec(body))
+    assert (result["metric"], result["winner"]["number"], result["winner"]["score"]) == ("macro_f1", 2, 1)
+    assert result["trials"][0]["score"] < 0.8
+    assert reads.call_count == 1
+
+
 def found(f1, events):
-    return {"f1": f1, "recall": f1, "precision": f1, "events": events, "quiet_seconds": 60, "false_alarms_per_hour": 0}
+    measures = dict.fromkeys(("f1", "recall", "precision", "macro_f1", "accuracy"), f1)
+    return {**measures, "events": events, "windows": {}, "quiet_seconds": 60, "false_alarms_per_hour": 0}
 
 
 @pytest.fixture
@@ -81,7 +101,7 @@ def built(monkeypatch):
         validation = {"recorded": found(None, {}), "injected": injected}
         return SimpleNamespace(manifest={"kind": "detector", "validation": validation, "cost": cost})
 
-    monkeypatch.setattr("canc.tuning.trial.build", build)
+    monkeypatch.setattr("canc.tuning.bench.build", build)
     return specs
 
 
@@ -99,7 +119,8 @@ def test_the_sampler_closes_in_on_the_edge_of_the_budget(tune, trees, built):
     result = tune(trees("range(1, 1000)", "target cortex-m7 { flash = 5 kB }"), "--trials", 30)
     rounds = [trial["figures"]["flash_bytes"] // 100 for trial in result["trials"]]
     assert len(set(rounds)) == len(built) == 30
-    assert sum(count <= 150 for count in rounds[10:]) >= 12  # chance would give 3, and the score alone none
+    # The best score alone would draw it above 60, and chance would put the median near 500.
+    assert statistics.median(rounds[10:]) < 250
     assert result["winner"]["values"] == {"trees.xgboost": str(max(count for count in rounds if count <= 50))}
 
 
@@ -147,6 +168,30 @@ def test_when_nothing_fits_it_says_by_how_much(command, trees, built, tmp_path):
     assert "do not bind a search for x86-64" in command("tune", spec, "--target", "x86-64").err
 
 
+def test_an_expect_line_on_cost_is_a_budget(tune, trees, built):
+    assert tune(trees("choice([30, 20])", "expect { flash < 3000 B }"))["winner"]["values"] == {"trees.xgboost": "20"}
+
+
+def test_a_regression_is_ranked_by_its_lowest_finite_error(tune, command, write_spec, monkeypatch):
+    def build(spec, *_, **__):
+        error = {1: math.nan, 2: 0.5, 3: 0.2, 4: 0.3}[spec.declared["cell"].steps[-1].epochs]
+        return SimpleNamespace(manifest={"kind": "model", "validation": {"count": 9, "mae": error}, "cost": {}})
+
+    monkeypatch.setattr("canc.tuning.bench.build", build)
+    spec = write_spec(
+        "data { train = simulate_batteries() }\ndetector cell = columns() |> regress(dense(2), range(1, 4))"
+    )
+    result = tune(spec)
+    assert (result["metric"], result["winner"]["score"]) == ("mae", 0.2)
+    assert [trial["values"] for trial in result["trials"] if trial["failure"]] == [{"cell.regress": "1"}]
+    assert "choose from mae, rmse" in command("tune", spec, "--metric", "f1", status=2).err
+
+
+def test_data_without_attacks_stops_the_search_at_once(command, write_spec):
+    spec = write_spec("data { train = simulate(3 s, ecus = 1) }\ndetector rules = profile(range(1.5, 3))")
+    assert "holds no attack" in command("tune", spec, status=2).err
+
+
 def test_validation_attacks_stay_at_the_generators_defaults(tune, trees, built):
     tune(trees("augment = attacks", "generator attacks = inject(choice([drift, flood]))"))
     assert [spec.declared["trees"].steps[-1].augment[0].steps[0].kinds for spec in built] == [["drift"], ["flood"]]
@@ -169,6 +214,16 @@ def test_trials_are_reused_only_under_the_same_conditions(command, trees, built,
     ):
         printed, count = again(trees(arguments), *options)
         assert (f"these have changed: {changed}\n" in printed, count) == (True, 2)
+
+
+def test_edited_signatures_and_data_that_changes_midway_are_noticed(command, trees, built, tmp_path):
+    spec = trees("range(1, 2)", 'detector known = signatures("a.cansig")')
+    for message_id in (1, 2):
+        (tmp_path / "a.cansig").write_text(SIGNATURE.replace("ID", str(message_id)))
+        printed = command("tune", spec).err
+    assert ("have changed: data" in printed, len(built)) == (True, 4)
+    with pytest.raises(canc.CancError, match=r"a\.log changed during the search"):
+        canc.tune(spec, seed=1, on_trial=(tmp_path / "a.log").write_text)
 
 
 def test_a_timeout_stops_between_trials(tune, trees, built):

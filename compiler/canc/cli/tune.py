@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--output", "-o", type=Path, metavar="WINNER", help="default: NAME.tuned.canspec, beside the spec")
     add("--trials", type=int, default=20, metavar="N", help="in all, with those of earlier runs; default: 20")
     add("--timeout", type=_seconds, metavar="TIME", help="start no trial after this long, such as 90s, 10min or 2h")
-    add("--metric", choices=METRICS, help="default: detection for frames, macro_f1 or mae for tables")
+    add("--metric", choices=METRICS, metavar="NAME", help="default: detection, or for tables macro_f1 or mae")
     add("--seed", type=int, default=0, help="of the search; training has the spec's own")
     add("--study", type=Path, metavar="FILE", help="where trials are kept; default: NAME.study, beside the spec")
     add("--force", action="store_true", help="replace a file that is in the winner's place")
@@ -33,9 +33,13 @@ def execute(options: Namespace) -> int:
     settings = {name: getattr(options, name) for name in ("trials", "timeout", "metric", "seed", "study", "force")}
     on_trial = quiet if options.quiet else lambda line: print(line, file=sys.stderr)
     with shown_progress(options.quiet or not sys.stderr.isatty()) as progress:  # in a log, a line a trial is enough
-        tuning = canc.tune(
-            options.spec, options.target, options.output, **settings, progress=progress, on_trial=on_trial
-        )
+        try:
+            tuning = canc.tune(
+                options.spec, options.target, options.output, **settings, progress=progress, on_trial=on_trial
+            )
+        except KeyboardInterrupt:
+            on_trial("the finished trials are kept, and the same command resumes the search")
+            raise
     print(json.dumps(tuning.to_json(), indent=2) if options.json else tuning)
     return 0 if tuning.winner else 1
 

@@ -4,47 +4,61 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from canc.language.space import Space
 from canc.language.spec import Spec
+from canc.signatures.model import Signature
+from canc.tuning.bench import Bench
 from canc.versions import library_versions
 from canc_runtime.manifest import sha256
 from canspec import syntax
 
 
-def conditions(space: Space, specs: list[Spec], target: str, metric: str, seed: int) -> dict[str, str]:
-    """Comments, layout, the `expect` block and the contents of the test data do not count."""
-    items = (
-        item for item in space.document.items if not (isinstance(item, syntax.Block) and item.kind.text == "expect")
-    )
-    without_tests = [replace(spec, data=spec.data.model_copy(update={"test": []})) for spec in specs]
+def conditions(bench: Bench, specs: list[Spec], seed: int) -> dict[str, str]:
+    """Comments, layout, the test data's contents and the `expect` lines on it do not count."""
+    items = [item for item in bench.space.document.items if not _is_expect(item)]
+    read = inputs(specs)
+    digests = {path: _digest(path) for path in files_among(read)}
     return {
         "spec": sha256("\n".join(map(str, items)).encode()),
-        "data": sha256(" ".join(map(_digest, files_named(without_tests))).encode()),
-        "target": target,
-        "metric": metric,
+        "data": sha256(repr([digests[each] if isinstance(each, Path) else each for each in read]).encode()),
+        "target": f"{bench.target.name} within {bench.limits}",
+        "metric": bench.metric,
         "seed": str(seed),
         "libraries": str(library_versions()),
     }
 
 
-def files_named(specs: list[Spec]) -> list[Path]:
-    paths = (path for spec in specs for path in _paths([spec.data, spec.buses, spec.declared]))
-    return list(dict.fromkeys(path.resolve() for path in dict.fromkeys(paths)))
+def inputs(specs: list[Spec]) -> list[Path | str]:
+    """The files that training reads, and what checking has already read from others, such as signatures."""
+    return named_in([[spec.data.train, spec.data.validate_, spec.buses, spec.declared] for spec in specs])
 
 
-def _paths(value: object) -> Iterator[Path]:
+def named_in(parts: object) -> list[Path | str]:
+    return [each.resolve() if isinstance(each, Path) else each for each in dict.fromkeys(_inputs(parts))]
+
+
+def files_among(read: list[Path | str]) -> list[Path]:
+    return [each for each in read if isinstance(each, Path)]
+
+
+def _inputs(value: object) -> Iterator[Path | str]:
     if isinstance(value, Path):
         yield value
+    elif isinstance(value, Signature):
+        yield repr(value)
     elif isinstance(value, BaseModel) or is_dataclass(value):
-        yield from _paths(vars(value))
+        yield from _inputs(vars(value))
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _paths(part)
+            yield from _inputs(part)
+
+
+def _is_expect(item: syntax.Item) -> bool:
+    return isinstance(item, syntax.Block) and item.kind.text == "expect"
 
 
 def _digest(path: Path) -> str:

@@ -11,6 +11,7 @@ from canc.tuning.trial import Trial, ranked
 
 _ROWS_SHOWN = 10
 _HEADINGS = {
+    "inputs": "Inputs",
     "false_alarms_per_hour": "False alarms/h",
     "flash_bytes": "Flash B",
     "ram_bytes": "RAM B",
@@ -19,6 +20,7 @@ _HEADINGS = {
 _NOUNS = {
     "flash_bytes": "bytes of flash",
     "ram_bytes": "bytes of RAM",
+    "instructions": "instructions on average",
     "worst_step_instructions": "instructions in a step",
     "false_alarms_per_hour": "false alarms an hour",
 }
@@ -69,6 +71,8 @@ class Tuning:
         if not best.fits:
             return f"No trial fits, so nothing was written. The nearest is trial {best.number}, {_excess(best)}."
         caution = "It was picked on validation data, which flatters its score: `canc test` measures it afresh."
+        if len({trial.figures.get("inputs") for trial in self.trials if trial.fits}) > 1:
+            caution += "\nThe trials cut different inputs from that data, so their scores compare only roughly."
         return f"Trial {best.number} wins, and is written to {self.output}.\n{caution}"
 
 

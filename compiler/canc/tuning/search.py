@@ -12,12 +12,12 @@ from pathlib import Path
 from canc.language.checker import check_space, read_spec
 from canc.language.spec import Spec
 from canc.progress import Progress, quiet
-from canc.tuning.conditions import conditions, files_named
+from canc.tuning.bench import Bench
+from canc.tuning.conditions import conditions, files_among, inputs, named_in
 from canc.tuning.objective import choose_metric
 from canc.tuning.report import Tuning, progress_line
 from canc.tuning.sampling import next_point
 from canc.tuning.study import open_study
-from canc.tuning.trial import Bench
 from canc.tuning.winner import require_replaceable, require_same_files, winning_text
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, refuse_overwriting_input, replacing
@@ -54,16 +54,18 @@ def tune(
     space, specs = check_space(path, decode(saved))
     if not space.knobs:
         raise CancError(f"{path} has nothing to search; write a value as `range(2, 8)` or `choice([relu, tanh])`")
-    bench = Bench(space, specs[0], _target(specs[0], target), choose_metric("detector", metric), progress)
+    bench = Bench(space, specs[0], _target(specs[0], target), choose_metric(specs, metric), progress)
     output = Path(output or path.with_name(f"{path.stem}.tuned.canspec"))
     study = Path(study or path.with_name(f"{path.stem}.study"))
     if output.resolve() == study.resolve():
         raise CancError(f"{output} cannot be both the winner and the study")
+    files = files_among(inputs(specs))
     for written in (output, study):
-        refuse_overwriting_input(written, path, *files_named(specs))
+        refuse_overwriting_input(written, path, *files, *files_among(named_in(specs[0].data.test)))
     require_same_files(specs, output)
 
-    with open_study(study, conditions(space, specs, bench.target.name, bench.metric, seed)) as stored, _notes_once():
+    stamps = _stamps(files)
+    with open_study(study, conditions(bench, specs, seed)) as stored, _notes_once():
         require_replaceable(output, stored, force)
         done = stored.trials()
         resumed, stopped = len(done), "trials"
@@ -79,6 +81,8 @@ def tune(
                 stopped = "exhausted"
                 break
             done.append(bench.run(len(done) + 1, point))
+            if changed := _stamps(files).items() - stamps.items():
+                raise CancError(f"{min(changed)[0]} changed during the search; run it again once the data has settled")
             stored.add(done[-1], space)
             on_trial(progress_line(done[-1], bench.metric, trials))
 
@@ -105,6 +109,10 @@ def _target(spec: Spec, name: str | None) -> Target:
     elif budget and budget.step_instructions and not target.emulator:
         _note(f"instructions are not counted on {target.name}, so `step_instructions` does not bind this search")
     return target
+
+
+def _stamps(files: list[Path]) -> dict[Path, tuple[int, int]]:
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in files}
 
 
 def _note(message: str) -> None:

@@ -15,7 +15,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.storages.journal._file import BaseJournalFileLock
 
 from canc.language.space import Space
-from canc.tuning.objective import METRICS
+from canc.tuning.objective import ERRORS
 from canc.tuning.sampling import as_optuna
 from canc.tuning.trial import Trial
 from canc_runtime.errors import CancError
@@ -32,7 +32,7 @@ class Study:
         self._study = optuna.create_study(
             storage=storage,
             study_name=f"canc-{sha256(json.dumps(self._conditions).encode())[:16]}",
-            direction="minimize" if METRICS[conditions["metric"]].minimise else "maximize",
+            direction="minimize" if conditions["metric"] in ERRORS else "maximize",
             load_if_exists=True,
         )
         if not self._study.user_attrs:

@@ -8,7 +8,7 @@ from pathlib import Path
 from canc.language.checker import MAX_SPEC_BYTES, SpecError, check_space
 from canc.language.space import Point, Space
 from canc.language.spec import Spec
-from canc.tuning.conditions import files_named
+from canc.tuning.conditions import inputs
 from canc.tuning.study import Study
 from canc_runtime.errors import CancError
 from canc_runtime.text import decode, encoding_of
@@ -27,10 +27,10 @@ def winning_text(space: Space, point: Point, saved: bytes) -> bytes:
 def require_same_files(specs: list[Spec], output: Path) -> None:
     """Paths are relative to a spec's folder, so in another folder the winner could name other data."""
     folder = specs[0].path.parent
-    if output.parent.resolve() == folder.resolve() or not (files := files_named(specs)):
+    if output.parent.resolve() == folder.resolve():
         return
     with suppress(SpecError):
-        if files_named(check_space(output, specs[0].source)[1]) == files:
+        if inputs(check_space(output, specs[0].source)[1]) == inputs(specs):
             return
     raise CancError(f"the spec's paths would not lead to the same files from {output}; write the winner in {folder}/")
 

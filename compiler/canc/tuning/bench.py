@@ -1,0 +1,78 @@
+"""Running a trial: the spec built at one point, under the same conditions as at every other."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from canc.building import build
+from canc.language import expectations
+from canc.language.blocks import Budget, Data
+from canc.language.checker import SpecError, check_space
+from canc.language.space import Point, Space
+from canc.language.spec import Spec
+from canc.package.cost import memory_limits
+from canc.progress import Progress
+from canc.tuning.objective import figures
+from canc.tuning.remembering import remembering
+from canc.tuning.trial import Trial
+from canc_runtime.errors import BudgetError, CancError, ModelError
+from canc_targets.target import Target
+
+_NO_LIMIT = 10**15
+_ALWAYS_ON = 1800  # false alarms an hour: every other second
+
+
+@dataclass(frozen=True)
+class Bench:
+    space: Space
+    untuned: Spec
+    target: Target
+    metric: str
+    progress: Progress
+
+    @cached_property
+    def limits(self) -> dict[str, float]:
+        """By the name of the figure. A winner that broke an `expect` line on cost would fail `canc test`."""
+        budget = self.untuned.budgets.get(self.target.name, Budget())
+        stated = {**memory_limits(budget, self.target), "worst_step_instructions": budget.step_instructions}
+        limits: dict[str, float] = {name: limit for name, limit in stated.items() if limit}
+        for line in self.untuned.expectations:
+            if (cost := expectations.METRICS[line.metric].cost_key) and line.comparison in ("<", "<="):
+                limits[cost] = min(max(0, line.bound - (line.comparison == "<")), limits.get(cost, _NO_LIMIT))
+        return limits | {"false_alarms_per_hour": min(self.untuned.alarm.false_alarms, _ALWAYS_ON)}
+
+    def run(self, number: int, point: Point) -> Trial:
+        trial = Trial(number, point, self.space.describe(point))
+        try:
+            measured = self._measure(point)
+        except SpecError as error:  # values that pass one by one can still clash
+            return replace(trial, failure=error.diagnostics[0].cause)
+        except CancError as error:
+            of_model = any(isinstance(cause, ModelError | BudgetError) for cause in (error, error.__context__))
+            if number == 1 and not of_model:  # the data is at fault, and every trial would say so
+                raise
+            return replace(trial, failure=str(error))
+        except (MemoryError, RuntimeError) as error:  # a library gave up on this model, and would again on resuming
+            return replace(trial, failure=f"{type(error).__name__}: {error}")
+        if self.metric not in measured:
+            return replace(trial, failure=f"its {self.metric} on validation data is not a finite number")
+        limits = {name: limit for name, limit in self.limits.items() if name in measured}
+        return replace(trial, score=measured[self.metric], figures=measured, limits=limits)
+
+    def _measure(self, point: Point) -> dict[str, float]:
+        _, (spec,) = check_space(self.untuned.path, self.space.text_at(point, self.untuned.source))
+        # Every trial meets the same validation attacks. A learner holds its own generators, which stay as tuned.
+        generators = {pipeline.name: pipeline for pipeline in self.untuned.pipelines("generator")}
+        # With the budgets lifted, a trial that breaks them is still measured.
+        unlimited = {self.target.name: Budget.model_construct(flash=_NO_LIMIT, ram=_NO_LIMIT)}
+        spec = replace(spec, data=self._data, declared=spec.declared | generators, budgets=unlimited)
+        with tempfile.TemporaryDirectory() as folder:
+            artifact = build(spec, self.target.name, Path(folder, "artifact"), progress=self.progress)
+            return figures(artifact.manifest, self.metric)
+
+    @cached_property
+    def _data(self) -> Data:
+        return remembering(self.untuned.data)
