@@ -91,7 +91,8 @@ class Graph:
             return rows
         from onnx.reference import ReferenceEvaluator
 
-        evaluator = ReferenceEvaluator(self.part(since, rows.shape[1:], None))
+        first = next((n for n, node in enumerate(self._nodes, 1) if since in node.output), 0)
+        evaluator = ReferenceEvaluator(self._model(self._nodes[first:], since, rows.shape[1:], None))
 
         def run(part: NDArray[np.float32]) -> NDArray[np.float32]:
             with np.errstate(all="ignore"):  # overflow and NaN are results, as they are on the device
@@ -102,16 +103,10 @@ class Graph:
         step = max(1, _FLOATS_EVALUATED_AT_ONCE // rows[0].size)
         return np.concatenate([run(rows[start : start + step]) for start in range(0, len(rows), step)])
 
-    def is_exact(self, since: str) -> bool:
+    @property
+    def is_exact(self) -> bool:
         """Whether `evaluate` gives the very bits that the compiled code will."""
-        return all(node.op_type in _EXACT for node in self._after(since))
-
-    def part(self, since: str, shape: Sequence[int], output_shape: Sequence[int] | None) -> onnx.ModelProto:
-        """The nodes added after the value `since`, as a model of their own."""
-        return self._model(self._after(since), since, shape, output_shape)
-
-    def _after(self, value: str) -> list[onnx.NodeProto]:
-        return self._nodes[next((n for n, node in enumerate(self._nodes, 1) if value in node.output), 0) :]
+        return all(node.op_type in _EXACT for node in self._nodes)
 
     def _model(
         self, nodes: list[onnx.NodeProto], input: str, shape: Sequence[int], output_shape: Sequence[int | None] | None

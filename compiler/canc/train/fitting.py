@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.encoding import Encoding
 from canc.export.graph import Graph
-from canc.language.operator import Learner, Pipeline, Step, Transform
+from canc.language.operator import FixedEncoder, Learner, Pipeline, Step, Transform
 from canc.language.types import Features
 from canc.operators.transforms import Clean, channels, listed
 from canc.operators.trees import DeepForest, TreeLearner
 from canc.operators.windows import Window
 from canc.train.balancing import balanced
 from canc.train.cache import Arrays
-from canc.train.compiled import evaluate_compiled
+from canc.train.compiled import compile_for_host
 from canc.train.examples import Examples, Session
 from canc_runtime.errors import ModelError
 
@@ -29,14 +30,16 @@ def fit_steps(
 ) -> Arrays:
     """Fit every step after the encoder. With a `window`, the rows are already windows of the encoder's rows.
 
-    `names` are those of the encoder's features, for progress lines and errors.
+    `names` are those of the encoder's features, for progress lines and errors. A fixed encoder knows its own.
     """
-    _, *steps, learner = pipeline.steps
+    encoder, *steps, learner = pipeline.steps
     features = pipeline.types[-2]
     assert isinstance(learner, Learner)
     assert isinstance(features, Features)
     sample = _sample(train)
     raw_sample = train.rows[sample]
+    if not names and isinstance(encoder, FixedEncoder):
+        names = Encoding(columns=encoder.columns()).features
     graph = Graph(train.rows.shape[1:], names)
     whole = (train, validation)
     per_row = pipeline.window is not None and steps[0] is not pipeline.window
@@ -49,7 +52,7 @@ def fit_steps(
             before = graph.value
             with graph.layer(step.keyword):
                 step.fit(train, validation, graph, session)
-            train, validation = _transformed((train, validation), graph, before, isinstance(learner, TreeLearner))
+            train, validation = (part.with_rows(graph.evaluate(part.rows, before)) for part in (train, validation))
         elif isinstance(step, Window) and per_row:
             shape = (step.size, *train.rows.shape[1:])
             graph.reshape(shape)
@@ -57,6 +60,11 @@ def fit_steps(
                 windows.with_rows(part.rows.reshape(-1, *shape))
                 for windows, part in zip(whole, (train, validation), strict=True)
             )
+    if isinstance(learner, TreeLearner) and not graph.is_exact:
+        # A tree turns on the last bit of a value, so it learns from the bits that the device will compute. The steps
+        # are compiled together, as lowering folds neighbours into one.
+        compiled = compile_for_host(graph.model(train.rows.shape[1:]))
+        train, validation = (part.with_rows(compiled(part.rows)) for part in whole)
     noun = "windows" if pipeline.window else "rows"
     subject = {"classes": ", ".join(train.classes), "normal": "what is normal", "values": "values"}[learner.learns]
     session.progress(f"learning {subject} from {len(train.rows):,} {noun}")
@@ -75,15 +83,6 @@ def fit_steps(
         "sample_rows": raw_sample[checked],
         "sample_probabilities": np.asarray(expected, np.float32)[checked],
     }
-
-
-def _transformed(parts: Sequence[Examples], graph: Graph, since: str, for_trees: bool) -> list[Examples]:
-    """A tree turns on the last bit of a value, so it must learn from the bits that the device will compute."""
-    if for_trees and not graph.is_exact(since):
-        rows = evaluate_compiled(graph, [part.rows for part in parts], since)
-    else:
-        rows = [graph.evaluate(part.rows, since) for part in parts]
-    return [part.with_rows(own) for part, own in zip(parts, rows, strict=True)]
 
 
 def _require_finite(step: Step, parts: Sequence[Examples], graph: Graph) -> None:

@@ -49,6 +49,7 @@ def best_count(ranked: list[int], cost: float, train: Examples, validation: Exam
             "give `validate` some labelled attacks, or use `count` or `share`"
         )
     sample = _even_sample(train, seed)
+    validation = undersample(validation, _ROWS_A_CLASS, [], seed)  # which leaves each class's recall much as it is
     present = np.unique(train.labels)
     labels = np.where(np.isin(validation.labels, present), present.searchsorted(validation.labels), -1)
     counts = range(1, len(ranked) + 1)
