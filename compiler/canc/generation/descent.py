@@ -20,7 +20,7 @@ State = TypeVar("State")
 
 _ROWS_A_CALL = 4096
 _LEAST_ROWS_AN_EPOCH = 2048  # or a rare class would get too few steps to learn anything
-_MOST_HELD_OUT = 512
+MOST_HELD_OUT = 512
 _HELD_OUT_SHARE = 0.1
 _LEAST_GAIN = 0.01  # nats a frame
 _EPOCHS_A_MESSAGE = 10
@@ -46,11 +46,11 @@ def train(
     progress: Progress,
 ) -> State:
     """The state after the epoch with the lowest loss on a part of `rows` that is held out."""
-    held = min(math.ceil(len(rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    held = min(math.ceil(len(rows) * _HELD_OUT_SHARE), MOST_HELD_OUT)
     held_out, learned = np.split(rows[random.permutation(len(rows))], [held])
     learned = np.tile(learned, (math.ceil(_LEAST_ROWS_AN_EPOCH / len(learned)), 1))
-    padded = np.resize(held_out, (_MOST_HELD_OUT, rows.shape[1]))
-    noise = _noise((_MOST_HELD_OUT, method.noise_width), random)
+    padded = np.resize(held_out, (MOST_HELD_OUT, rows.shape[1]))
+    noise = _noise((MOST_HELD_OUT, method.noise_width), random)
 
     def judge(state: State) -> float:
         return float(np.asarray(_losses(method, state, padded, noise))[:held].mean())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,7 @@ from canc.train.capture import Capture
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import ERROR, NORMAL, Frames
 
-if TYPE_CHECKING:
-    from canc.operators.generators import Parameters
+Parameters = list[tuple[NDArray[np.float32], ...]]  # of each layer
 
 _LEAST_FRAMES, _MOST_FRAMES = 10, 20_000  # of a class, to learn from
 
@@ -42,12 +41,30 @@ def attack_classes(captures: list[Capture]) -> dict[str, int]:
 
 
 @dataclass(frozen=True, eq=False)
+class Model:
+    """Of one class."""
+
+    rows: NDArray[np.uint8]  # the bits that it has learned from
+    parameters: Parameters
+
+    def to_arrays(self) -> Arrays:
+        layers = enumerate(self.parameters)
+        named = {f"{depth}.{index}": array for depth, layer in layers for index, array in enumerate(layer)}
+        return {"rows": self.rows} | named
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Model:
+        layers = groupby(sorted(arrays.keys() - {"rows"}), lambda key: key.partition(".")[0])
+        return cls(arrays["rows"], [tuple(arrays[key] for key in keys) for _, keys in layers])
+
+
+@dataclass(frozen=True, eq=False)
 class Fitted:
     name: str
     encoder: Bits
     generator: LearnedGenerator
     examples: list[Capture]  # what it has learned from
-    parameters: dict[str, Parameters]  # of each class
+    models: dict[str, Model]  # by class
 
     def generate(self, hosts: list[Capture], seed: int) -> list[Capture]:
         weaver, random = Weaver(hosts), np.random.default_rng(seed)
@@ -55,9 +72,9 @@ class Fitted:
         share = hosts[0].share.end - hosts[0].share.start if hosts[0].share else 1.0
         wanted = round(self.generator.frames / share)
         generated = []
-        for name, parameters in self.parameters.items():
+        for name, model in self.models.items():
             real = [capture.frames[labelled(capture, name)] for capture in self.examples]
-            bits = self.generator.sample(parameters, wanted, random)
+            bits = self.generator.sample(model, wanted, random)
             decoded = decode(self.encoder, bits, Frames.concatenate(real), random)
             paces = [burst for frames in real for burst in bursts(frames.time_us, share)]
             woven = weaver.weave(decoded, paces, random)
@@ -75,30 +92,23 @@ def fit_generator(pipeline: Pipeline, examples: list[Capture], seed: int, progre
         raise ModelError(f"`{generator.keyword}` must come straight after `bits`")
     classes = _chosen_classes(pipeline.name, generator, attack_classes(examples))
 
-    def compute() -> Arrays:
-        reader, arrays = BitReader(encoder, examples[0].frames.buses), {}
-        for number, name in enumerate(classes):
-            random = np.random.default_rng([seed, number])
-            rows = reader.read((capture.frames, labelled(capture, name)) for capture in examples)
-            rows = random.permutation(rows)[:_MOST_FRAMES]
-            progress(f"learning {name} from {len(rows):,} frames")
-            layers = generator.train(rows, random, lambda message, name=name: progress(f"{name}, {message}"))
-            for depth, layer in enumerate(layers):
-                arrays |= {f"{number} {depth} {index}": array for index, array in enumerate(layer)}
-        return arrays
+    reader = functools.cache(lambda: BitReader(encoder, examples[0].frames.buses))
 
-    arrays, reused = cached((pipeline, [capture.digest for capture in examples], seed), compute, reuse)
-    if reused:
-        progress("unchanged, taken from the cache")
-    return Fitted(pipeline.name, encoder, generator, examples, _by_class(arrays, classes))
+    def train(name: str) -> Arrays:
+        random = np.random.default_rng(seed)
+        rows = reader().read((capture.frames, labelled(capture, name)) for capture in examples)
+        rows = random.permutation(rows)[:_MOST_FRAMES]
+        progress(f"learning {name} from {len(rows):,} frames")
+        return Model(rows, generator.train(rows, random, lambda message: progress(f"{name}, {message}"))).to_arrays()
 
-
-def _by_class(arrays: Arrays, classes: list[str]) -> dict[str, Parameters]:
-    layers: dict[str, dict[str, tuple[NDArray[np.float32], ...]]] = {name: defaultdict(tuple) for name in classes}
-    for key, array in sorted(arrays.items()):
-        number, depth, _ = key.split()
-        layers[classes[int(number)]][depth] += (array,)
-    return {name: list(own.values()) for name, own in layers.items()}
+    models = {}
+    for name in classes:
+        inputs = (pipeline, name, [capture.digest for capture in examples], seed)
+        arrays, reused = cached(inputs, functools.partial(train, name), reuse)
+        if reused:
+            progress(f"{name} is unchanged, taken from the cache")
+        models[name] = Model.from_arrays(arrays)
+    return Fitted(pipeline.name, encoder, generator, examples, models)
 
 
 def _chosen_classes(name: str, generator: LearnedGenerator, counts: dict[str, int]) -> list[str]:

@@ -44,15 +44,25 @@ def train_stack(rows: NDArray[Any], settings: Rbm, random: np.random.Generator, 
     return stack
 
 
-def sample_stack(stack: list[Machine], count: int, steps: int, random: np.random.Generator) -> NDArray[np.bool_]:
-    """Run one Gibbs chain for each sample in the top machine, from random hidden units, and pass its end down."""
+def sample_stack(
+    stack: list[Machine], count: int, steps: int, random: np.random.Generator, starts: NDArray[Any] | None = None
+) -> NDArray[np.bool_]:
+    """Run a Gibbs chain for each sample in the top machine, and pass its end down.
+
+    A chain starts from one of the rows in `starts`, or without those from random hidden units.
+    """
 
     def draw(logits: NDArray[np.float32]) -> NDArray[np.float32]:
         # The logistic function by way of tanh, which NumPy vectorises.
         return (2 * random.random(logits.shape, np.float32) - 1 < np.tanh(logits / 2)).astype(np.float32)
 
     top = stack[-1]
-    units = draw(np.zeros((count, len(top.hidden_bias)), np.float32))
+    if starts is None:
+        units = draw(np.zeros((count, len(top.hidden_bias)), np.float32))
+    else:
+        units = random.choice(starts, count)
+        for machine in stack:
+            units = draw(machine.hidden_logits(units))
     for _ in range(steps):
         units = draw(top.hidden_logits(draw(top.visible_logits(units))))
     for machine in reversed(stack):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -15,10 +15,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from canc.generation.learning import Model, Parameters
     from canc.progress import Progress
     from canc.train.capture import Capture
-
-    Parameters = list[tuple[NDArray[Any], ...]]  # of each layer
 
 AttackKind = Literal["flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress"]
 Generators = Annotated[list[Annotated[Pipeline, reference(Attacks, "a generator")]], OneOrMany]
@@ -55,7 +54,7 @@ class LearnedGenerator(Step):
     hidden: _Sizes
     classes: Annotated[list[Annotated[str, AfterValidator(str.lower)]], OneOrMany] = Field([], description="or all")
     learn_from: Annotated[Generators, AfterValidator(_require_unlearned)] = []
-    frames: Annotated[int, Field(ge=1, le=1_000_000)] = Field(10_000, description="how many to make of each class")
+    frames: Annotated[int, Field(ge=1, le=200_000)] = Field(10_000, description="how many to make of each class")
     epochs: Annotated[int, Field(ge=1, le=10_000)] = 100
     batch: Annotated[int, Field(ge=1, le=4096)] = 32
     learning_rate: _LearningRate
@@ -70,7 +69,7 @@ class LearnedGenerator(Step):
     def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters: ...
 
     @abstractmethod
-    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]: ...
+    def sample(self, model: Model, count: int, random: np.random.Generator) -> NDArray[np.bool_]: ...
 
 
 class Rbm(LearnedGenerator):
@@ -80,16 +79,18 @@ class Rbm(LearnedGenerator):
     hidden: _Sizes = [32]
     learning_rate: _LearningRate = 0.1
     steps: Annotated[int, Field(ge=1, le=10_000)] = Field(30, description="Gibbs steps for each sample")
+    start: Literal["random", "data"] = Field("random", description="where each Gibbs chain starts")
 
     def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters:
         from canc.generation.rbm import train_stack
 
         return list(train_stack(rows, self, random, progress))
 
-    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    def sample(self, model: Model, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
         from canc.generation.rbm import Machine, sample_stack
 
-        return sample_stack([Machine(*layer) for layer in parameters], count, self.steps, random)
+        stack = [Machine(*layer) for layer in model.parameters]
+        return sample_stack(stack, count, self.steps, random, model.rows if self.start == "data" else None)
 
 
 class Vae(LearnedGenerator):
@@ -105,7 +106,7 @@ class Vae(LearnedGenerator):
 
         return list(train_decoder(rows, self, random, progress))
 
-    def sample(self, parameters: Parameters, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
+    def sample(self, model: Model, count: int, random: np.random.Generator) -> NDArray[np.bool_]:
         from canc.generation.vae import sample_decoder
 
-        return sample_decoder([(weights, bias) for weights, bias in parameters], count, random)
+        return sample_decoder([(weights, bias) for weights, bias in model.parameters], count, random)
