@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from canc.generation.descent import Method, bit_log_odds, cross_entropy, train
 from canc.operators.generators import Rbm
@@ -36,7 +35,7 @@ def train_stack(rows: NDArray[Any], settings: Rbm, random: np.random.Generator, 
     stack: list[Machine] = []
     for hidden in settings.hidden:
         if stack:
-            rows = expit(stack[-1].hidden_logits(rows))
+            rows = _logistic(stack[-1].hidden_logits(rows))
         weights = _FIRST_WEIGHTS * random.standard_normal((rows.shape[1], hidden), np.float32)
         first = Machine(weights, bit_log_odds(rows), np.zeros(hidden, np.float32))
         method = Method(_contrast, _reconstruction_error, "reconstruction error", rows.shape[1] + hidden)
@@ -53,8 +52,7 @@ def sample_stack(
     """
 
     def draw(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-        # The logistic function by way of tanh, which NumPy vectorises.
-        return (2 * random.random(logits.shape, np.float32) - 1 < np.tanh(logits / 2)).astype(np.float32)
+        return (random.random(logits.shape, np.float32) < _logistic(logits)).astype(np.float32)
 
     top = stack[-1]
     if starts is None:
@@ -70,19 +68,25 @@ def sample_stack(
     return units.astype(np.bool_)
 
 
+def _logistic(logits: Any) -> Any:
+    """By way of tanh, which both NumPy and XLA run faster than their exponentials."""
+    return 0.5 + 0.5 * logits.__array_namespace__().tanh(0.5 * logits)
+
+
 def _contrast(machine: Machine, real: jax.Array, noise: jax.Array, rate: float) -> Machine:
     visible_noise, hidden_noise = jnp.split(noise, [real.shape[1]], axis=1)
-    real_hidden = jax.nn.sigmoid(machine.hidden_logits(real))
+    real_hidden = _logistic(machine.hidden_logits(real))
     drawn = (hidden_noise < real_hidden).astype("float32")
-    dreamt = (visible_noise < jax.nn.sigmoid(machine.visible_logits(drawn))).astype("float32")
-    dreamt_hidden = jax.nn.sigmoid(machine.hidden_logits(dreamt))
+    dreamt = (visible_noise < _logistic(machine.visible_logits(drawn))).astype("float32")
+    dreamt_hidden = _logistic(machine.hidden_logits(dreamt))
     rate /= len(real)
+    rates = jnp.full(len(real), rate)  # on a CPU, XLA sums rows much faster as a product
     return Machine(
         machine.weights + rate * (real.T @ real_hidden - dreamt.T @ dreamt_hidden),
-        machine.visible_bias + rate * (real - dreamt).sum(axis=0),
-        machine.hidden_bias + rate * (real_hidden - dreamt_hidden).sum(axis=0),
+        machine.visible_bias + rates @ (real - dreamt),
+        machine.hidden_bias + rates @ (real_hidden - dreamt_hidden),
     )
 
 
 def _reconstruction_error(machine: Machine, rows: jax.Array, _: jax.Array) -> jax.Array:
-    return cross_entropy(machine.visible_logits(jax.nn.sigmoid(machine.hidden_logits(rows))), rows)
+    return cross_entropy(machine.visible_logits(_logistic(machine.hidden_logits(rows))), rows)
