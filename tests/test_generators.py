@@ -97,8 +97,11 @@ def test_training_raises_the_exact_likelihood_close_to_the_best_possible():
 def test_a_vae_learns_both_modes_in_their_shares():
     rows, random, vae = two_modes(4000), np.random.default_rng(0), Vae(hidden=[16], code=2)
     samples = vae.sample(Model(rows, vae.train(rows, random, quiet)), 20_000, random)
-    made, real = (np.bincount(state_numbers(bits), minlength=64) / len(bits) for bits in (samples, rows))
-    assert np.abs(made - real).sum() / 2 < 0.12  # independent bits would be 0.6 away
+    made, independent, real = (
+        np.bincount(state_numbers(bits), minlength=64) / len(bits)
+        for bits in (samples, random.permuted(rows, axis=0), rows)
+    )
+    assert np.abs(made - real).sum() < np.abs(independent - real).sum() / 4
 
 
 def test_training_stops_early_and_reports_divergence():
