@@ -108,14 +108,15 @@ def elementwise() -> onnx.ModelProto:
     b = Builder([3, 7])
     other = b.node("Gather", "x", b.integers(6, 5, 4, 3, -5, 1, 0), axis=1)
     unary = ["Relu", "LeakyRelu", "Elu", "Tanh", "Sigmoid", "HardSigmoid", "HardSwish", "Softmax", "Neg", "Abs", "Sqrt"]
-    unary += ["Exp", "Reciprocal", "Floor", "Ceil", "Identity", "Dropout"]
+    unary += ["Exp", "Reciprocal", "Floor", "Ceil", "Identity", "Dropout", "Log", "Erf"]
     values = [b.node(operator, "x") for operator in unary]
-    values += [b.node(operator, "x", other) for operator in ("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum")]
+    values += [b.node(operator, "x", other) for operator in ("Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Pow")]
+    values += [b.node("Pow", "x", b.constant(power)) for power in (0, 0.5, 2, 3, -1, 5)]
     values += [b.node("Sub", "x", "x"), b.node("PRelu", "x", b.weights(7))]
     values += [b.node("Clip", "x", b.constant(-0.3), b.constant(0.1)), b.node("Clip", "x", "", b.constant(0.1))]
     values.append(b.node("Mul", "x", b.node("Constant", value_float=0.123456789)))
     tests = [b.node(test, "x", other) for test in ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")]
-    tests += [b.node("Equal", "x", "x"), b.node("IsNaN", "x"), b.node("Not", tests[1])]
+    tests += [b.node("Equal", "x", "x"), b.node("IsNaN", "x"), b.node("IsInf", "x"), b.node("Not", tests[1])]
     tests += [b.node("And", tests[2], tests[4]), b.node("Or", tests[0], tests[3])]
     values += [b.node("Cast", test, to=TensorProto.FLOAT) for test in tests]
     return joined(b, [*values, b.node("Where", tests[1], "x", b.weights(7))])
@@ -131,6 +132,7 @@ def rearranging() -> onnx.ModelProto:
     values.append(b.node("Gather", "x", b.constant(-1, np.int64), axis=1))
     values += [b.node("Pad", "x", b.integers(0, 1, 2, 0, 2, 1), mode=mode) for mode in ("constant", "reflect", "edge")]
     values += [b.node("Expand", "x", b.integers(2, 1, 1, 1)), b.node("Concat", "x", b.weights(2, 1, 6), axis=1)]
+    values.append(b.node("GatherElements", "x", b.constant([[[3, 0], [-1, 2], [1, 1]]], np.int64), axis=1))
     values.append(b.node("Add", "x", b.node("ConstantOfShape", b.node("Shape", "x"))))
     return joined(b, values)
 
@@ -272,7 +274,7 @@ def test_the_source_is_the_same_whatever_the_names() -> None:
         node.input[:] = [name + '*/ "é\n#error' for name in node.input]
         node.output[:] = [name + '*/ "é\n#error' for name in node.output]
     for index, node in enumerate(graph.node):
-        node.name += str(index)
+        node.name = f"{index}{node.name}"
     assert lower(model).source == lower(mlp([4, 5, 3])).source
 
 
@@ -307,16 +309,20 @@ def test_math_functions_keep_their_stated_error() -> None:
     source = """#include "canc_math.h"
     void math(const float *x, float *y, float *scratch) {
       (void)scratch, y[0] = canc_expf(*x), y[1] = canc_tanhf(*x), y[2] = canc_sigmoidf(*x);
+      y[3] = canc_logf(*x), y[4] = canc_erff(*x), y[5] = canc_powf(*x, 1.75f), y[6] = canc_powf(*x, -3.0f);
+      for (int i = 0; i < 7; ++i) y[i] = canc_canonical(y[i]);
     }"""
     patterns = np.arange(0, 2**32, 200_003, dtype=np.uint64).astype(np.uint32).view(np.float32)
     edges = [math.inf, -math.inf, math.nan, -0.0, 88.72, 88.73, -103.9]
     x = np.concatenate([patterns, np.linspace(-110, 110, 20_001, dtype=np.float32), np.array(edges, np.float32)])
-    results = run_everywhere([LoweredModel("math", source, (1,), (3,), 0)] * 2, x)
+    results = run_everywhere([LoweredModel("math", source, (1,), (7,), 0)] * 2, x)
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64)
-        exact = np.stack([np.exp(wide), np.tanh(wide), 1 / (1 + np.exp(-wide))], axis=1)
+        columns = [np.exp(wide), np.tanh(wide), 1 / (1 + np.exp(-wide)), np.log(wide), np.vectorize(math.erf)(wide)]
+        exact = np.stack([*columns, wide**1.75, wide**-3.0], axis=1)
         rounded = exact.astype(np.float32)
-        allowed = np.spacing(abs(rounded)) * [2.0, 4.0, 4.0]
+        allowed = np.spacing(abs(rounded)) * [2.0, 4.0, 4.0, 2.0, 8.0, 3.0, 3.0]
+        allowed[:, 5:] *= 1 + np.nan_to_num(abs(np.log(abs(exact[:, 5:]))), posinf=0)
     allowed[x < -87, 2] = 2e-38
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(results[~finite], rounded[~finite])
@@ -332,11 +338,11 @@ def refusal(model: onnx.ModelProto) -> str:
 
 def test_every_problem_is_named_at_once() -> None:
     builder = Builder(["batch", "length"])
-    value = builder.node("Log", builder.node("Erf", builder.node("Log", builder.node("Relu", "x"))))
+    value = builder.node("Sin", builder.node("Cos", builder.node("Sin", builder.node("Relu", "x"))))
     model = builder.model(builder.node("Relu", value, domain="com.example"), [1, 4])
     model.graph.input.append(helper.make_tensor_value_info("mask", TensorProto.INT64, [1]))
     assert refusal(model) == (
-        "cannot compile this model: unsupported operators Erf, Log (2 nodes), com.example.Relu; "
+        "cannot compile this model: unsupported operators Cos, Sin (2 nodes), com.example.Relu; "
         "it has 2 inputs ('x', 'mask') and needs exactly one; input 'mask' is not a float32 tensor; "
         "axis 1 of input 'x' is dynamic (only the leading batch axis may be)"
     )
@@ -354,7 +360,7 @@ def test_invalid_models_are_refused() -> None:
     assert "it has 2 outputs" in refusal(several)
 
 
-@pytest.mark.parametrize(("element", "name"), [(TensorProto.INT64, "int64"), (TensorProto.FLOAT16, "float16")])
+@pytest.mark.parametrize(("element", "name"), [(TensorProto.UINT8, "uint8"), (TensorProto.FLOAT16, "float16")])
 def test_other_types_inside_are_refused(element: int, name: str) -> None:
     builder = Builder([1, 4])
     assert name in refusal(builder.model(builder.node("Cast", builder.node("Cast", "x", to=element), to=1)))
@@ -363,7 +369,9 @@ def test_other_types_inside_are_refused(element: int, name: str) -> None:
 def test_a_shape_that_depends_on_the_data_is_refused() -> None:
     builder = Builder([2])
     shape = builder.node("Cast", "x", to=TensorProto.INT64)
-    assert "Cast" in refusal(builder.model(builder.node("Reshape", builder.weights(6), shape), [None, None]))
+    assert "not known before it runs" in refusal(
+        builder.model(builder.node("Reshape", builder.weights(6), shape), [None, None])
+    )
 
 
 def test_a_tree_cannot_read_past_its_input() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from canc.lower.program import Call, Slot
@@ -27,3 +28,15 @@ def plan_arena(calls: Sequence[Call], placed_elsewhere: Collection[Slot]) -> tup
             offset = max(offset, offsets[rival] + rival.floats)
         offsets[slot] = offset
     return offsets, max((offset + slot.floats for slot, offset in offsets.items()), default=0)
+
+
+def claimed_floats(calls: Sequence[Call], offsets: dict[Slot, int]) -> dict[str, int]:
+    """How much of the arena each layer writes. A slot is written by the first call that has it."""
+    writers = {t.storage: call.layer for call in reversed(calls) for t in call.arguments if isinstance(t.storage, Slot)}
+    claimed: Counter[str] = Counter()
+    ends: Counter[str] = Counter()
+    for slot in sorted(offsets, key=offsets.__getitem__):
+        layer, end = writers[slot], offsets[slot] + slot.floats
+        claimed[layer] += max(0, end - max(offsets[slot], ends[layer]))
+        ends[layer] = max(ends[layer], end)
+    return claimed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from canc.lower.c_values import c_type
-from canc.lower.program import Call, Program, Tensor
+from canc.lower.program import Program, Tensor
 
 
 class Function:
@@ -21,9 +21,8 @@ class Function:
         self._parameters[f"{c_type(tensor.dtype)} *restrict {name}"] = tensor
 
     def call(self, program: Program, kind: str, body: Iterable[str]) -> None:
-        name = program.next_name(kind)
-        program.functions[name] = "\n".join(block(f"static void {name}({', '.join(self._parameters)})", body))
-        program.calls.append(Call(name, list(self._parameters.values())))
+        definition = "\n".join(block(f"({', '.join(self._parameters)})", body))
+        program.call_kernel(kind, definition, list(self._parameters.values()))
 
 
 def block(head: str, body: Iterable[str]) -> list[str]:

@@ -15,8 +15,8 @@ from tvm import ir, s_tir, tirx
 
 from canc.lower.c_values import c_literal, c_type
 from canc.lower.graph import refusal
-from canc.lower.layers import operator_name
 from canc.lower.program import Tensor
+from canc.lower.te_layers import operator_name
 
 _LARGEST_LOCAL_ARRAY = 96  # elements: the widest tile. Larger temporaries go to the arena.
 
@@ -45,6 +45,9 @@ _BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT}
 _FLOAT_EXTREMES = {tirx.Min: "canc_minf", tirx.Max: "canc_maxf"}
 _FLOAT_FUNCTIONS = {
     "exp": "canc_expf",
+    "log": "canc_logf",
+    "pow": "canc_powf",
+    "erf": "canc_erff",
     "tanh": "canc_tanhf",
     "sigmoid": "canc_sigmoidf",
     # Each of these is an exactly rounded instruction on every target.
@@ -52,12 +55,13 @@ _FLOAT_FUNCTIONS = {
     "fabs": "__builtin_fabsf",
     "floor": "__builtin_floorf",
     "ceil": "__builtin_ceilf",
+    "trunc": "__builtin_truncf",
     "isnan": "__builtin_isnan",
 }
 
 
-def write_kernel(function: tirx.PrimFunc, name: str, inputs: int) -> tuple[str, list[Tensor]]:
-    """The source, and the temporaries that the caller passes after the inputs and outputs."""
+def write_kernel(function: tirx.PrimFunc, inputs: int) -> tuple[str, list[Tensor]]:
+    """The source after the function's name, and the temporaries that the caller passes after the inputs and outputs."""
     function = _to_loops(function)
     writer = _Writer()
     for index, buffer in enumerate(function.params):
@@ -67,7 +71,7 @@ def write_kernel(function: tirx.PrimFunc, name: str, inputs: int) -> tuple[str, 
             writer.add_parameter(buffer, f"out{index - inputs}")
     body = list(writer.statement(function.body, 1))
     body = [*(f"  (void){parameter};" for parameter in writer.parameters if parameter not in writer.used), *body]
-    lines = [f"static void {name}({', '.join(writer.parameters.values())}) {{", *body, "}"]
+    lines = [f"({', '.join(writer.parameters.values())}) {{", *body, "}"]
     return "\n".join(lines), writer.temporaries
 
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from canc.lower.graph import refusal
 
 # Integers only ever index. 64-bit ones would need library calls on a Cortex-M.
-_TYPES = {"float32": "float", "bool": "uint8_t", "int32": "int32_t", "int64": "int32_t"}
+_TYPES = {
+    "float32": "float",
+    "bool": "uint8_t",
+    "uint8": "uint8_t",
+    "uint16": "uint16_t",
+    "int32": "int32_t",
+    "int64": "int32_t",
+}
 
 
 def c_type(dtype: str) -> str:
@@ -28,3 +37,9 @@ def c_literal(value: float) -> str:
     if math.isinf(value):
         return "__builtin_inff()" if value > 0 else "-__builtin_inff()"
     return f"{np.float32(value)!s}f"  # the shortest decimal that reads back as the same float
+
+
+def c_literals(array: NDArray[Any]) -> list[str]:
+    if array.dtype == np.float32 and np.isfinite(array).all():
+        return [f"{text}f" for text in map(str, array.ravel())]
+    return [c_literal(value) for value in array.ravel().tolist()]

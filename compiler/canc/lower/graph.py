@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import numpy_helper
+from onnx import numpy_helper, version_converter
 
 from canc.lower.operators import STANDARD_DOMAINS, is_recurrent, is_supported, is_tree, unsupported_recurrence
 from canc_runtime.errors import ModelError
+
+_OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Graph:
     input: str
     input_shape: tuple[int, ...]
     output: str
-    opset: int | None  # of the standard operators
+    opset: int  # of the standard operators
 
 
 def refusal(problems: Sequence[str]) -> ModelError:
@@ -54,15 +56,22 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     if problems:
         raise refusal(problems)
 
+    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), _OLDEST_OPSET)
     try:
         onnx.checker.check_model(model, full_check=True)
+        if opset < _OLDEST_OPSET and not all(is_tree(node) or node.op_type == "Identity" for node in nodes):
+            graph = version_converter.convert_version(model, _OLDEST_OPSET).graph
+            nodes = _needed(graph.node, {outputs[0].name})
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise refusal([f"it is not valid ONNX ({first_line(error)})"]) from error
+    except (version_converter.ConvertError, RuntimeError) as error:
+        raise refusal(
+            [f"it cannot be converted from opset {opset} to {_OLDEST_OPSET} ({first_line(error)})"]
+        ) from error
     nodes, output = _without_identities(_without_constants(nodes, constants), outputs[0].name)
     shape = tuple(dimension.dim_value or 1 for dimension in inputs[0].type.tensor_type.shape.dim)
-    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), None)
-    return Graph(nodes, constants, inputs[0].name, shape, output, opset)
+    return Graph(nodes, constants, inputs[0].name, shape, output, max(opset, _OLDEST_OPSET))
 
 
 def _is_classifier(node: onnx.NodeProto) -> bool:
@@ -96,7 +105,7 @@ def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
 
 
 def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[str]:
-    """Constants and shapes may have any type, as they fold away. Data may not, so no shape can depend on it."""
+    """Constants and shapes may have any type, as they fold away. Data may not."""
     data = set(inputs)
     types: set[int] = set()
     for node in nodes:
@@ -106,7 +115,7 @@ def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[st
     return [
         f"unsupported operator Cast to {name.lower()}"
         for name, number in onnx.TensorProto.DataType.items()
-        if number in types and name not in ("FLOAT", "BOOL")
+        if number in types and name not in ("FLOAT", "BOOL", "INT32", "INT64")
     ]
 
 

@@ -1,139 +1,70 @@
-"""Rewriting dense and convolution layers to read packed weights, one tile of outputs at a time.
-
-Both become the same reduction, `sums[*row, tile, column]`, which schedule.py hands to a microkernel. A layer with
-weights that are not constant, or a grouped convolution, keeps TVM's own definition.
-"""
+"""A model's layers: the lines of its cost table."""
 
 from __future__ import annotations
 
+import itertools
+import json
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-import tvm
-from numpy.typing import NDArray
-from tvm import ir, relax, te, topi
+import onnx
 
-from canc.lower.packing import pack
-from canc_targets.target import Target
-
-SUMS_BLOCK = "tile_sums"
-PATCH_BLOCK = "patch"
-
-_CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
-_RESHAPES = ("flatten", "squeeze", "expand_dims")
-_FUSES_ELEMENTWISE_CONSUMERS = 4  # TVM's kOutEWiseFusable
+from canc.lower.operators import ELEMENTWISE, PARAMETERS_KEY, has_own_kernel, is_tree
+from canc.lower.static import StaticGraph
+from canc.lower.tree_reader import stored_numbers
 
 
-def operator_name(expression: ir.Expr | None) -> str:
-    if isinstance(expression, ir.Call) and isinstance(expression.op, ir.Op):
-        return str(expression.op.name).split(".", 1)[1]
-    return ""
+def stored_parameters(model: onnx.ModelProto) -> dict[str, int]:
+    """What canc wrote into a model that it trained. Other models, and damaged entries, give nothing."""
+    try:
+        stored = json.loads(next((entry.value for entry in model.metadata_props if entry.key == PARAMETERS_KEY), "{}"))
+    except (ValueError, RecursionError):
+        return {}
+    is_whole = isinstance(stored, dict) and all(type(count) is int and count >= 0 for count in stored.values())
+    return stored if is_whole else {}
 
 
-def pack_layers(module: tvm.IRModule, target: Target) -> tvm.IRModule:
-    packer = _Packer(module, target)
-    packer.builder_.update_func(module.get_global_var("main"), packer.visit_expr(module["main"]))
-    return packer.builder_.get()
+def name_after_layers(nodes: Sequence[onnx.NodeProto]) -> None:
+    """Exporters name nodes `<layer>/<operator>`. Any other node is a layer by itself."""
+    unnamed: Counter[str] = Counter()
+    for node in nodes:
+        name = node.name if isinstance(node.name, str) else ""  # protobuf gives bytes for text that is not UTF-8
+        name = name.strip("/").rpartition("/")[0] or name.strip("/")
+        if not name:
+            unnamed[node.op_type] += 1
+        node.name = name or f"{node.op_type}_{unnamed[node.op_type]}"
 
 
-@relax.expr_functor.mutator
-class _Packer(relax.PyExprMutator):
-    def __init__(self, module: tvm.IRModule, target: Target) -> None:
-        super().__init__(module)
-        self._target = target
-        bindings = [binding for block in module["main"].body.blocks for binding in block.bindings]
-        self._definitions = {binding.var: binding.value for binding in bindings}
-
-    def visit_call_(self, call: ir.Call) -> ir.Expr:
-        if operator_name(call) in _RESHAPES:
-            return relax.op.reshape(self.visit_expr(call.args[0]), call.ty.shape)
-        if _is_layer(call):
-            return self._packed(call, np.zeros(1, np.float32))
-        if operator_name(call) == "add":
-            for product, addend in (call.args, reversed(call.args)):
-                layer = self._definitions.get(product)
-                if _is_layer(layer) and (bias := _bias(layer, addend)) is not None:
-                    return self._packed(layer, bias)  # the layer without it is left dead
-        return self.visit_expr_post_order(call)
-
-    def _packed(self, layer: ir.Call, bias: NDArray[Any]) -> ir.Expr:
-        weights, shape = layer.args[1].value.numpy(), _shape(layer)
-        dense = operator_name(layer) == "matmul"
-        matrix = weights if dense else weights.reshape(len(weights), -1).T
-
-        def compute(x: te.Tensor, packed: te.Tensor) -> te.Tensor:
-            if dense:
-                return _unpacked(_tile_sums(x, packed, len(shape) - 1), shape, len(shape) - 1)
-            patches = _patches(x, weights.shape[1:], shape, layer.attrs)
-            return _unpacked(_tile_sums(patches, packed, len(shape) - 1), shape, 1)
-
-        return self.builder_.call_te(
-            compute,
-            self.visit_expr(layer.args[0]),
-            relax.const(pack(matrix, bias, self._target)),
-            primfunc_name_hint="dense" if dense else "conv",
-            primfunc_attrs={"op_pattern": _FUSES_ELEMENTWISE_CONSUMERS},
-        )
+def count_constants(graph: StaticGraph) -> dict[str, int]:
+    """The constant floats of each layer. One that several layers read counts for the first."""
+    counts: Counter[str] = Counter()
+    unseen = {name for name, values in graph.constants.items() if values.dtype.kind == "f"}
+    for node in graph.nodes:
+        counts[node.name] += sum(math.prod(graph.shapes[name]) for name in unseen.intersection(node.input))
+        counts[node.name] += stored_numbers(node) if is_tree(node) else 0
+        unseen.difference_update(node.input)
+    return counts
 
 
-def _shape(expression: ir.Expr) -> tuple[int, ...]:
-    return tuple(int(size) for size in expression.ty.shape.values)
+def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProto]]:
+    """Nodes that are lowered together, and charged to the layer of the first.
 
-
-def _is_layer(call: Any) -> bool:
-    name = operator_name(call)
-    if name not in ("matmul", *_CONVOLUTIONS) or not isinstance(call.args[1], ir.GenericConst):
-        return False
-    if str(call.ty.dtype) != "float32" or 0 in _shape(call.args[1]):
-        return False
-    return len(_shape(call.args[1])) == 2 if name == "matmul" else call.attrs.groups == 1
-
-
-def _bias(layer: ir.Call, addend: ir.Expr) -> NDArray[Any] | None:
-    """The addend, if it is a constant that varies only along the layer's outputs."""
-    shape = _shape(layer)
-    if not isinstance(addend, ir.GenericConst) or len(_shape(addend)) > len(shape):
-        return None
-    values = addend.value.numpy()
-    axis = -1 if operator_name(layer) == "matmul" else 1
-    along_outputs = ((1,) * (len(shape) - values.ndim) + values.shape)[axis]
-    return values.ravel() if values.size == along_outputs <= shape[axis] else None
-
-
-def _patches(x: te.Tensor, window: Sequence[int], shape: Sequence[int], attributes: Any) -> te.Tensor:
-    """[batch, *position, channel, *offset]: the inputs of each output position, side by side."""
-    rank = len(shape) - 2
-    padding = [int(size) for size in attributes.padding]
-    if any(padding):
-        x = topi.nn.pad(x, [0, 0, *padding[:rank]], [0, 0, *padding[rank:]], name="padded")
-
-    def element(*index: Any) -> Any:
-        axes = zip(index[1 : 1 + rank], attributes.strides, index[2 + rank :], attributes.dilation, strict=True)
-        places = [position * stride + offset * dilation for position, stride, offset, dilation in axes]
-        return x(index[0], index[1 + rank], *places)
-
-    return te.compute((shape[0], *shape[2:], *window), element, name=PATCH_BLOCK)
-
-
-def _tile_sums(x: te.Tensor, packed: te.Tensor, row_rank: int) -> te.Tensor:
-    """The axes of x after the first `row_rank` are summed over."""
-    sizes = [int(size) for size in x.shape[row_rank:]]
-    axes = [te.reduce_axis((0, tvm.tirx.const(size, "int64")), f"k{i}") for i, size in enumerate(sizes)]
-    step = sum(axis.var * math.prod(sizes[i + 1 :]) for i, axis in enumerate(axes))
-
-    def element(*index: Any) -> Any:
-        *row, tile, column = index
-        return te.sum(x(*row, *axes) * packed[tile, step + 1, column], axis=axes, init=packed[tile, 0, column])
-
-    return te.compute((*x.shape[:row_rank], packed.shape[0], packed.shape[2]), element, name=SUMS_BLOCK)
-
-
-def _unpacked(sums: te.Tensor, shape: Sequence[int], axis: int) -> te.Tensor:
-    columns = sums.shape[-1]
-
-    def element(*index: Any) -> Any:
-        return sums(*index[:axis], *index[axis + 1 :], index[axis] // columns, index[axis] % columns)
-
-    return te.compute(shape, element, name="layer")
+    Only a layer of elementwise nodes joins the one before it. Others would gain little, and lose their own figures.
+    """
+    run: list[onnx.NodeProto] = []
+    for _, own in itertools.groupby(nodes, lambda node: node.name):
+        layer = list(own)
+        reads_last = bool(run) and any(run[-1].output[0] in node.input for node in layer)
+        fuses = reads_last and run[-1].op_type != "Reshape" and all(node.op_type in ELEMENTWISE for node in layer)
+        for index, node in enumerate(layer):
+            stands_alone = has_own_kernel(node) or (node.op_type == "Reshape" and not run)
+            if run and (stands_alone or not (index or fuses)):
+                yield run
+                run = []
+            if stands_alone or (node.op_type == "Reshape" and not run):
+                yield [node]
+            else:
+                run.append(node)
+    if run:
+        yield run

@@ -4,6 +4,18 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Layer:
+    """One line of the cost table. Its name comes from the model, and must stay out of the C."""
+
+    name: str
+    parameters: int
+    fused_into: str | None = None  # the layer whose code does all of this one's work
+    functions: tuple[str, ...] = ()  # each is called once in an inference
+    symbols: tuple[str, ...] = ()  # what this layer alone uses. A kernel's tables start with its name and `_`.
+    scratch_floats: int = 0  # that it writes, and that other layers may use before or after
+
+
+@dataclass(frozen=True)
 class LoweredModel:
     """One C file that defines `void <name>(const float *input, float *output, float *scratch)`.
 
@@ -17,3 +29,4 @@ class LoweredModel:
     output_shape: tuple[int, ...]
     scratch_floats: int
     headers: tuple[str, ...] = ()
+    layers: tuple[Layer, ...] = ()

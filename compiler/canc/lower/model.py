@@ -1,20 +1,26 @@
-"""Lowering a whole ONNX model: each tree ensemble by itself, and each run of tensor operators together."""
+"""Lowering a whole ONNX model: simplify its graph, then turn it into calls one layer at a time."""
 
 from __future__ import annotations
 
-import itertools
+import dataclasses
 import math
 import re
+from collections.abc import Sequence
 
 import onnx
 
 from canc.lower.c_file import write_c
+from canc.lower.canonical import make_canonical
+from canc.lower.copies import lower_concat, lower_gather
+from canc.lower.folding import fold_into_layers
 from canc.lower.graph import read_graph, refusal
-from canc.lower.lowered import LoweredModel
-from canc.lower.operators import is_recurrent, is_tree
-from canc.lower.program import Call, Program, Tensor
+from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
+from canc.lower.layout import put_channels_last
+from canc.lower.lowered import Layer, LoweredModel
+from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
+from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
-from canc.lower.static import make_static
+from canc.lower.static import StaticGraph
 from canc.lower.trees import lower_ensemble
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
@@ -24,33 +30,59 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredMod
     """Lower a model of one float input and one float output. A symbolic batch size means 1."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ModelError(f"{name!r} cannot name a C function; use a letter and then letters, digits or underscores")
-    graph = make_static(read_graph(model))
+    source = read_graph(model)
+    name_after_layers(source.nodes)
+    graph = StaticGraph(source)
+    parameters = stored_parameters(model) or count_constants(graph)
+    names = dict.fromkeys([*(node.name for node in graph.nodes), *parameters])
+    make_canonical(graph)
+    put_channels_last(graph)
+    fused = fold_into_layers(graph)
+
     program = Program(name)
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
-    tensors[graph.input] = Tensor.variable(graph.input_shape)
+    tensors[source.input] = Tensor.variable(source.input_shape)
+    runs = list(fusable_runs(graph.nodes))
+    last_read = {value: index for index, run in enumerate(runs) for node in run for value in node.input}
+    last_read[graph.output] = len(runs)
+    for index, run in enumerate(runs):
+        program.layer = run[0].name
+        fused |= {node.name: program.layer for node in run if node.name != program.layer}
+        results = [value for node in run for value in node.output if value and last_read.get(value, 0) > index]
+        if results:
+            tensors |= _lower_run(run, results, graph, tensors, program, target)
+    layers = [Layer(layer, parameters.get(layer, 0), fused.get(layer)) for layer in names]
+    return write_c(program, tensors[source.input], tensors[graph.output], layers)
 
-    runs = [
-        list(nodes) for _, nodes in itertools.groupby(graph.nodes, lambda node: is_tree(node) or is_recurrent(node))
-    ]
-    for index, nodes in enumerate(runs):
-        read_later = {graph.output, *(value for run in runs[index + 1 :] for node in run for value in node.input)}
-        if is_tree(nodes[0]) or is_recurrent(nodes[0]):
-            for node in nodes:
-                if is_tree(node):
-                    tensors[node.output[-1]] = _lower_trees(node, tensors[node.input[0]], program)
-                else:
-                    tensors |= lower_recurrent(node, tensors, program, target)
-            continue
+
+def _lower_run(
+    run: Sequence[onnx.NodeProto],
+    results: list[str],
+    graph: StaticGraph,
+    known: dict[str, Tensor],
+    program: Program,
+    target: Target,
+) -> dict[str, Tensor]:
+    node, result = run[0], results[-1]
+    if node.op_type == "Reshape":
+        return {result: dataclasses.replace(known[node.input[0]], shape=graph.shapes[result])}
+    if not has_own_kernel(node):
         from canc.lower.tensors import lower_tensor_nodes  # importing TVM takes seconds
 
-        results = [value for node in nodes for value in node.output if value and value in read_later]
-        assert graph.opset is not None
-        if results:
-            tensors |= lower_tensor_nodes(nodes, graph.opset, tensors, results, program, target)
-    return write_c(program, tensors[graph.input], tensors[graph.output])
+        tensors = lower_tensor_nodes(run, graph.opset, known, results, program, target)
+        if any(tensor.shape != graph.shapes[value] for value, tensor in tensors.items()):
+            raise refusal([f"TVM and ONNX disagree on the shape of what follows its {node.op_type}"])
+        return tensors
+    if is_recurrent(node):
+        return lower_recurrent(node, known, program, target)
+    tensor = Tensor.variable(graph.shapes[result], graph.types[result].name)
+    lower = _lower_trees if is_tree(node) else lower_concat if node.op_type == "Concat" else lower_gather
+    lower(node, known, tensor, program)
+    return {result: tensor}
 
 
-def _lower_trees(node: onnx.NodeProto, features: Tensor, program: Program) -> Tensor:
+def _lower_trees(node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program) -> None:
+    features = known[node.input[0]]
     if features.dtype != "float32" or len(features.shape) not in (1, 2):
         raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
     rows, width = math.prod(features.shape[:-1]), features.shape[-1]
@@ -61,13 +93,10 @@ def _lower_trees(node: onnx.NodeProto, features: Tensor, program: Program) -> Te
 
     program.functions[name] = ensemble.source
     if rows > 1:
-        one_row, name = name, f"{name}_rows"
-        program.functions[name] = (
-            f"static void {name}(const float *input, float *output) {{\n"
+        program.functions[name] += (
+            f"\nstatic void {name}_rows(const float *input, float *output) {{\n"
             f"  for (int32_t row = 0; row < {rows}; ++row) {{\n"
-            f"    {one_row}(input + row * {width}, output + row * {ensemble.outputs});\n"
+            f"    {name}(input + row * {width}, output + row * {ensemble.outputs});\n"
             "  }\n}"
         )
-    scores = Tensor.variable((rows, ensemble.outputs))
-    program.calls.append(Call(name, [features, scores]))
-    return scores
+    program.call(f"{name}_rows" if rows > 1 else name, [features, scores], name)

@@ -10,16 +10,23 @@ import onnx
 STANDARD_DOMAINS = ("", "ai.onnx")
 TREE_OPERATORS = frozenset({"TreeEnsembleClassifier", "TreeEnsembleRegressor"})
 
-_FAMILIES = (
-    "Gemm MatMul Conv BatchNormalization LayerNormalization Dropout",
-    "AveragePool MaxPool GlobalAveragePool GlobalMaxPool ReduceMax ReduceMean ReduceMin ReduceSum",
-    "Relu LeakyRelu PRelu Elu Tanh Sigmoid HardSigmoid HardSwish Softmax",
-    "Add Sub Mul Div Neg Abs Sqrt Exp Reciprocal Floor Ceil Min Max Sum Clip",
-    "Where IsNaN Equal Less LessOrEqual Greater GreaterOrEqual And Or Not Cast",
-    "Identity Constant Shape Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather Pad Expand",
-    "ConstantOfShape LSTM GRU",
+_ELEMENTWISE = (
+    "Relu LeakyRelu Elu Tanh Sigmoid HardSigmoid HardSwish",
+    "Add Sub Mul Div Neg Abs Sqrt Exp Log Pow Erf Reciprocal Floor Ceil Min Max Sum Clip",
+    "Where IsNaN IsInf Equal Less LessOrEqual Greater GreaterOrEqual And Or Not Cast",
 )
-TENSOR_OPERATORS = frozenset(operator for family in _FAMILIES for operator in family.split())
+_OTHERS = (
+    "Gemm MatMul Conv LSTM GRU BatchNormalization LayerNormalization Dropout PRelu Softmax",
+    "AveragePool MaxPool GlobalAveragePool GlobalMaxPool ReduceMax ReduceMean ReduceMin ReduceSum",
+    "Identity Constant ConstantOfShape Shape Reshape Flatten Squeeze Unsqueeze Transpose",
+    "Concat Split Slice Gather GatherElements Pad Expand",
+)
+TENSOR_OPERATORS = frozenset(" ".join([*_ELEMENTWISE, *_OTHERS]).split())
+
+OWN_DOMAIN = "canc"  # of the nodes that lowering makes: Layer, Pool and Truncate
+ELEMENTWISE = frozenset([*" ".join(_ELEMENTWISE).split(), "Truncate"])
+
+PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
 
 RECURRENT_ACTIVATIONS = {"sigmoid": "canc_sigmoidf({})", "tanh": "canc_tanhf({})", "relu": "canc_at_least({}, 0.0f)"}
 _USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
@@ -41,6 +48,11 @@ def is_supported(node: onnx.NodeProto) -> bool:
 
 def is_recurrent(node: onnx.NodeProto) -> bool:
     return node.domain in STANDARD_DOMAINS and node.op_type in _USUAL_ACTIVATIONS
+
+
+def has_own_kernel(node: onnx.NodeProto) -> bool:
+    """Whether its C is written without TVM."""
+    return is_tree(node) or is_recurrent(node) or node.op_type in ("Concat", "Gather", "GatherElements")
 
 
 def recurrent_activations(node: onnx.NodeProto) -> list[str]:

@@ -47,6 +47,8 @@ class Tensor:
 class Call:
     function: str
     arguments: list[Tensor]
+    layer: str
+    symbol: str  # the key in `Program.functions` of the source that defines the function
 
 
 @dataclass
@@ -54,6 +56,17 @@ class Program:
     name: str
     functions: dict[str, str] = field(default_factory=dict)  # C source by name, callees first
     calls: list[Call] = field(default_factory=list)
+    layer: str = ""  # that the next calls belong to
+    _named: dict[str, str] = field(default_factory=dict)
+
+    def call(self, function: str, arguments: list[Tensor], symbol: str = "") -> None:
+        self.calls.append(Call(function, arguments, self.layer, symbol or function))
+
+    def call_kernel(self, kind: str, definition: str, arguments: list[Tensor]) -> None:
+        """`definition` is all that follows the function's name. Equal kernels become one."""
+        name = self._named.setdefault(definition, self.next_name(kind))
+        self.functions[name] = f"static void {name}{definition}"
+        self.call(name, arguments)
 
     def next_name(self, kind: str) -> str:
         """A name for the function of the next call. The prefix lets several models share a file."""

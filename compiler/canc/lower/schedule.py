@@ -8,14 +8,15 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, s_tir, tirx
 
-from canc.lower.layers import PATCH_BLOCK, SUMS_BLOCK, operator_name
 from canc.lower.packing import add_microkernel
 from canc.lower.program import Program
+from canc.lower.te_layers import FUSED_MULTIPLY_ADD, PATCH_BLOCK, SUMS_BLOCK, operator_name
 from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
-_COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid")
+_COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid", "log", "pow", "erf")
 _LONGEST_UNROLLED_PATCH = 32
+_MOST_COPIED_LOADS = 256  # inlining a value that is used twice doubles its text
 
 Block = Any  # a schedule's handle to a block
 Reuse = dict[ir.Var, int]  # buffers, and how many of their leading axes only ever hold one live index
@@ -26,7 +27,7 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
     if not isinstance(function.body, s_tir.SBlockRealize):
         return function
     schedule = s_tir.Schedule(function)
-    for block in _blocks(schedule):
+    for block in reversed(_blocks(schedule)):
         _inline_if_free(schedule, block)
     reused: Reuse = {}
     for block in reversed(_blocks(schedule)):
@@ -34,6 +35,9 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
             reused |= _tile(schedule, block, target)
         elif _is_reduction(schedule, block):
             reused |= _reduce_in_consumer(schedule, block)
+        elif target.vector_lanes == 1 and _is_grouped_convolution(schedule, block):
+            *positions, channel = schedule.get_loops(block)
+            schedule.reorder(channel, *positions)  # keeps a channel's weights in registers
 
     def call_microkernel(loop: tirx.For) -> tirx.Stmt:
         return _microkernel_call(loop, program, target) if _TILE_MARK in loop.annotations else loop
@@ -59,6 +63,11 @@ def _is_reduction(schedule: s_tir.Schedule, block: Block) -> bool:
     return schedule.get(block).init is not None
 
 
+def _is_grouped_convolution(schedule: s_tir.Schedule, block: Block) -> bool:
+    calls = (call for call in _find(schedule.get(block).body, ir.Call) if operator_name(call) == "call_pure_extern")
+    return any(call.args[0].value == FUSED_MULTIPLY_ADD for call in calls)
+
+
 def _iterations(schedule: s_tir.Schedule, block: Block) -> int:
     return math.prod(int(axis.dom.extent) for axis in schedule.get(block).iter_vars)
 
@@ -79,7 +88,12 @@ def _only_reader(schedule: s_tir.Schedule, block: Block) -> Block | None:
     buffer = _written(schedule, block)
     if any(buffer.same_as(parameter) for parameter in schedule.mod["main"].params):
         return None
-    reads = len(_loads(schedule, consumers[0], buffer)) * _iterations(schedule, consumers[0])
+    loads = _loads(schedule, consumers[0], buffer)
+    if len(loads) > 1 and len(loads) * len(_find(schedule.get(block).body, ir.TensorLoad)) > _MOST_COPIED_LOADS:
+        return None
+    # The C compiler computes an element once, however often one expression uses it.
+    is_one_element = all(tvm_ffi.structural_equal(load, loads[0]) for load in loads)
+    reads = (1 if is_one_element else len(loads)) * _iterations(schedule, consumers[0])
     return consumers[0] if reads <= math.prod(int(size) for size in buffer.shape) else None
 
 
@@ -109,9 +123,7 @@ def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
     (epilogue,) = schedule.get_consumers(sums)
     patches = [block for block in schedule.get_producers(sums) if schedule.get(block).name_hint.startswith(PATCH_BLOCK)]
     columns = int(_written(schedule, sums).shape[-1])
-    rows = list(schedule.get_loops(epilogue))
-    outputs = rows.pop(1 if patches else -1)
-    schedule.reorder(*rows, outputs)
+    *rows, outputs = schedule.get_loops(epilogue)
     tile, column = schedule.split(outputs, [None, min(columns, int(schedule.get(outputs).extent))])
     schedule.compute_at(sums, tile, preserve_unit_loops=True)
     schedule.annotate(schedule.get_loops(sums)[len(rows) + 1], _TILE_MARK, 1)
@@ -143,7 +155,7 @@ def _collapsed(body: tirx.Stmt, buffer: Any, axes: int) -> tirx.Stmt:
             return node
         return tirx.BufferStore(small, node.value, zeros + list(node.indices)[axes:])
 
-    body = tvm_ffi.structural_map(body, (ir.Var, lambda variable: small if variable.same_as(buffer) else variable))
+    body = _substituted(body, {buffer: small})
     return tvm_ffi.structural_map(body, [(ir.TensorLoad, load), (tirx.BufferStore, store)])
 
 
@@ -153,18 +165,24 @@ def _microkernel_call(nest: tirx.For, program: Program, target: Target) -> tirx.
     block = realized.block
     sums = block.writes[0].source
     product = block.body.value.b
-    x, weights = product.a.source, product.b.source
+    weights = product.b.source
     depth, columns = int(weights.shape[1]) - 1, int(weights.shape[2])
     name = add_microkernel(program, target, depth, columns)
 
     # The nest's loops over rows and tiles run once.
     starts = {loop.loop_var: loop.min for loop in _find(nest, tirx.For)}
-    place = tvm_ffi.structural_map(realized.iter_values, (ir.Var, lambda variable: starts.get(variable, variable)))
+    place = _substituted(realized.iter_values, starts)
     *row, tile = list(place)[: len(sums.shape) - 1]
-    regions = [_slab(sums, [*row, tile]), _slab(x, row), _slab(weights, [tile])]
-    pointers = [tirx.address_of(slab.source[tuple(axis.min for axis in slab.region)]) for slab in regions]
+    first_input = _substituted(product.a, {axis.var: value for axis, value in zip(block.iter_vars, place, strict=True)})
+    regions = [_slab(sums, [*row, tile]), _slab(first_input.source, []), _slab(weights, [tile])]
+    first_sum, _, first_weight = (slab.source[tuple(axis.min for axis in slab.region)] for slab in regions)
+    pointers = [tirx.address_of(element) for element in (first_sum, first_input, first_weight)]
     call = tirx.Evaluate(tirx.call_extern("int32", name, *pointers))
     return s_tir.SBlockRealize([], True, s_tir.SBlock([], regions[1:], regions[:1], "microkernel", call))
+
+
+def _substituted(root: Any, values: dict[ir.Var, Any]) -> Any:
+    return tvm_ffi.structural_map(root, (ir.Var, lambda variable: values.get(variable, variable)))
 
 
 def _slab(buffer: Any, leading: list[Any]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from canc.lower.graph import Graph, first_line, refusal, rewired
-from canc.lower.operators import attributes, is_tree
+from canc.lower.operators import OWN_DOMAIN, attributes, is_tree
 from canc.lower.tree_reader import declared_outputs
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -24,19 +23,23 @@ _LARGEST_TENSOR = 1 << 28
 
 
 class StaticGraph:
-    """A graph that is built node by node. Every node that only renames axes becomes a Reshape."""
+    """A graph that passes rewrite node by node. Every node that only renames axes becomes a Reshape."""
 
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants = dict(graph.constants)
         self.shapes = {name: array.shape for name, array in self.constants.items()} | {graph.input: graph.input_shape}
         self.types = {name: array.dtype for name, array in self.constants.items()} | {graph.input: np.dtype("float32")}
-        self._graph = graph
+        self.opset, self.output = graph.opset, graph.output
         taken = {*self.shapes, *(name for node in graph.nodes for name in node.output)}
         self._fresh = (name for number in itertools.count() if (name := f"new{number}") not in taken)
+        for node in graph.nodes:
+            self.add(node)
 
-    def finished(self) -> Graph:
-        return dataclasses.replace(self._graph, nodes=self.nodes, constants=self.constants)
+    def take_nodes(self) -> list[onnx.NodeProto]:
+        """Begin a pass. The values keep their shapes."""
+        nodes, self.nodes = self.nodes, []
+        return nodes
 
     def constant(self, value: ArrayLike, name: str | None = None) -> str:
         name, array = name or next(self._fresh), np.asarray(value)
@@ -48,6 +51,30 @@ class StaticGraph:
         output = output or next(self._fresh)
         self.add(helper.make_node(operator, inputs, [output], origin.name, **settings))
         return output
+
+    def put(
+        self,
+        origin: onnx.NodeProto,
+        operator: str,
+        inputs: Sequence[str],
+        shape: Sequence[int],
+        output: str = "",
+        **settings: Any,
+    ) -> str:
+        """Add one of lowering's own nodes."""
+        output = output or next(self._fresh)
+        node = helper.make_node(operator, inputs, [output], origin.name, domain=OWN_DOMAIN, **settings)
+        node.attribute.append(helper.make_attribute("shape", shape, attr_type=onnx.AttributeProto.INTS))
+        self.nodes.append(node)
+        self.shapes[output], self.types[output] = tuple(shape), np.dtype("float32")
+        return output
+
+    def transpose(self, origin: onnx.NodeProto, value: str, order: Sequence[int]) -> str:
+        if list(order) == sorted(order):
+            return value
+        if value in self.constants:
+            return self.constant(self.constants[value].transpose(order))
+        return self.emit(origin, "Transpose", value, perm=order)
 
     def reshape(self, origin: onnx.NodeProto, value: str, shape: Sequence[int], output: str = "") -> str:
         return self.emit(origin, "Reshape", value, self.constant(np.array(shape, np.int64)), output=output)
@@ -69,8 +96,7 @@ class StaticGraph:
                 self.nodes.append(self._as_reshape(node))
 
     def _infer(self, node: onnx.NodeProto) -> None:
-        assert self._graph.opset is not None
-        version = max(self._graph.opset, _CORRECT_POOL_SHAPES) if "Pool" in node.op_type else self._graph.opset
+        version = max(self.opset, _CORRECT_POOL_SHAPES) if "Pool" in node.op_type else self.opset
         inputs = list(filter(None, node.input))
         types = {
             name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.types[name]), self.shapes[name])
@@ -103,7 +129,7 @@ class StaticGraph:
                 from onnx.reference import ReferenceEvaluator  # slow to import
 
                 with np.errstate(all="ignore"):
-                    results = list(ReferenceEvaluator(node, opsets={"": self._graph.opset or 0}).run(None, inputs))
+                    results = list(ReferenceEvaluator(node, opsets={"": self.opset}).run(None, inputs))
         except Exception as error:  # the evaluator passes on whatever numpy raises
             raise refusal([f"its {node.op_type} of constants fails ({first_line(error)})"]) from error
         for name, value in zip(filter(None, node.output), results, strict=False):
@@ -122,10 +148,3 @@ class StaticGraph:
             raise refusal([f"its {node.op_type} cannot turn {list(before)} into {list(after)}"])
         shape = self.constant(np.array(after, np.int64))
         return rewired(helper.make_node("Reshape", [], [], node.name), [node.input[0], shape], node.output[:1])
-
-
-def make_static(graph: Graph) -> Graph:
-    static = StaticGraph(graph)
-    for node in graph.nodes:
-        static.add(node)
-    return static.finished()

@@ -1,4 +1,4 @@
-"""Tensor operators through TVM: import to Relax, fold, pack, fuse, and turn each fused kernel into a call."""
+"""Tensor operators through TVM: import to Relax, fuse, and turn each fused kernel into a call."""
 
 from __future__ import annotations
 
@@ -13,18 +13,17 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
-from onnx import helper, numpy_helper, version_converter
+from onnx import helper, numpy_helper
 from tvm import ir, relax, tirx
-from tvm.relax.frontend.onnx import from_onnx
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from canc.lower.c_kernel import write_kernel
 from canc.lower.graph import first_line, refusal, rewired
-from canc.lower.layers import operator_name, pack_layers
-from canc.lower.program import Call, Program, Slot, Tensor
+from canc.lower.program import Program, Slot, Tensor
 from canc.lower.schedule import schedule_kernel
+from canc.lower.te_layers import grouped_layer, operator_name, packed_layer, pool
 from canc_targets.target import Target
 
-_OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
 _WORDS_IN_A_KERNEL_NAME = 4
 
 
@@ -37,9 +36,9 @@ def lower_tensor_nodes(
     target: Target,
 ) -> dict[str, Tensor]:
     """Add the calls that compute `results` from `known` tensors to the program."""
-    model, arguments = _standalone_model(nodes, opset, known, results)
+    graph, arguments = _standalone_graph(nodes, known, results)
     try:
-        module = _fuse(_import(model), target)
+        module = _fused_module(graph, opset, target)
     except Exception as error:  # TVM refuses a node with whatever exception its converter happens to meet
         operators = ", ".join(sorted({node.op_type for node in nodes}))
         raise refusal(
@@ -49,10 +48,10 @@ def lower_tensor_nodes(
     return dict(zip(results, computed if isinstance(computed, list) else [computed], strict=True))
 
 
-def _standalone_model(
-    nodes: Sequence[onnx.NodeProto], opset: int, known: Mapping[str, Tensor], results: Sequence[str]
-) -> tuple[onnx.ModelProto, list[Tensor]]:
-    """The nodes as a model, and the tensors that are its inputs. No name of the user's reaches TVM."""
+def _standalone_graph(
+    nodes: Sequence[onnx.NodeProto], known: Mapping[str, Tensor], results: Sequence[str]
+) -> tuple[onnx.GraphProto, list[Tensor]]:
+    """The nodes as a graph, and the tensors that are its inputs. No value's name reaches TVM."""
     used = dict.fromkeys(value for node in nodes for value in (*node.input, *node.output) if value)
     names = {"": "", **{value: f"v{index}" for index, value in enumerate(used)}}
     graph = helper.make_graph([], "part", [], [onnx.ValueInfoProto(name=names[value]) for value in results])
@@ -67,30 +66,49 @@ def _standalone_model(
             arguments.append(tensor)
         else:
             graph.initializer.append(numpy_helper.from_array(tensor.values, names[value]))
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), arguments
+    return graph, arguments
 
 
-def _import(model: onnx.ModelProto) -> tvm.IRModule:
-    if model.opset_import[0].version < _OLDEST_OPSET:
-        model = version_converter.convert_version(model, _OLDEST_OPSET)
+class _Importer(ONNXGraphImporter):
+    """TVM's importer, taught lowering's own nodes."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__({}, "float32")
+        self._target = target
+
+    def _check_for_unsupported_ops(self, graph: onnx.GraphProto) -> None:
+        """graph.py has checked."""
+
+    def _convert_operator(self, op_name: str, inputs: Any, attrs: dict[str, Any], opset: int) -> ir.Expr:
+        if op_name == "Layer" and attrs.get("group", 1) == 1:
+            result = packed_layer(self.bb, inputs, attrs, self._target)
+        elif op_name == "Layer":
+            result = grouped_layer(self.bb, inputs, attrs)
+        elif op_name == "Pool":
+            result = pool(inputs[0], attrs)
+        elif op_name == "Truncate":
+            result = relax.op.trunc(inputs[0])
+        else:
+            result = super()._convert_operator(op_name, inputs, attrs, opset)
+        return self.bb.normalize(result)
+
+
+def _fused_module(graph: onnx.GraphProto, opset: int, target: Target) -> tvm.IRModule:
     with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):  # the importer prints as it fails
         warnings.simplefilter("ignore")
-        return from_onnx(model)
-
-
-def _fuse(module: tvm.IRModule, target: Target) -> tvm.IRModule:
+        module = _Importer(target).from_onnx(graph, opset)
     passes = relax.transform
-    for simplify in (passes.DecomposeOpsForInference(), passes.CanonicalizeBindings(), passes.FoldConstant()):
-        module = simplify(module)
-    module = pack_layers(module, target)
-    for fuse in (
+    for step in (
+        passes.DecomposeOpsForInference(),
+        passes.CanonicalizeBindings(),
+        passes.FoldConstant(),
         passes.DeadCodeElimination(),
         passes.LegalizeOps(skip_ops=["relax.reshape"]),  # a reshape is a view and needs no kernel
         passes.AnnotateTIROpPattern(),
         passes.FuseOps(),
         passes.FuseTIR(),
     ):
-        module = fuse(module)
+        module = step(module)
     return module
 
 
@@ -130,19 +148,15 @@ class _CallWriter:
         kinds = call.ty.fields if several else [call.ty]
         outputs = [Tensor.variable(_static_shape(kind), str(kind.dtype)) for kind in kinds]
         inputs = self._evaluate(call.args[1])
-        name, temporaries = self._kernel(call.args[0].name_hint, len(inputs))
-        fresh = [Tensor.variable(tensor.shape, tensor.dtype) for tensor in temporaries]
-        self._program.calls.append(Call(name, [*inputs, *outputs, *fresh]))
-        return outputs if several else outputs[0]
-
-    def _kernel(self, tvm_name: str, inputs: int) -> tuple[str, list[Tensor]]:
+        tvm_name = call.args[0].name_hint
         if tvm_name not in self._kernels:
-            words = [word.rstrip(string.digits) for word in tvm_name.split("_") if word not in ("fused", "tir")]
-            name = self._program.next_name("_".join(words[:_WORDS_IN_A_KERNEL_NAME]))
             function = schedule_kernel(self._module[tvm_name], self._program, self._target)
-            self._program.functions[name], temporaries = write_kernel(function, name, inputs)
-            self._kernels[tvm_name] = name, temporaries
-        return self._kernels[tvm_name]
+            self._kernels[tvm_name] = write_kernel(function, len(inputs))
+        definition, temporaries = self._kernels[tvm_name]
+        fresh = [Tensor.variable(tensor.shape, tensor.dtype) for tensor in temporaries]
+        words = [word.rstrip(string.digits) for word in tvm_name.split("_") if word not in ("fused", "tir")]
+        self._program.call_kernel("_".join(words[:_WORDS_IN_A_KERNEL_NAME]), definition, [*inputs, *outputs, *fresh])
+        return outputs if several else outputs[0]
 
 
 def _static_shape(kind: relax.TensorType) -> tuple[int, ...]:

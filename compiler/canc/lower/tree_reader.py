@@ -149,6 +149,15 @@ def declared_outputs(node: onnx.NodeProto) -> int:
     return scores
 
 
+def stored_numbers(node: onnx.NodeProto) -> int:
+    """Its thresholds and its leaves' weights."""
+    attributes = _Attributes(node)
+    modes = attributes.strings("nodes_modes")
+    return (
+        len(modes) - modes.count(b"LEAF") + len(attributes.integers("class_ids") or attributes.integers("target_ids"))
+    )
+
+
 def read_ensemble(node: onnx.NodeProto) -> TreeGraph:
     attributes = _Attributes(node)
     if node.op_type not in (_CLASSIFIER, _REGRESSOR):

@@ -4,8 +4,11 @@
  *   canc_expf      within 2 ulp; 0 from -104 down, infinity from 88.73 up
  *   canc_tanhf     within 4 ulp; exactly -1 or 1 beyond 10
  *   canc_sigmoidf  within 4 ulp above -87, and within 2e-38 below; 0 and 1 at the infinities
+ *   canc_logf      within 2 ulp
+ *   canc_erff      within 8 ulp
+ *   canc_powf      within 3 (1 + |y ln x|) ulp; zeros, infinities and negative bases as in C's powf
  *
- * Each returns a NaN unchanged.
+ * Each returns a NaN for a NaN, and only canc_canonical fixes its bits.
  */
 #ifndef CANC_MATH_H
 #define CANC_MATH_H
@@ -57,8 +60,7 @@ static inline float canc_expf(float x) {
   uint32_t n;
   const float fraction = canc_exp_reduce(canc_at_most(canc_at_least(x, -104.0f), 89.0f), &n);
   const uint32_t half = ((n + 256u) >> 1) - 128u; /* 2^n alone can overflow or be subnormal */
-  const float result = (1.0f + fraction) * canc_power_of_two(half) * canc_power_of_two(n - half);
-  return x != x ? x : result;
+  return (1.0f + fraction) * canc_power_of_two(half) * canc_power_of_two(n - half);
 }
 
 static inline float canc_tanhf(float x) {
@@ -66,12 +68,60 @@ static inline float canc_tanhf(float x) {
   const float fraction = canc_exp_reduce(2.0f * canc_at_most(__builtin_fabsf(x), 10.0f), &n);
   const float power = canc_power_of_two(n);
   const float growth = __builtin_fmaf(power, fraction, power - 1.0f); /* e^2x - 1, precise near zero */
-  return x != x ? x : __builtin_copysignf(growth / (growth + 2.0f), x);
+  return __builtin_copysignf(growth / (growth + 2.0f), x);
 }
 
 static inline float canc_sigmoidf(float x) {
-  const float result = 1.0f / (1.0f + canc_expf(-x));
-  return x != x ? x : result;
+  uint32_t n; /* at most 128, where the power is infinite */
+  const float fraction = canc_exp_reduce(-canc_at_most(canc_at_least(x, -89.0f), 20.0f), &n);
+  return 1.0f / __builtin_fmaf(1.0f + fraction, canc_power_of_two(n), 1.0f);
+}
+
+static inline float canc_logf(float x) {
+  const uint32_t root_half = 0x3F3504F3u;
+  const int subnormal = x < 0x1p-126f;
+  canc_float_bits split;
+  float exponent, f, s, square, series, result;
+  split.value = subnormal ? x * 0x1p24f : x; /* becomes 2^exponent (1 + f), with 1 + f within a factor of root 2 of 1 */
+  split.bits += 0x3F800000u - root_half;
+  exponent = (float)((int32_t)(split.bits >> 23) - (subnormal ? 151 : 127));
+  split.bits = (split.bits & 0x7FFFFFu) + root_half;
+  f = split.value - 1.0f;
+  s = f / (2.0f + f); /* ln(1 + f) = 2 atanh(s), and 2 s = f - s f */
+  square = s * s;
+  series = __builtin_fmaf(square, 2.0f / 9.0f, 2.0f / 7.0f);
+  series = __builtin_fmaf(square, series, 2.0f / 5.0f);
+  series = __builtin_fmaf(square, series, 2.0f / 3.0f);
+  result = __builtin_fmaf(s, __builtin_fmaf(square, series, -f), f);
+  result = __builtin_fmaf(exponent, 0x1.62e43p-1f, __builtin_fmaf(exponent, -0x1.05c61p-29f, result));
+  result = x < __builtin_inff() ? result : x;
+  return x == 0.0f ? -__builtin_inff() : x < 0.0f ? __builtin_nanf("") : result;
+}
+
+/* tanh of an odd polynomial that was fitted on [0, 4] for the least relative error. */
+static inline float canc_erff(float x) {
+  const float bounded = canc_at_most(canc_at_least(x, -4.0f), 4.0f), square = bounded * bounded;
+  float series = __builtin_fmaf(square, 1.4187e-07f, -5.6687213e-06f);
+  series = __builtin_fmaf(square, series, 8.7638495e-05f);
+  series = __builtin_fmaf(square, series, -0.00061978697f);
+  series = __builtin_fmaf(square, series, -0.00019182896f);
+  series = __builtin_fmaf(square, series, 0.102769054f);
+  return canc_tanhf(bounded * __builtin_fmaf(square, series, 1.1283792f));
+}
+
+static inline float canc_powf(float x, float y) {
+  const float base = __builtin_fabsf(x), half = 0.5f * y;
+  const float size = y == 0.0f || base == 1.0f ? 1.0f : canc_expf(y * canc_logf(base));
+  if (__builtin_truncf(y) != y) return x < 0.0f && base < __builtin_inff() ? __builtin_nanf("") : size;
+  return __builtin_truncf(half) != half ? __builtin_copysignf(size, x) : size;
+}
+
+/* A whole float as an index into `size` elements. Negative ones count from the end, as in ONNX. Any that is still
+ * outside gives the nearest element, and a NaN the first. */
+static inline int32_t canc_index(float x, int32_t size) {
+  const int32_t whole = x > -0x1p30f ? (int32_t)canc_at_most(x, 0x1p30f) : -size;
+  const int32_t index = whole < 0 ? whole + size : whole;
+  return index < 0 ? 0 : index < size ? index : size - 1;
 }
 
 #endif
