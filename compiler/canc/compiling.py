@@ -50,7 +50,7 @@ def compile(
 
     def exercise(machine: Machine, cost: Cost) -> None:
         if isinstance(machine, Emulator):
-            counts = count_inference(machine, entries[prefix])
+            counts = count_inference(machine, contents, cost, prefix)
             cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=max(counts))
 
     serialised = proto.SerializeToString()

@@ -8,6 +8,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact
 
+_LAYER_COLUMNS = {
+    "parameters": "Parameters",
+    "flash_bytes": "Flash bytes",
+    "ram_bytes": "RAM bytes",
+    "instructions": "Instructions",
+}
+_LONGEST_LAYER_NAME = 48
+
 
 def summarise(artifact: Artifact) -> str:
     manifest = artifact.manifest
@@ -16,7 +24,8 @@ def summarise(artifact: Artifact) -> str:
         rows.append(("Left out", f"{', '.join(unused)}: not in the cascade"))
     rows += [("Warning", f"`{line}` can never alert: normal frames score as high") for line in _dead_lines(artifact)]
     rows.append(("Files", f"{artifact.folder}: {manifest['binary']}, src/{manifest['prefix']}.h, manifest.json"))
-    return "\n".join([f"Built for {manifest['target']}", *(f"  {label:13}{text}" for label, text in rows)])
+    tables = [line for stage, own in manifest["cost"]["stages"].items() for line in _layer_table(stage, own)]
+    return "\n".join([*tables, f"Built for {manifest['target']}", *(f"  {label:13}{text}" for label, text in rows)])
 
 
 def _dead_lines(artifact: Artifact) -> list[str]:
@@ -64,6 +73,27 @@ def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Ite
     else:
         worst = cost["worst_step_instructions"]
         yield "Instructions", f"{cost['instructions']:,} a frame, worst step seen {worst:,}, counted in the emulator"
+
+
+def _layer_table(stage: str, cost: dict[str, Any]) -> Iterator[str]:
+    if not (layers := cost.get("layers")):
+        return
+    keys = [key for key in _LAYER_COLUMNS if key in layers[0]]
+    rows = [(f"Layers of {stage}", [_LAYER_COLUMNS[key] for key in keys], "")]
+    for layer in layers:
+        note = f"  fused into {_layer_name(layer['fused_into'])}" if "fused_into" in layer else ""
+        if note or any(layer[key] for key in keys):
+            rows.append((f"  {_layer_name(layer['name'])}", [f"{layer[key]:,}" for key in keys], note))
+    rows.append(("  Total", [f"{sum(layer[key] for layer in layers):,}" for key in keys], ""))
+    width = max(len(name) for name, _, _ in rows)
+    yield from (f"{name:{width}}{''.join(f'{cell:>14}' for cell in cells)}{note}" for name, cells, note in rows)
+    yield ""
+
+
+def _layer_name(name: str) -> str:
+    """A model's names may hold anything, terminal commands too. The end of a long one says the most."""
+    shown = "".join(letter if letter.isprintable() else "?" for letter in name)
+    return shown if len(shown) <= _LONGEST_LAYER_NAME else f"...{shown[3 - _LONGEST_LAYER_NAME :]}"
 
 
 def _size(size: int) -> str:

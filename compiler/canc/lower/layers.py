@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from canc.lower.operators import ELEMENTWISE, PARAMETERS_KEY, has_own_kernel, is_tree
+from canc.export.graph import PARAMETERS_KEY
+from canc.lower.operators import ELEMENTWISE, has_own_kernel, is_tree
 from canc.lower.static import StaticGraph
 from canc.lower.tree_reader import stored_numbers
 

@@ -26,8 +26,6 @@ TENSOR_OPERATORS = frozenset(" ".join([*_ELEMENTWISE, *_OTHERS]).split())
 OWN_DOMAIN = "canc"  # of the nodes that lowering makes: Layer, Pool and Truncate
 ELEMENTWISE = frozenset([*" ".join(_ELEMENTWISE).split(), "Truncate"])
 
-PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
-
 RECURRENT_ACTIVATIONS = {"sigmoid": "canc_sigmoidf({})", "tanh": "canc_tanhf({})", "relu": "canc_at_least({}, 0.0f)"}
 _USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
 _DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}

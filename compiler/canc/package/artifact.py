@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 import tempfile
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from canc.language.blocks import Budget
 from canc.package.binary import build_binary
 from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost, memory_limits
 from canc.package.folder import staged
+from canc.package.layer_cost import add_instructions
 from canc.versions import library_versions
 from canc_runtime.artifact import Artifact, predict
 from canc_runtime.emulator import Emulator
@@ -27,6 +27,7 @@ from canc_runtime.replay import Replay
 from canc_targets.target import Target
 
 _INFERENCES_COUNTED = 16
+_INSTRUCTIONS_COUNTED = 4_000_000  # enough: only a network takes so many, and its count hardly depends on its input
 
 
 @dataclass(frozen=True)
@@ -84,14 +85,24 @@ def write_artifact(contents: Contents, target: Target, budget: Budget, output: P
     return Artifact(output)
 
 
-def count_inference(machine: Emulator, model: ModelEntry, rows: Any = None) -> list[int]:
-    """The instructions of each inference. Without `rows`, the inputs are seeded standard normal values."""
+def count_inference(machine: Emulator, contents: Contents, cost: Cost, stage: str, rows: Any = None) -> list[int]:
+    """The instructions of each inference. The worst one goes into the stage's cost, layer by layer.
+
+    Without `rows`, the inputs are seeded standard normal values.
+    """
+    entry, model = contents.models[stage], contents.sources.models[stage]
     if rows is None:
-        shape = (_INFERENCES_COUNTED, *model["input_shape"])
-        rows = np.random.default_rng(0).standard_normal(math.prod(shape)).reshape(shape)
-    with machine.counting(model["function"]) as counts:
-        predict(machine, model, rows)
-    return counts[model["function"]]
+        rows = np.random.default_rng(0).standard_normal((_INFERENCES_COUNTED, *model.input_shape))
+    with machine.counting(model.name) as counts:
+        totals = counts[model.name]
+        for row in rows:
+            if sum(totals) < _INSTRUCTIONS_COUNTED:
+                predict(machine, entry, row)
+    with machine.counting(*(function for layer in model.layers for function in layer.functions)) as counts:
+        predict(machine, entry, rows[np.argmax(totals)])
+    cost["stages"][stage]["worst_instructions"] = max(totals)
+    add_instructions(cost["stages"][stage]["layers"], model, counts, max(totals))
+    return totals
 
 
 def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked: list[Frames], cost: Cost) -> Cost:

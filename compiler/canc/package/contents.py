@@ -35,8 +35,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
             _require_agreement(stage, model, entries[stage], machine)
         if isinstance(machine, Emulator):
             for stage, model in detector.models.items():
-                worst = max(count_inference(machine, entries[stage], model.sample_rows))
-                cost["stages"][stage]["worst_instructions"] = worst
+                count_inference(machine, contents, cost, stage, model.sample_rows)
             cost.update(count_frames(machine, contents, _usual_frames(trained), _attack_frames(trained), cost))
 
     baseline = Baseline.learn(capture.frames for capture in trained.splits.whole or trained.splits.train)

@@ -11,6 +11,7 @@ import numpy as np
 from canc.emit.sources import Sources
 from canc.language.blocks import Budget
 from canc.package.binary import Binary
+from canc.package.layer_cost import FLOAT_BYTES, layer_lines
 from canc_runtime.errors import BudgetError
 from canc_runtime.machine import Machine
 from canc_targets.footprint import section_sizes, stack_bytes
@@ -19,19 +20,20 @@ from canc_targets.target import Target
 Cost = dict[str, Any]
 
 _SHARED = "(shared code)"
-_FLOAT_BYTES = 4
 _RESOURCES = {"flash_bytes": "flash", "ram_bytes": "RAM"}
 
 
 def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list[str]) -> Cost:
-    """Flash and RAM, in all and for each stage. The harness is not counted."""
+    """Flash and RAM, in all, for each stage and for each layer. The harness is not counted."""
     flash: Counter[str] = Counter()
+    sections: Counter[str] = Counter()
     longest_first = sorted(stages, key=len, reverse=True)
     for path in binary.objects:
         for section, size in section_sizes(path).items():
             owners = [s for s in longest_first if path.stem in (f"{sources.prefix}_{s}", s) and s in sources.models]
             owners += [s for s in longest_first if f".{sources.prefix}_{s}_" in section]
             flash[owners[0] if owners else _SHARED] += size
+            sections[section] += size
 
     ram: Counter[str] = Counter()
     if sources.state_members:
@@ -43,19 +45,17 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
     else:
         for stage, model in sources.models.items():
             floats = math.prod(model.input_shape) + math.prod(model.output_shape) + model.scratch_floats
-            ram[stage] = _FLOAT_BYTES * floats
+            ram[stage] = FLOAT_BYTES * floats
     # step can interrupt poll, so their stacks add up.
     stack = sum(stack_bytes(binary.objects, function) for function in sources.entry_points)
-    return {
-        "flash_bytes": flash.total(),
-        "ram_bytes": ram.total() + stack,
-        "stack_bytes": stack,
-        "stages": {
-            stage: {"flash_bytes": flash[stage], "ram_bytes": ram[stage]}
-            for stage in (*stages, _SHARED)
-            if flash[stage] or ram[stage]
-        },
+    by_stage: dict[str, Cost] = {
+        stage: {"flash_bytes": flash[stage], "ram_bytes": ram[stage]}
+        for stage in (*stages, _SHARED)
+        if flash[stage] or ram[stage]
     }
+    for stage, model in sources.models.items():
+        by_stage[stage]["layers"] = layer_lines(model, sections, flash[stage], ram[stage])
+    return {"flash_bytes": flash.total(), "ram_bytes": ram.total() + stack, "stack_bytes": stack, "stages": by_stage}
 
 
 def memory_limits(budget: Budget, target: Target) -> dict[str, int | None]:

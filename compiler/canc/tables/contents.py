@@ -74,7 +74,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         if not error <= _AGREEMENT * max(1, np.abs(expected).max()):
             raise RuntimeError(f"the compiled `{model.name}` differs from the library that trained it by {error:.3g}")
         if isinstance(machine, Emulator):
-            counts = count_inference(machine, entry, model.sample_rows)
+            counts = count_inference(machine, contents, cost, prefix, model.sample_rows)
             worst = max(counts)
             cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=worst)
             cost.update(worst_step_instructions=worst)  # an inference is this artifact's step
@@ -87,7 +87,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         "spec.canspec": spec.source.encode(),
         SEEN_FILE: json.dumps({"format_version": 1, "samples": seen}).encode(),
     }
-    return Contents(
+    contents = Contents(
         sources,
         {"classes": model.classes, "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
         files,
@@ -95,3 +95,4 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         entries,
         exercise,
     )
+    return contents
