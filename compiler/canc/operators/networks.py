@@ -128,26 +128,37 @@ class Reconstruct(Unaugmented):
     keyword: ClassVar = "reconstruct"
     learns: ClassVar = "normal"
     normal: Annotated[Share, Field(gt=0)] = Field(0.99, description="the share of normal rows that score below 0.5")
-    error: Literal["mean", "worst"] = Field("mean", description="over all values, or of the most unusual channel")
+    error: Literal["mean", "worst", "relative"] = Field("mean", description="over all values, or of one channel")
 
     def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
         import numpy as np
 
         from canc.export.tensor import Tensor
         from canc.train.descent import in_batches
-        from canc.train.network import squared_error
+        from canc.train.network import absolute_error, squared_error
 
         shape, body = train.rows.shape[1:], self.body
         inner = body.output(shape)
         head = Dense.of(shape[-1], keep_axes=True) if inner[:-1] == shape[:-1] else Dense.of(size_of(shape) or 0)
-        network = self.train([*body.layers, head], squared_error, _rows(train), _rows(validation), session)
+        relative = self.error == "relative"
+        loss = absolute_error if relative else squared_error
+        network = self.train([*body.layers, head], loss, _rows(train), _rows(validation), session)
+
+        def sizes(rows: NDArray[np.float32]) -> NDArray[np.float32]:
+            return np.abs(rows).reshape(len(rows), -1, shape[-1]).mean(axis=1)
+
+        # A size counts only up to the largest in training, or a wild channel would excuse its own error.
+        largest = sizes(train.rows).max(axis=0)
+        floor = float(sizes(train.rows)[:, largest > 0].mean()) if largest.any() else 1.0
 
         def channel_errors(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-            return np.abs(network(rows).reshape(rows.shape) - rows).reshape(len(rows), -1, shape[-1]).mean(axis=1)
+            errors = sizes(network(rows).reshape(rows.shape) - rows)
+            return errors / (np.minimum(sizes(rows), largest) + floor) if relative else errors
 
         errors = in_batches(channel_errors, (validation if len(validation.rows) else train).rows)
-        worst = self.error == "worst"
+        worst = self.error != "mean"
         usual = np.maximum(errors.mean(axis=0), max(_LEAST_USUAL_SHARE * errors.mean(), _LEAST_ERROR))
+        usual = np.ones_like(usual) if relative else usual
 
         def overall(errors: NDArray[np.float32]) -> NDArray[np.float32]:
             return (errors / usual).max(axis=1) if worst else errors.mean(axis=1)
@@ -157,6 +168,9 @@ class Reconstruct(Unaugmented):
         given = Tensor.newest(graph, shape)
         distances = network.export(graph).reshaped(shape).then("Sub", given.name).then("Abs")
         error = GlobalPool().export(distances, {}) if len(shape) > 1 else distances
+        if relative:
+            size = GlobalPool().export(given.then("Abs"), {}) if len(shape) > 1 else given.then("Abs")
+            error = error.then("Div", size.then("Min", largest).then("Add", floor).name)
         error = error.then("Mul", 1 / (scale * (usual if worst else 1)))
         error = error.then("ReduceMax" if worst else "ReduceMean", np.array([1], np.int64))
         # 1 / (1 + e / s), and 1 less that, stay probabilities when the error overflows.

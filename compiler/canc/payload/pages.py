@@ -61,13 +61,13 @@ def learned_pages(selector: Field | None, data: Payloads) -> Iterator[tuple[Page
             studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
         if len(studied) >= FEWEST_FRAMES and studied.shape[1]:
             taken = [position for guard in find_layout(studied).guards for position in guard.positions]
-            yield page, {field_name(field): field for field in find_signals(studied, taken, ticking=True)}
+            yield page, {f"signal {field_name(field)}": field for field in find_signals(studied, taken, ticking=True)}
 
 
 def field_name(field: Field) -> str:
     """As a DBC file places it."""
     big = field.order == "big"
-    return f"signal {field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
+    return f"{field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
 
 
 def described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:

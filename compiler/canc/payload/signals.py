@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,11 @@ def find_signals(data: Payloads, taken: Collection[int] = (), *, ticking: bool =
             if ticking or not _is_ticking(values, field.bits):
                 signals.append(field)
     return tuple(sorted(signals, key=lambda field: field.start))
+
+
+def is_physical(values: NDArray[Any], bits: int) -> bool:
+    """Whether consecutive values of a field move as a measurement does."""
+    return _is_smooth(values) and not _is_ticking(values, bits)
 
 
 def _runs(flips: NDArray[np.bool_], order: ByteOrder) -> Iterator[Field]:

@@ -156,7 +156,7 @@ class PlausibilityCode:
 def _source(source: Source, first_signal: int, first_relation: int) -> str:
     page = source.page
     return _struct(
-        page=_field(page.field, source.length) if page else "{0u, 0, 0, 0}",
+        page=c_field(page.field, source.length) if page else "{0u, 0, 0, 0}",
         first_page=page.first if page else 0,
         more_pages=page.last - page.first if page else 0,
         longest_gap=source.longest_gap,
@@ -176,7 +176,7 @@ def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int)
     uncalibrated = any(check and not check.limit for check in (signal.jump, signal.lone_jump))
     rests = [*map(str, signal.rests), *[_NO_READING] * RESTS][:RESTS]
     return _struct(
-        field=_field(replace(field, bits=field.bits + signal.spare_bits), source.length),
+        field=c_field(replace(field, bits=field.bits + signal.spare_bits), source.length),
         sign=-field.lowest,
         low=signal.low,
         high=signal.high,
@@ -200,7 +200,7 @@ def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int)
     )
 
 
-def _field(field: Field, length: int) -> str:
+def c_field(field: Field, length: int) -> str:
     """Places the field in four bytes that lie inside the frame, which the device pads if it is shorter."""
     byte = min(min(field.positions) // 8, max(length - WORD_BYTES, 0))
     lowest_byte = field.start // 8 - byte

@@ -125,3 +125,7 @@ class Network:
 
 def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     return ((outputs.reshape(len(outputs), -1) - targets.reshape(len(outputs), -1)) ** 2).mean(axis=1)
+
+
+def absolute_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    return abs(outputs.reshape(len(outputs), -1) - targets.reshape(len(outputs), -1)).mean(axis=1)

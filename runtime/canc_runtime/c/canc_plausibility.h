@@ -237,15 +237,4 @@ CANC_EXPANDED bool canc_holds(const canc_source *source, const canc_frame *frame
          (source->page.mask == 0u || canc_read_field(&source->page, data) - source->first_page <= source->more_pages);
 }
 
-/* The payload, or a copy in `spare` if it is too short to read a word from. */
-static inline const uint8_t *canc_padded(const canc_frame *frame, uint8_t spare[CANC_WORD_BYTES]) {
-  if (frame->length >= CANC_WORD_BYTES) {
-    return frame->data;
-  }
-  for (uint32_t byte = 0u; byte < CANC_WORD_BYTES; byte++) {
-    spare[byte] = byte < frame->length ? frame->data[byte] : 0u;
-  }
-  return spare;
-}
-
 #endif

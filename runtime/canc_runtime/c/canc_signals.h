@@ -88,6 +88,17 @@ CANC_EXPANDED uint32_t canc_read_field(const canc_field *field, const uint8_t *d
   return word >> field->shift & field->mask;
 }
 
+/* The payload, or a copy in `spare` if it is too short to read a word from. */
+static inline const uint8_t *canc_padded(const canc_frame *frame, uint8_t spare[CANC_WORD_BYTES]) {
+  if (frame->length >= CANC_WORD_BYTES) {
+    return frame->data;
+  }
+  for (uint32_t byte = 0u; byte < CANC_WORD_BYTES; byte++) {
+    spare[byte] = byte < frame->length ? frame->data[byte] : 0u;
+  }
+  return spare;
+}
+
 /* A change in the spare bits is a carry or a neighbouring flag. Either way the signal went the short way round. */
 CANC_EXPANDED int32_t canc_step(const canc_signal *signal, uint32_t from, uint32_t to) {
   const uint32_t own = UINT32_MAX >> signal->unused_bits;
