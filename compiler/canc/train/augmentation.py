@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ import numpy as np
 from canc.generation.learning import Fitted, fit_generator
 from canc.language.operator import Generator, Pipeline, Step
 from canc.operators.generators import LearnedGenerator
+from canc.payload.pages import Place
 from canc.progress import Progress
 from canc.train.capture import Capture
 from canc_runtime.errors import CancError, ModelError
@@ -67,17 +68,19 @@ class Augmenter:
         return self._fitted[pipeline.name]
 
 
-def attack_captures(captures: list[Capture], kinds: list[str], duration_us: int, seed: int) -> list[Capture]:
+def attack_captures(
+    captures: list[Capture], kinds: list[str], duration_us: int, seed: int, aim: Sequence[Place] = ()
+) -> list[Capture]:
     """Attack each capture. One too short for all kinds is copied for each, and skipped for a kind it cannot hold."""
     attacked = []
     for number, capture in enumerate(captures):
         if capture.frames.duration_us > len(kinds) * (duration_us + _ATTACK_SPACING):
             with suppress(CancError):
-                attacked.append(capture.attacked(kinds, derive_seed(seed, number), duration_us))
+                attacked.append(capture.attacked(kinds, derive_seed(seed, number), duration_us, aim))
                 continue
         for index, kind in enumerate(kinds):
             with suppress(CancError):
-                attacked.append(capture.attacked([kind], derive_seed(seed, number, index), duration_us))
+                attacked.append(capture.attacked([kind], derive_seed(seed, number, index), duration_us, aim))
     return attacked
 
 
