@@ -86,7 +86,8 @@ class Explanation:
             return "If this traffic is normal, add the log to `train` and build again."
         extended = ", extended = true" if spells_extended(alarm.id) else ""
         block = f'message 0x{alarm.id} {{ bus = "{alarm.bus}"{extended}, waive = {alarm.rule}, reason = "..." }}'
-        return f"If this traffic is normal, add the log to `train`, or add this to the spec:\n  {block}"
+        first = "narrow the signature" if alarm.rule == "signature" else "add the log to `train`"
+        return f"If this traffic is normal, {first}, or add this to the spec:\n  {block}"
 
 
 def explain(

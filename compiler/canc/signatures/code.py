@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from canc.emit.c_text import block, lines
+from canc.emit.c_text import block
 from canc.signatures.index import CELLS_A_PATTERN
 from canc.signatures.model import Signatures
 from canc.signatures.table import build_table
@@ -25,21 +25,17 @@ class SignatureCode:
 
     def definitions(self) -> str:
         capacity, index = self._signatures.capacity, self._table.index
-        members = [
-            f"canc_pattern patterns[{capacity}];",
-            "canc_roots roots;",
-            f"int16_t cells[{CELLS_A_PATTERN * capacity}];",
-        ]
         # A row of zeros is never reached, and C has no empty initialiser.
         rows = [f"{_initialiser(row)}," for row in self._table.rows] or ["{.signature = 0u}"]
-        roots = [f"[0x{bits:03X}]={start}," for bits, start in enumerate(index.roots) if start] or ["0"]
+        roots = [f"[0x{bits:03X}]=0x{start:X}," for bits, start in enumerate(index.roots) if start] or ["0"]
         contents = [
-            f"{{\n{lines(rows)}\n}},",
-            f"{{{index.shift}u, {{\n{_filled(roots)}\n}}}},",
-            f"{{\n{_filled([f'{cell},' for cell in index.cells])}\n}},",
+            block(".patterns =", rows) + ",",
+            block(".roots =", _filled(roots)) + ",",
+            block(".cells =", _filled([f"0x{cell:X}," for cell in index.cells])) + ",",
+            f".shift = {index.shift}u,",
         ]
         return (
-            f"{block('typedef struct', members)} {self._symbol}_table;\n\n"
+            f"typedef CANC_SIGNATURE_TABLE({capacity}, {CELLS_A_PATTERN * capacity}) {self._symbol}_table;\n\n"
             f"{block(f'static const {self._symbol}_table {self._symbol}_built_in =', contents)};\n"
         )
 
@@ -51,8 +47,7 @@ class SignatureCode:
         return [
             f"{stage}_finding.unusual = true; /* an attack without a signature matches none either */",
             f"const {self._symbol}_table *const {table} = &{self._symbol}_built_in;",
-            f"const uint32_t {stage}_match = canc_match_signatures(\n"
-            f"    {table}->patterns, &{table}->roots, {table}->cells, state->{stage}_progress, frame);",
+            f"const uint32_t {stage}_match = CANC_MATCH_SIGNATURES({table}, state->{stage}_progress, frame);",
             block(
                 "if ({})".format(" &&\n    ".join(conditions)),
                 [f"canc_report_match({table}->patterns, state->{stage}_progress, {stage}_match, &{stage}_finding);"],
@@ -69,5 +64,5 @@ def _initialiser(value: object) -> str:
     return f"0x{value:X}u" if isinstance(value, int) else str(value)
 
 
-def _filled(words: Sequence[str]) -> str:
-    return lines(textwrap.wrap(" ".join(words), 112, break_on_hyphens=False))
+def _filled(words: Sequence[str]) -> list[str]:
+    return textwrap.wrap(" ".join(words), 112, break_on_hyphens=False)

@@ -14,7 +14,8 @@ import numpy as np
 ROOTS = 2048
 CELLS_A_PATTERN = 16
 
-_END, _JUMP = 0, -1
+_END, _JUMP, _BRANCH = 0x4000, 0x8000, 0xC000
+_NOWHERE, _BARE = 0, 0x4000  # roots
 _WORD_BITS, _ID_BITS, _ROOT_BITS = 32, 29, 11
 _FIELD = 0xF
 _FIELD_PLACES = (*range(_ID_BITS - 3), *range(_WORD_BITS, 3 * _WORD_BITS, 4))
@@ -29,6 +30,7 @@ class Group:
     patterns: tuple[int, ...]
     value: int
     mask: int
+    bare: bool = False  # one pattern, which asks nothing of the payload
 
     def overlaps(self, other: Group) -> bool:
         return not (self.value ^ other.value) & self.mask & other.mask
@@ -56,8 +58,8 @@ def build_index(groups: Sequence[Group], capacity: int) -> Index:
     for most_roots, branching in ((ROOTS - 1, True), (1, True), (1, False)):
         rooted = reaches.sum(axis=0) <= most_roots
         cells = _Cells(branching)
-        common = cells.add(tuple(groups[n] for n in np.flatnonzero(~rooted)), _END)
-        roots = [cells.add(tuple(groups[n] for n in np.flatnonzero(row)), common) for row in reaches & rooted]
+        common = cells.add(tuple(groups[n] for n in np.flatnonzero(~rooted)), _NOWHERE)
+        roots = [cells.root(tuple(groups[n] for n in np.flatnonzero(row)), common) for row in reaches & rooted]
         if len(cells.written) <= CELLS_A_PATTERN * capacity:
             break
     return Index(shift, roots, cells.written)
@@ -65,9 +67,20 @@ def build_index(groups: Sequence[Group], capacity: int) -> Index:
 
 class _Cells:
     def __init__(self, branching: bool) -> None:
-        self.written = [_END]
+        self.written = [_END]  # at _NOWHERE
         self._branching = branching
         self._starts: dict[tuple[tuple[Group, ...], int], int] = {}
+        self._pairs: dict[tuple[Group, ...], int] = {}
+
+    def root(self, groups: tuple[Group, ...], then: int) -> int:
+        """Like `add`, with a short way for one group that needs no payload."""
+        bare = next((group for group in groups if group.bare), None)
+        if bare is None:
+            return self.add(groups, then)
+        if groups not in self._pairs:
+            rest = self.add(tuple(group for group in groups if group is not bare), then)
+            self._pairs[groups] = self._append([*bare.patterns, rest])
+        return _BARE + self._pairs[groups]
 
     def add(self, groups: tuple[Group, ...], then: int) -> int:
         """The first of some cells that try these groups and go on to the cell `then`."""
@@ -82,10 +95,13 @@ class _Cells:
             for group in groups:
                 by_field[_field(group, place)].append(group)
             then = self.add(tuple(by_field[None]), then)
-            cells = [_JUMP - 1 - place, *(self.add(tuple(by_field[value]), then) for value in range(_FIELD + 1))]
+            cells = [_BRANCH + place, *(self.add(tuple(by_field[value]), then) for value in range(_FIELD + 1))]
         else:
-            cells = [1 + pattern for group in groups for pattern in group.patterns]
-            cells += [_END] if then == _END else [_JUMP, then]
+            cells = [pattern for group in groups for pattern in group.patterns]
+            cells += [_END] if then == _NOWHERE else [_JUMP, then]
+        return self._append(cells)
+
+    def _append(self, cells: list[int]) -> int:
         self.written += cells
         return len(self.written) - len(cells)
 

@@ -15,6 +15,7 @@ from canc_runtime.frames import CLASSIC_BYTES, ERROR, EXTENDED, MAX_EXTENDED_ID,
 from canspec.diagnostics import suggest
 
 _WORD = 0xFFFFFFFF
+_LEAD = 0x20000  # CANC_LEAD
 
 
 class Bits(NamedTuple):
@@ -29,7 +30,7 @@ class Row(NamedTuple):
     high: Bits
     id: Bits
     header: Bits
-    within: int
+    span: int
     more_than: int
     signature: int
     label: int
@@ -55,7 +56,7 @@ def build_table(stage: Signatures, buses: Sequence[str]) -> Table:
         for step in range(len(signature.patterns)):
             row = _row(signature, step, number, classes.index(signature.attack), buses)
             value, mask = (id | low << 32 | high << 64 for id, low, high in zip(row.id, row.low, row.high, strict=True))
-            steps.append(Group((len(rows),), value, mask))
+            steps.append(Group((len(rows),), value, mask, bare=not row.reach))
             rows.append(row)
         # A frame that could match two steps must meet the later one first, or it would take both.
         ordered = any(first.overlaps(second) for first, second in itertools.pairwise(steps))
@@ -76,7 +77,7 @@ def _row(signature: Signature, step: int, number: int, label: int, buses: Sequen
         high=Bits(*(part >> 32 for part in near)),
         id=Bits(pattern.id, pattern.id_mask | always_zero),
         header=_header(pattern, buses),
-        within=signature.within_us or 0,
+        span=(signature.within_us or 0) + _LEAD,
         more_than=signature.more_than or 0,
         signature=number,
         label=label,

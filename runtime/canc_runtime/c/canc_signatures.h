@@ -1,7 +1,7 @@
 /* Matches frames against the signatures of known attacks.
  *
- * A table is one block of plain data, whose size depends on its capacity alone: patterns, roots and cells. The matcher
- * trusts it. Whoever swaps it for another must zero the progress too. A frame meets each pattern at most once. */
+ * A table is one block of plain data, whose size depends on its capacity alone. The matcher trusts it. Whoever swaps
+ * it for another must zero the progress too. A frame meets each pattern at most once. */
 #ifndef CANC_SIGNATURES_H
 #define CANC_SIGNATURES_H
 
@@ -9,16 +9,30 @@
 
 #define CANC_ROOTS 2048u
 #define CANC_NO_MATCH 0xFFFFFFFFu
+/* Microseconds by which a frame may be out of order and still count. A power of two, which needs no loading. */
+#define CANC_LEAD 0x20000u
 
-/* A cell above 0 is 1 + the place of a pattern to compare, and the next cell follows. One below CANC_CELL_JUMP
- * names four bits of the frame, which choose among the next 16 cells. They hold the places of cells to go on from. */
-#define CANC_CELL_END 0
-#define CANC_CELL_JUMP (-1) /* to the place in the next cell */
+/* Eleven bits of the ID, from bit `shift` up, choose a root: the place of a frame's first cell, or 0 for none. */
+#define CANC_SIGNATURE_TABLE(patterns_held, cells_held) \
+  struct {                                              \
+    canc_pattern patterns[patterns_held];               \
+    uint16_t roots[CANC_ROOTS];                         \
+    uint16_t cells[cells_held];                         \
+    uint32_t shift;                                     \
+  }
+/* Added to a root whose first two cells are a pattern with no payload and the root of the other patterns. */
+#define CANC_ROOT_BARE 0x4000u
 
-typedef struct {
-  uint16_t shift;             /* of the 11 bits of the ID that choose a start */
-  int16_t starts[CANC_ROOTS]; /* places of cells, or 0 */
-} canc_roots;
+#define CANC_MATCH_SIGNATURES(table, progress, frame)                                                 \
+  canc_match_signatures((table)->roots[((frame)->id >> (table)->shift) % CANC_ROOTS], (table)->cells, \
+                        (table)->patterns, progress, frame)
+
+/* A cell below these is the place of a pattern to compare, and the next cell follows. Any above them is a branch:
+ * its low five bits place four bits of the frame, which choose among the next 16 cells, the places to go on from. */
+#define CANC_CELL_END 0x4000u
+#define CANC_CELL_JUMP 0x8000u /* to the place in the next cell */
+#define CANC_BRANCH_LOW 32u    /* the four bits are in this word of the payload, and not in the ID */
+#define CANC_BRANCH_HIGH 64u
 
 typedef struct {
   uint32_t value, mask;
@@ -30,7 +44,8 @@ enum canc_role { CANC_COUNTED, CANC_ALONE, CANC_FIRST_STEP, CANC_MIDDLE_STEP, CA
 typedef struct {
   canc_bits low, high; /* payload bytes 0 to 3 and 4 to 7, the first in the lowest bits */
   canc_bits id, header;
-  uint32_t within, more_than;
+  uint32_t span; /* the signature's time, and CANC_LEAD more */
+  uint32_t more_than;
   uint16_t signature; /* from 1 */
   uint8_t label;      /* a place in the stage's classes */
   uint8_t role;
@@ -41,7 +56,7 @@ typedef struct {
 
 /* One for each pattern: a rate's open window, or the latest attempt at a sequence that got this far. */
 typedef struct {
-  uint64_t closes_us;
+  uint64_t opened_us; /* CANC_LEAD ahead of its first frame */
   uint32_t frames;
 } canc_progress;
 
@@ -78,8 +93,44 @@ static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint
   }
 }
 
-static inline bool canc_has_far_bytes(const canc_pattern *pattern, const canc_frame *frame) {
-  if (frame->length < pattern->reach) {
+static inline bool canc_has_head(const canc_pattern *pattern, const canc_frame *frame) {
+  return canc_has_bits(&pattern->id, frame->id) && canc_has_bits(&pattern->header, canc_header(frame));
+}
+
+/* On 64 bits, which never wrap. Frames a little out of order stay inside, and a clock that was reset falls outside. */
+static inline bool canc_is_open(const canc_pattern *pattern, const canc_progress *progress, uint64_t now_us) {
+  return now_us - progress->opened_us <= pattern->span && progress->frames != 0u;
+}
+
+static inline void canc_open(canc_progress *progress, uint64_t now_us) {
+  progress->opened_us = now_us - CANC_LEAD;
+  progress->frames = 1u;
+}
+
+/* Takes in a frame that fits the pattern. Returns whether it completes the signature. */
+static inline bool canc_advance(const canc_pattern *pattern, canc_progress *progress, uint64_t now_us) {
+  if (!CANC_RARELY(pattern->role != CANC_COUNTED)) {
+    if (canc_is_open(pattern, progress, now_us)) {
+      return ++progress->frames > pattern->more_than;
+    }
+    canc_open(progress, now_us);
+    return false;
+  }
+  if (pattern->role <= CANC_FIRST_STEP) {
+    canc_open(progress, now_us);
+    return pattern->role == CANC_ALONE;
+  }
+  if (!canc_is_open(pattern, &progress[-1], now_us)) {
+    return false;
+  }
+  progress->opened_us = progress[-1].opened_us;
+  progress->frames = progress[-1].frames + 1u;
+  return pattern->role == CANC_LAST_STEP;
+}
+
+/* For a frame that has the pattern's first eight bytes. */
+CANC_SELDOM static bool canc_completes(const canc_pattern *pattern, canc_progress *progress, const canc_frame *frame) {
+  if (!canc_has_head(pattern, frame) || frame->length < pattern->reach) {
     return false;
   }
   for (uint32_t at = pattern->far_start; CANC_RARELY(at < pattern->reach); at++) {
@@ -87,65 +138,46 @@ static inline bool canc_has_far_bytes(const canc_pattern *pattern, const canc_fr
       return false;
     }
   }
-  return true;
-}
-
-/* On 64 bits, which never wrap. Frames a little out of order stay inside, and a clock that was reset falls outside. */
-static inline bool canc_is_open(const canc_pattern *pattern, const canc_progress *progress, uint64_t now_us) {
-  return progress->closes_us - now_us <= pattern->within + CANC_REORDER_WINDOW;
-}
-
-/* Takes in a frame that fits the pattern. Returns whether it completes the signature. */
-static inline bool canc_advance(const canc_pattern *pattern, canc_progress *progress, uint64_t now_us) {
-  if (pattern->role == CANC_COUNTED && canc_is_open(pattern, progress, now_us)) {
-    return ++progress->frames > pattern->more_than;
-  }
-  if (pattern->role == CANC_COUNTED || pattern->role == CANC_FIRST_STEP) {
-    progress->closes_us = now_us + pattern->within;
-    progress->frames = 1u;
-    return false;
-  }
-  if (pattern->role == CANC_ALONE) {
-    progress->frames = 1u;
-    return true;
-  }
-  if (progress[-1].frames == 0u || !canc_is_open(pattern, &progress[-1], now_us)) {
-    return false;
-  }
-  progress->closes_us = progress[-1].closes_us;
-  progress->frames = progress[-1].frames + 1u;
-  return pattern->role == CANC_LAST_STEP;
+  return canc_advance(pattern, progress, frame->time_us);
 }
 
 /* Returns the place of the first pattern whose signature this frame completes, or CANC_NO_MATCH. */
-static inline uint32_t canc_match_signatures(const canc_pattern *patterns, const canc_roots *roots, const int16_t *cells,
+static inline uint32_t canc_match_signatures(uint32_t root, const uint16_t *cells, const canc_pattern *patterns,
                                              canc_progress *progress, const canc_frame *frame) {
-  const uint32_t id = frame->id;
-  const int32_t start = roots->starts[(id >> roots->shift) % CANC_ROOTS];
   uint32_t match = CANC_NO_MATCH, low, high;
-  if (start == 0) {
+  if (root == 0u) {
     return match;
   }
+  if (root >= CANC_ROOT_BARE) { /* normal frames do fit a rate's pattern, so this way is short */
+    const uint16_t *const pair = &cells[root % CANC_ROOT_BARE];
+    const uint32_t place = pair[0];
+    if (canc_has_head(&patterns[place], frame) &&
+        CANC_RARELY(canc_advance(&patterns[place], &progress[place], frame->time_us))) {
+      match = place;
+    }
+    root = pair[1];
+    if (root == 0u) {
+      return match;
+    }
+  }
   canc_first_words(frame, &low, &high);
-  const int16_t *next = &cells[start];
-  for (int32_t cell = *next++; cell != CANC_CELL_END; cell = *next++) {
-    if (cell > 0) {
-      const uint32_t place = (uint32_t)cell - 1u;
-      const canc_pattern *const pattern = &patterns[place];
-      if (canc_has_bits(&pattern->low, low) && canc_has_bits(&pattern->high, high) && canc_has_bits(&pattern->id, id) &&
-          canc_has_bits(&pattern->header, canc_header(frame)) && canc_has_far_bytes(pattern, frame) &&
-          CANC_RARELY(canc_advance(pattern, &progress[place], frame->time_us))) {
-        match = place < match ? place : match;
+  for (const uint16_t *next = &cells[root];;) {
+    const uint32_t cell = *next++;
+    if (cell < CANC_CELL_END) {
+      const canc_pattern *const pattern = &patterns[cell];
+      if (CANC_RARELY(canc_has_bits(&pattern->low, low) && canc_has_bits(&pattern->high, high)) &&
+          canc_has_bits(&pattern->id, frame->id) && canc_completes(pattern, &progress[cell], frame)) {
+        match = cell < match ? cell : match;
       }
+    } else if (!CANC_RARELY(cell != CANC_CELL_END)) {
+      return match;
     } else if (cell == CANC_CELL_JUMP) {
       next = &cells[*next];
     } else {
-      const uint32_t bit = (uint32_t)(CANC_CELL_JUMP - 1 - cell);
-      const uint32_t word = bit < 32u ? id : bit < 64u ? low : high;
-      next = &cells[next[word >> bit % 32u & 0xFu]];
+      const uint32_t word = cell & CANC_BRANCH_HIGH ? high : cell & CANC_BRANCH_LOW ? low : frame->id;
+      next = &cells[next[word >> cell % 32u & 0xFu]];
     }
   }
-  return match;
 }
 
 static inline void canc_report_match(const canc_pattern *patterns, const canc_progress *progress, uint32_t match,
