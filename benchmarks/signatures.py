@@ -5,7 +5,6 @@ Run it from the repository's root as `python -m benchmarks.signatures LOG...`. d
 
 from __future__ import annotations
 
-import itertools
 import sys
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def main(logs: list[str]) -> None:
     captures = [(frames := read_log(log))[~frames.is_attack][:FRAMES] for log in logs]
     print("| Signatures |", " | ".join(Path(log).name for log in logs), f"|\n{'|---' * (1 + len(logs))}|")
     for name, make in SETS.items():
-        added = [added_instructions(itertools.islice(make(frames), 64), frames) for frames in captures]
+        added = [added_instructions(make(frames), frames) for frames in captures]
         print(f"| {name} |", " | ".join(f"{counts.mean():.0f}, {counts.max()}" for counts in added), "|")
 
 

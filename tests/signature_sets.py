@@ -36,10 +36,9 @@ def machine_of(detector, target_name):
 
 
 def added_instructions(settings, frames):
-    """For each frame, the instructions in `step` beyond those of a detector with no stage."""
-    return _step_instructions(detector_of([f"class = spoof, {text}" for text in settings], frames.buses), frames) - (
-        _bare_instructions(frames)
-    )
+    """For each frame, the instructions in `step` with the first 64 of these, beyond those with no stage at all."""
+    detector = detector_of([f"class = spoof, {text}" for text in itertools.islice(settings, 64)], frames.buses)
+    return _step_instructions(detector, frames) - _bare_instructions(frames)
 
 
 @functools.cache
@@ -89,12 +88,16 @@ def _mixed(frames):
     return itertools.chain(rates, diagnostic, itertools.islice(_unused_ids(frames), 12), _spoofs(frames, 40, False))
 
 
+# Some ID has a rate beside a payload, or more than four payloads, so that only the mean can stay within 60.
+CROWDED = {
+    "8 rates, 40 forged bytes, 12 unused IDs, 4 ranges of IDs": _mixed,
+    "One forged byte, all on the busiest ID": lambda frames: _spoofs(frames, 1, whole=False),
+}
 SETS = {
     "IDs that the vehicle does not use": _unused_ids,
-    "One forged byte, on the busiest IDs": lambda frames: _spoofs(frames, 64, whole=False),
-    "A real payload with one byte forged, on the busiest IDs": lambda frames: _spoofs(frames, 64, whole=True),
-    "A rate on each of the busiest IDs": _rates,
-    "8 rates, 40 forged bytes, 12 unused IDs, 4 ranges of IDs": _mixed,
+    "One forged byte, spread over the busiest IDs": lambda frames: _spoofs(frames, 64, whole=False),
+    "A real payload with one byte forged, likewise": lambda frames: _spoofs(frames, 64, whole=True),
     "One forged byte, four on each of the 16 busiest IDs": lambda frames: _spoofs(frames, 16, whole=False),
-    "One forged byte, all on the busiest ID": lambda frames: _spoofs(frames, 1, whole=False),
+    "A rate on each of the busiest IDs": _rates,
+    **CROWDED,
 }

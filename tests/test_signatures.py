@@ -19,7 +19,7 @@ from canc_runtime import Frames, read_log, write_log
 from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND
 from canc_runtime.replay import Replay
-from tests.signature_sets import SETS, added_instructions, detector_of, machine_of
+from tests.signature_sets import CROWDED, SETS, added_instructions, detector_of, machine_of
 
 MS = 1000
 BUSES = ("car", "truck")
@@ -73,7 +73,9 @@ class Signature:
     def __str__(self):
         steps = ", ".join(f"pattern({pattern})" for pattern in self.patterns)
         parts = [f"class = {self.attack}", f"sequence = [{steps}]" if self.patterns[1:] else str(self.patterns[0])]
-        parts += [f"{name} = {n}{unit}" for name, unit in (("more_than", ""), ("within", " us")) if (n := vars(self)[name])]
+        parts += [
+            f"{name} = {n}{unit}" for name, unit in (("more_than", ""), ("within", " us")) if (n := vars(self)[name])
+        ]
         return ", ".join(parts)
 
     def completed_by(self, frames, row):
@@ -179,17 +181,17 @@ def test_rates_and_sequences_survive_odd_clocks():
     assert alerted((-MS, 2), (0, 2), (1, 1), (2, 2)) == [3], "no step is taken at the start"
 
 
-@pytest.mark.parametrize("name", list(SETS)[:5])
-def test_64_signatures_add_at_most_60_instructions(shared, name):
+@pytest.fixture(scope="module")
+def road(shared):
     frames = read_log(shared / "vehicles/road/train/correlated_signal_1.csv.gz")
-    frames = frames[~frames.is_attack][:1500]
-    signatures = list(itertools.islice(SETS[name](frames), 64))
-    added = added_instructions(signatures, frames)
-    one_an_id = len({text.split(",")[0] for text in signatures}) == 64
-    assert (added.max() if one_an_id else added.mean()) <= 60
+    return frames[~frames.is_attack][:1500]
 
 
-# ---- Through the commands ----
+@pytest.mark.parametrize("name", SETS)
+def test_64_signatures_add_at_most_60_instructions(road, name):
+    added = added_instructions(SETS[name](road), road)
+    assert 0 < (added.mean() if name in CROWDED else added.max()) <= 60
+
 
 NAME = 'a */ "b" {0} \\ \u00e9 ??/'
 KNOWN = """cansig 1
@@ -205,7 +207,7 @@ mode workshop { waive = signature, reason = "testers send these" }
 
 def log_of(path, *sent):
     ids, payloads = zip(*sent, strict=True)
-    write_log(path, Frames.of(SECOND + 100 * MS * np.arange(len(sent)), ids, payloads, length=2))
+    write_log(Frames.of(SECOND + 100 * MS * np.arange(len(sent)), ids, payloads, length=2), path)
     return path
 
 

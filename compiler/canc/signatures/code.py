@@ -27,10 +27,12 @@ class SignatureCode:
         capacity, index = self._signatures.capacity, self._table.index
         # A row of zeros is never reached, and C has no empty initialiser.
         rows = [f"{_initialiser(row)}," for row in self._table.rows] or ["{.signature = 0u}"]
-        roots = [f"[0x{bits:03X}]=0x{start:X}," for bits, start in enumerate(index.roots) if start] or ["0"]
+        gates = [f"{_initialiser(gate)}," for gate in index.gates] or ["{.bare = 0u}"]
+        roots = [f"[0x{bits:03X}]={gate}," for bits, gate in enumerate(index.roots) if gate] or ["0"]
         contents = [
-            block(".patterns =", rows) + ",",
             block(".roots =", _filled(roots)) + ",",
+            block(".gates =", gates) + ",",
+            block(".patterns =", rows) + ",",
             block(".cells =", _filled([f"0x{cell:X}," for cell in index.cells])) + ",",
             f".shift = {index.shift}u,",
         ]

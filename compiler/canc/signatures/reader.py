@@ -49,8 +49,6 @@ class _Settings(PatternSettings):
             raise Mistake(f"a sequence has 2 to {MAX_STEPS} patterns", "write `[pattern(...), pattern(...)]`")
         if self.sequence and given:
             raise Mistake(f"`{given[0]}` cannot stand beside `sequence`", "move it into each `pattern(...)`")
-        if not timed and self.accepts_all:
-            raise Mistake("this signature would match every frame", "add `id` or `payload`")
         return self
 
     def signature(self, name: str) -> Signature:
@@ -106,4 +104,7 @@ def _signature(block: syntax.Item, binder: Binder, names: set[str]) -> Signature
         if not isinstance(entry, syntax.Setting):
             raise binder.report(entry.span, "a signature holds only settings", "write `name = value`")
     settings = [entry for entry in block.entries if isinstance(entry, syntax.Setting)]
-    return binder.bind(_Settings, block.kind, settings).signature(label.text)
+    bound = binder.bind(_Settings, block.kind, settings)
+    if bound.accepts_all and not bound.within and not binder.scope.broken:  # the `id` may be on a line that is broken
+        raise binder.report(block.kind.span, "this signature would match every frame", "add `id` or `payload`")
+    return bound.signature(label.text)

@@ -8,26 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from canc.signatures.index import Group, Index, build_index
+from canc.signatures.index import Bits, Group, Index, build_index, payload_words
 from canc.signatures.model import Pattern, Signature, Signatures
 from canc_runtime.errors import CancError
 from canc_runtime.frames import CLASSIC_BYTES, ERROR, EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, REMOTE
 from canspec.diagnostics import suggest
 
-_WORD = 0xFFFFFFFF
 _LEAD = 0x20000  # CANC_LEAD
-
-
-class Bits(NamedTuple):
-    value: int
-    mask: int
 
 
 class Row(NamedTuple):
     """canc_pattern in canc_signatures.h."""
 
-    low: Bits
-    high: Bits
+    payload: tuple[Bits, Bits]
     id: Bits
     header: Bits
     span: int
@@ -55,7 +48,7 @@ def build_table(stage: Signatures, buses: Sequence[str]) -> Table:
         steps = []
         for step in range(len(signature.patterns)):
             row = _row(signature, step, number, classes.index(signature.attack), buses)
-            value, mask = (id | low << 32 | high << 64 for id, low, high in zip(row.id, row.low, row.high, strict=True))
+            value, mask = (id | low << 32 | high << 64 for id, low, high in zip(row.id, *row.payload, strict=True))
             steps.append(Group((len(rows),), value, mask, bare=not row.reach))
             rows.append(row)
         # A frame that could match two steps must meet the later one first, or it would take both.
@@ -73,8 +66,7 @@ def _row(signature: Signature, step: int, number: int, label: int, buses: Sequen
     far_start = max(CLASSIC_BYTES, pattern.offset)
     always_zero = MAX_EXTENDED_ID - MAX_STANDARD_ID if pattern.extended is False else 0
     return Row(
-        low=Bits(*(part & _WORD for part in near)),
-        high=Bits(*(part >> 32 for part in near)),
+        payload=payload_words(*near),
         id=Bits(pattern.id, pattern.id_mask | always_zero),
         header=_header(pattern, buses),
         span=(signature.within_us or 0) + _LEAD,

@@ -12,23 +12,23 @@
 /* Microseconds by which a frame may be out of order and still count. A power of two, which needs no loading. */
 #define CANC_LEAD 0x20000u
 
-/* Eleven bits of the ID, from bit `shift` up, choose a root: the place of a frame's first cell, or 0 for none. */
-#define CANC_SIGNATURE_TABLE(patterns_held, cells_held) \
-  struct {                                              \
-    canc_pattern patterns[patterns_held];               \
-    uint16_t roots[CANC_ROOTS];                         \
-    uint16_t cells[cells_held];                         \
-    uint32_t shift;                                     \
+/* Eleven bits of the ID, from bit `shift` up, choose a root: 1 + the place of the frame's gate, or 0 for none. */
+#define CANC_SIGNATURE_TABLE(capacity, cells_held) \
+  struct {                                         \
+    uint16_t roots[CANC_ROOTS];                    \
+    canc_gate gates[(capacity) + 1];               \
+    canc_pattern patterns[capacity];               \
+    uint16_t cells[cells_held];                    \
+    uint32_t shift;                                \
   }
-/* Added to a root whose first two cells are a pattern with no payload and the root of the other patterns. */
-#define CANC_ROOT_BARE 0x4000u
 
 #define CANC_MATCH_SIGNATURES(table, progress, frame)                                                 \
-  canc_match_signatures((table)->roots[((frame)->id >> (table)->shift) % CANC_ROOTS], (table)->cells, \
-                        (table)->patterns, progress, frame)
+  canc_match_signatures((table)->roots[((frame)->id >> (table)->shift) % CANC_ROOTS], (table)->gates, \
+                        (table)->cells, (table)->patterns, progress, frame)
 
-/* A cell below these is the place of a pattern to compare, and the next cell follows. Any above them is a branch:
- * its low five bits place four bits of the frame, which choose among the next 16 cells, the places to go on from. */
+/* The first cell is an end. A cell below these is the place of a pattern to compare, and the next cell follows.
+ * Any above them is a branch: its low five bits place four bits of the frame, which choose among the next 16 cells,
+ * the places to go on from. */
 #define CANC_CELL_END 0x4000u
 #define CANC_CELL_JUMP 0x8000u /* to the place in the next cell */
 #define CANC_BRANCH_LOW 32u    /* the four bits are in this word of the payload, and not in the ID */
@@ -38,11 +38,22 @@ typedef struct {
   uint32_t value, mask;
 } canc_bits;
 
+typedef struct {
+  canc_bits low, high; /* bytes 0 to 3 and 4 to 7, the first in the lowest bits */
+} canc_payload_bits;
+
+/* All that most frames meet. It is laid out to be passed without a loop. */
+typedef struct {
+  uint16_t bare;                /* 1 + the place of a pattern with no payload, or 0 */
+  uint16_t first_cell;          /* of the other patterns, or 0 */
+  canc_payload_bits screens[4]; /* a frame that has none of these can match none of the others */
+} canc_gate;
+
 enum canc_role { CANC_COUNTED, CANC_ALONE, CANC_FIRST_STEP, CANC_MIDDLE_STEP, CANC_LAST_STEP };
 
 /* Signatures lie in the order of their priority, and the steps of a sequence side by side. */
 typedef struct {
-  canc_bits low, high; /* payload bytes 0 to 3 and 4 to 7, the first in the lowest bits */
+  canc_payload_bits payload;
   canc_bits id, header;
   uint32_t span; /* the signature's time, and CANC_LEAD more */
   uint32_t more_than;
@@ -61,6 +72,10 @@ typedef struct {
 } canc_progress;
 
 static inline bool canc_has_bits(const canc_bits *bits, uint32_t word) { return (word & bits->mask) == bits->value; }
+
+static inline bool canc_has_payload(const canc_payload_bits *bits, uint32_t low, uint32_t high) {
+  return CANC_RARELY(canc_has_bits(&bits->low, low) && canc_has_bits(&bits->high, high));
+}
 
 static inline uint32_t canc_header(const canc_frame *frame) {
   return frame->bus | (uint32_t)frame->flags << 8 | (uint32_t)frame->length << 16;
@@ -82,7 +97,7 @@ static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint
   if (CANC_RARELY((frame->flags & (CANC_REMOTE | CANC_ERROR)) != 0u)) {
     return;
   }
-  if (length >= 8u) {
+  if (!CANC_RARELY(length < 8u)) {
     *low = canc_word_at(data);
     *high = canc_word_at(data + 4);
   } else if (length >= 4u) {
@@ -129,7 +144,7 @@ static inline bool canc_advance(const canc_pattern *pattern, canc_progress *prog
 }
 
 /* For a frame that has the pattern's first eight bytes. */
-CANC_SELDOM static bool canc_completes(const canc_pattern *pattern, canc_progress *progress, const canc_frame *frame) {
+static inline bool canc_completes(const canc_pattern *pattern, canc_progress *progress, const canc_frame *frame) {
   if (!canc_has_head(pattern, frame) || frame->length < pattern->reach) {
     return false;
   }
@@ -141,36 +156,17 @@ CANC_SELDOM static bool canc_completes(const canc_pattern *pattern, canc_progres
   return canc_advance(pattern, progress, frame->time_us);
 }
 
-/* Returns the place of the first pattern whose signature this frame completes, or CANC_NO_MATCH. */
-static inline uint32_t canc_match_signatures(uint32_t root, const uint16_t *cells, const canc_pattern *patterns,
-                                             canc_progress *progress, const canc_frame *frame) {
-  uint32_t match = CANC_NO_MATCH, low, high;
-  if (root == 0u) {
-    return match;
-  }
-  if (root >= CANC_ROOT_BARE) { /* normal frames do fit a rate's pattern, so this way is short */
-    const uint16_t *const pair = &cells[root % CANC_ROOT_BARE];
-    const uint32_t place = pair[0];
-    if (canc_has_head(&patterns[place], frame) &&
-        CANC_RARELY(canc_advance(&patterns[place], &progress[place], frame->time_us))) {
-      match = place;
-    }
-    root = pair[1];
-    if (root == 0u) {
-      return match;
-    }
-  }
+/* Follows the cells from `next`. Returns the lowest of `match` and the places of the patterns that are completed. */
+CANC_SELDOM static uint32_t canc_walk(const uint16_t *cells, const uint16_t *next, const canc_pattern *patterns,
+                                      canc_progress *progress, const canc_frame *frame, uint32_t match) {
+  uint32_t low, high;
   canc_first_words(frame, &low, &high);
-  for (const uint16_t *next = &cells[root];;) {
-    const uint32_t cell = *next++;
+  for (uint32_t cell = *next++; cell != CANC_CELL_END; cell = *next++) {
     if (cell < CANC_CELL_END) {
       const canc_pattern *const pattern = &patterns[cell];
-      if (CANC_RARELY(canc_has_bits(&pattern->low, low) && canc_has_bits(&pattern->high, high)) &&
-          canc_has_bits(&pattern->id, frame->id) && canc_completes(pattern, &progress[cell], frame)) {
+      if (canc_has_payload(&pattern->payload, low, high) && canc_completes(pattern, &progress[cell], frame)) {
         match = cell < match ? cell : match;
       }
-    } else if (!CANC_RARELY(cell != CANC_CELL_END)) {
-      return match;
     } else if (cell == CANC_CELL_JUMP) {
       next = &cells[*next];
     } else {
@@ -178,6 +174,34 @@ static inline uint32_t canc_match_signatures(uint32_t root, const uint16_t *cell
       next = &cells[next[word >> cell % 32u & 0xFu]];
     }
   }
+  return match;
+}
+
+/* Returns the place of the first pattern whose signature this frame completes, or CANC_NO_MATCH. */
+static inline uint32_t canc_match_signatures(uint32_t root, const canc_gate *gates, const uint16_t *cells,
+                                             const canc_pattern *patterns, canc_progress *progress,
+                                             const canc_frame *frame) {
+  if (root == 0u) {
+    return CANC_NO_MATCH;
+  }
+  const canc_gate *const gate = &gates[root - 1u];
+  if (gate->bare != 0u) { /* normal frames do fit a rate's pattern, so no screen would stop them */
+    const uint32_t place = gate->bare - 1u;
+    if (canc_has_head(&patterns[place], frame) &&
+        CANC_RARELY(canc_advance(&patterns[place], &progress[place], frame->time_us))) {
+      return canc_walk(cells, &cells[gate->first_cell], patterns, progress, frame, place);
+    }
+    if (gate->first_cell == 0u) {
+      return CANC_NO_MATCH;
+    }
+  }
+  uint32_t low, high;
+  canc_first_words(frame, &low, &high);
+  if (canc_has_payload(&gate->screens[0], low, high) || canc_has_payload(&gate->screens[1], low, high) ||
+      canc_has_payload(&gate->screens[2], low, high) || canc_has_payload(&gate->screens[3], low, high)) {
+    return canc_walk(cells, &cells[gate->first_cell], patterns, progress, frame, CANC_NO_MATCH);
+  }
+  return CANC_NO_MATCH;
 }
 
 static inline void canc_report_match(const canc_pattern *patterns, const canc_progress *progress, uint32_t match,
