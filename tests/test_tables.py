@@ -4,7 +4,7 @@ import pytest
 
 import canc
 import canc_runtime
-from canc_runtime.errors import LogError
+from canc_runtime.errors import LogError, Note
 from tests.onnx_models import mlp
 from tests.test_logs import CSV_SAVINGS, SAVINGS
 
@@ -40,3 +40,26 @@ def test_run_gives_a_compiled_models_outputs_for_a_table(tmp_path, command):
     (tmp_path / "rows.csv").write_text("1,5;-2\n0,25;3\n")
     printed = pl.read_csv(command("run", tmp_path / "out", tmp_path / "rows.csv").out.encode())
     np.testing.assert_array_equal(printed.to_numpy().astype(np.float32), artifact.predict([[1.5, -2], [0.25, 3]]))
+
+
+def test_units_and_totals_are_skipped_with_a_note(tmp_path):
+    (tmp_path / "table").write_text("cell,volts,volts\n,V,mV\na,\N{MINUS SIGN}1,2\nb,3,4\nTotal,2,6\n", "utf-8")
+    with pytest.warns(Note) as notes:
+        table = canc_runtime.read_table(tmp_path / "table")
+    assert table.to_dict(as_series=False) == {"cell": ["a", "b"], "volts": [-1, 3], "volts.1": [2, 4]}
+    assert [str(note.message).split(":")[1] for note in notes] == ["2", "5"]
+
+
+def test_parquet_types_become_numbers_or_text(tmp_path):
+    columns = {
+        " When": pl.Series([0, 1_500_000]).cast(pl.Datetime("us")),
+        "On": [True, False],
+        "Kind": pl.Series(["a", "b"], dtype=pl.Categorical),
+        "x": [float("nan"), 1],
+    }
+    pl.DataFrame(columns).write_parquet(tmp_path / "table")
+    table = canc_runtime.read_table(tmp_path / "table")
+    assert table.to_dict(as_series=False) == {"when": [0, 1.5], "on": [1, 0], "kind": ["a", "b"], "x": [None, 1]}
+    (tmp_path / "cut").write_bytes((tmp_path / "table").read_bytes()[:-20])
+    with pytest.raises(LogError, match="damaged or cut off"):
+        canc_runtime.read_table(tmp_path / "cut")

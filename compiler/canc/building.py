@@ -17,6 +17,7 @@ from canc_runtime.errors import CancError
 from canc_targets.target import HOST, Target, find_target
 
 if TYPE_CHECKING:
+    from canc.tables.splits import TableSplits
     from canc_runtime.artifact import Artifact
 
 
@@ -56,16 +57,23 @@ def _phases(spec: Spec, target_name: str, output: Path, progress: Progress, cach
     target = find_target(target_name)
     yield spec.document
     yield spec
-    yield from (_table_phases if spec.data.tables else _frame_phases)(spec, target, output, progress, cache)
+    if spec.data.tables:
+        from canc.tables.splits import load_table_splits
+
+        yield from table_phases(spec, load_table_splits(spec, progress), target, output, progress, cache)
+    else:
+        yield from _frame_phases(spec, target, output, progress, cache)
 
 
-def _table_phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
+def table_phases(
+    spec: Spec, splits: TableSplits, target: Target, output: Path, progress: Progress, cache: bool
+) -> Iterator[Any]:
+    """The phases from training on, for tables that have been read."""
     from canc.package.artifact import write_artifact
     from canc.tables.contents import table_contents, table_sources
-    from canc.tables.splits import load_table_splits
     from canc.tables.training import train_on_tables
 
-    model = train_on_tables(spec, load_table_splits(spec, progress), progress, cache)
+    model = train_on_tables(spec, splits, progress, cache)
     yield model
     yield _OnnxModels({model.name: model.onnx})
     progress(f"lowering for {target.name}")

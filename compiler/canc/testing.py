@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from canc.building import build
+from canc.building import build, table_phases
 from canc.evaluate import detection
 from canc.evaluate.detection import Detection
 from canc.language.arguments import RATE, SHARE, SIZE
@@ -23,7 +23,7 @@ from canc.tables.splits import load_table_splits
 from canc.train.splits import load_splits, test_captures
 from canc_runtime.errors import Note
 from canc_runtime.manifest import Manifest
-from canc_targets.target import HOST
+from canc_targets.target import HOST, find_target
 
 _FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}
 
@@ -87,12 +87,13 @@ def measure(
 ) -> Measurement:
     """Build the spec for `target` and run its test data through the result."""
     checked = spec if isinstance(spec, Spec) else check(spec)
-    # Read first, so that a mistake in the test tables does not wait for training.
-    tables = load_table_splits(checked, progress, with_test=True).test if checked.data.tables else None
     with tempfile.TemporaryDirectory() as folder:
-        artifact = build(checked, target, Path(folder, "artifact"), progress=progress, cache=cache)
-    if tables is not None:
-        return Measurement(artifact.manifest, measure_artifact(artifact, tables) if tables else None)
+        output = Path(folder, "artifact")
+        if checked.data.tables:
+            processor, tables = find_target(target), load_table_splits(checked, progress, with_test=True)
+            *_, artifact = table_phases(checked, tables, processor, output, progress, cache)
+            return Measurement(artifact.manifest, measure_artifact(artifact, tables.test) if tables.test else None)
+        artifact = build(checked, target, output, progress=progress, cache=cache)
     with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
         splits = load_splits(checked, quiet)
     return Measurement(artifact.manifest, detection.measure(artifact.run, test_captures(checked, splits, progress)))

@@ -19,7 +19,7 @@ from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine, require_host_features
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
-from canc_runtime.table_inputs import Keep, TableInputs, picked_rows, predictions, table_inputs
+from canc_runtime.table_inputs import Keep, TableInputs, numeric_columns, picked_rows, predictions, table_inputs
 from canc_runtime.tables import read_table, tidy_table
 
 _FLOATS_A_CALL = 1 << 24
@@ -72,7 +72,8 @@ class Artifact:
             raise ArtifactError(f"{self.folder} was not trained on tables, so it knows no columns")
         layout, (model,) = self.manifest["table"], self.manifest["models"].values()
         name = "the table" if isinstance(table, pl.DataFrame) else str(table)
-        whole = tidy_table(table, name) if isinstance(table, pl.DataFrame) else read_table(table, [layout["label"]])
+        numbers = numeric_columns(layout)
+        whole = tidy_table(table, name) if isinstance(table, pl.DataFrame) else read_table(table, numbers=numbers)
         kept = picked_rows(whole, keep or {}, name)
         inputs = table_inputs(whole.filter(kept), layout, name)
         if not len(inputs):

@@ -42,6 +42,10 @@ def input_names(layout: TableLayout) -> list[str]:
     return [f"step({each['column']})" if each["step"] else each["column"] for each in layout["inputs"]]
 
 
+def numeric_columns(layout: TableLayout) -> list[str]:
+    return [*(each["column"] for each in layout["inputs"]), *filter(None, [layout["of"]])]
+
+
 @dataclass(frozen=True, eq=False)
 class TableInputs:
     """Windows are kept as their first rows, since overlapping ones would fill the memory."""
@@ -67,7 +71,7 @@ class TableInputs:
 
 def table_inputs(table: pl.DataFrame, layout: TableLayout, name: str) -> TableInputs:
     """A value that is infinite, or too large for a float, counts as missing."""
-    numeric = list(dict.fromkeys([*(each["column"] for each in layout["inputs"]), *filter(None, [layout["of"]])]))
+    numeric = numeric_columns(layout)
     require_columns(table, [*numeric, *layout["group"]], name)
     if text := [column for column in numeric if not table.schema[column].is_numeric()]:
         raise LogError(f"{name}: column {text[0]!r} holds text, and the model needs numbers from it")
@@ -141,9 +145,10 @@ def predictions(
 
 
 def _whole(column: pl.Series) -> pl.Series:
-    """Cycle 3, and not 3.0."""
-    whole = column.dtype.is_float() and ((column == column.round()) & (column.abs() < 2**53)).all()
-    return column.cast(pl.Int64) if whole else column
+    """Cycle 3 as a number, and cell 007 as it is written."""
+    text = as_text(column)
+    numbers = text.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).eq_missing(text).all() else column
 
 
 def _some(names: list[str]) -> str:
@@ -161,7 +166,9 @@ def require_columns(table: pl.DataFrame, columns: Iterable[str], name: str) -> N
 def _group_numbers(table: pl.DataFrame, columns: list[str]) -> NDArray[np.intp]:
     if not columns:
         return np.zeros(len(table), np.intp)
-    keys = pl.DataFrame({"key": pl.DataFrame([table[column] for column in dict.fromkeys(columns)]).to_struct()})
+    keys = pl.DataFrame(
+        {"key": pl.DataFrame([as_text(table[column]) for column in dict.fromkeys(columns)]).to_struct()}
+    )
     numbers = keys.with_row_index().select(pl.col("index").min().over("key").rank("dense") - 1)
     return numbers.to_series().to_numpy().astype(np.intp)
 

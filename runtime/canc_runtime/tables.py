@@ -19,27 +19,35 @@ from canc_runtime.read_options import ReadOptions
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?")
 _FORMULA = r"^[=+\-@']"
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _SAMPLE_LINES = 200
+_MOST_CELLS = 100_000_000
 
 
-def read_table(path: StrPath, text: Collection[str] = ()) -> pl.DataFrame:
+def read_table(path: StrPath, text: Collection[str] = (), numbers: Collection[str] | None = None) -> pl.DataFrame:
     """A column of mostly numbers is numeric, with null where a value is missing. Names are lower-cased.
 
-    The columns named in `text` may mix words and numbers.
+    In a text file, the columns named in `text` stay text, and so do all but `numbers` if that is given.
     """
     with open_source(Path(path), ReadOptions(), lambda _: None) as source:
         if parquet.matches(source):
             return _read_parquet(source)
         separator, names, first_line = _find_layout(source)
-        blocks = [split_block(block.filter(pl.col("line") >= first_line), separator, names) for block in source.lines()]
+        blocks = []
+        for block in source.lines():
+            _require_room(int(block["line"][-1]) * len(names), source)
+            blocks.append(split_block(block.filter(pl.col("line") >= first_line), separator, names))
         cells = pl.concat(blocks).collect()
     if cells.is_empty():
         raise source.error("the table has no rows")
     ragged = cells.filter(pl.col(names[-1]).is_null() | pl.col(REST).str.contains(r"[^\s,;|]"))
     if len(ragged):
-        raise source.error(f"this row does not have the table's {len(names)} cells", ragged["line"][0])
+        problem = f"this row does not have the table's {len(names)} cells"
+        raise source.error(f"{problem}; the header and each row must be one line", ragged["line"][0])
+    cells = _without_units_and_totals(cells, names, source)
     marks = number_marks(pl.concat([cells[name].head(_SAMPLE_LINES) for name in names]))
-    columns = (cells[name] if name[1:] in text else _typed(cells[name], cells["line"], marks, source) for name in names)
+    parsed = {name for name in names if name[1:] not in text and (numbers is None or name[1:] in numbers)}
+    columns = (_typed(cells[name], cells["line"], marks, source) if name in parsed else cells[name] for name in names)
     return pl.DataFrame([column.alias(column.name.removeprefix(":")) for column in columns])
 
 
@@ -64,8 +72,10 @@ def tidy_table(table: pl.DataFrame, name: str) -> pl.DataFrame:
 
 def as_text(column: pl.Series) -> pl.Series:
     """Cells as they are compared: lower-cased, 3.0 as 3, and null where empty."""
-    cells = column.cast(pl.String).str.strip_chars().str.to_lowercase().str.replace(r"^(-?\d+)[.,]0+$", "${1}")
-    return cells.replace("", None)
+    distinct = column.unique()
+    cells = distinct.cast(pl.String).str.normalize("NFKC").str.replace_all(r"^[\s\x00]+|[\s\x00]+$", "")
+    cells = cells.str.to_lowercase().str.replace(r"^(-?\d+)[.,]0+$", "${1}").replace("", None)
+    return column.replace_strict(distinct, cells, return_dtype=pl.String)
 
 
 def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
@@ -76,9 +86,32 @@ def spreadsheet_safe(table: pl.DataFrame) -> pl.DataFrame:
 
 def _read_parquet(source: Source) -> pl.DataFrame:
     try:
-        return tidy_table(pl.read_parquet(source.rewound().read()), str(source.path))
+        table = pl.scan_parquet(source.rewound().read())
+        _require_room(table.select(pl.len()).collect().item() * len(table.collect_schema()), source)
+        return tidy_table(table.collect(), str(source.path))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise source.error(f"this Parquet file is damaged or cut off: {str(error).splitlines()[0]}") from None
+
+
+def _require_room(cells: int, source: Source) -> None:
+    if cells > _MOST_CELLS:
+        raise source.error(f"a table holds at most {_MOST_CELLS:,} cells; split it into several files")
+
+
+def _without_units_and_totals(cells: pl.DataFrame, names: list[str], source: Source) -> pl.DataFrame:
+    """A first row with no number above one with some, and a last row that calls itself a total."""
+
+    def has_number(row: int) -> bool:
+        return any(_NUMBER.fullmatch(cells[name][row]) for name in names)
+
+    if len(cells) > 1 and not has_number(0) and has_number(1):
+        source.note("skipped this row, which has no numbers", cells["line"][0])
+        cells = cells[1:]
+    first = cells[names[0]]
+    if len(cells) > 1 and _TOTAL.fullmatch(first[-1]) and (first == first[-1]).sum() == 1:
+        source.note("skipped this row of totals", cells["line"][-1])
+        cells = cells[:-1]
+    return cells
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -111,7 +144,7 @@ def _find_layout(source: Source) -> tuple[str, list[str], int]:
 
 def _typed(cells: pl.Series, lines: pl.Series, marks: dict[str, str], source: Source) -> pl.Series:
     missing = cells.str.to_lowercase().is_in(_MISSING)
-    numbers = (cells.str.replace_many(marks) if marks else cells).cast(pl.Float64, strict=False)
+    numbers = cells.str.replace_many(marks | {"\N{MINUS SIGN}": "-"}).cast(pl.Float64, strict=False)
     words = numbers.is_null() & ~missing
     if 2 * words.sum() > (~missing).sum():
         return cells

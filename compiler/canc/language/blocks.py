@@ -90,11 +90,11 @@ class Data(Arguments):
     @model_validator(mode="after")
     def _suits_what_is_declared_above(self, info: ValidationInfo) -> Self:
         if isinstance(scope := info.context, Scope):
-            scope.tables = bool(self.tables)
+            scope.data = self
             for pipeline in scope.declared.values():
                 for step, result in zip(pipeline.steps, pipeline.types, strict=True):
                     if pipeline.kind != "generator":
-                        require_suited(step, result, scope.tables)
+                        require_suited(step, result, self)
         return self
 
     @property

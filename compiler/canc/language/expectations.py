@@ -93,7 +93,7 @@ def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
     if str(name) not in METRICS:
         raise binder.report(name.span, f"canc does not measure `{name}`", suggest(str(name), METRICS))
     metric, attack = METRICS[str(name)], None
-    if metric.dimension is AMOUNT and binder.scope.tables is False:
+    if metric.dimension is AMOUNT and binder.scope.data and not binder.scope.data.tables:
         raise binder.report(name.span, f"`{name}` is for a value predicted from a table", "on frames, use `f1`")
     match arguments:
         case [syntax.Text(text=text) | syntax.Name(text=text)] if metric.takes_class:

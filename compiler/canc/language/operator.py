@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from canc.export.graph import Graph
+    from canc.language.blocks import Data
     from canc.operators.windows import Window
     from canc.rule_stage import Learned, RuleContext
     from canc.train.capture import Capture
@@ -186,7 +187,7 @@ class Scope:
     declared: dict[str, Pipeline] = field(default_factory=dict)
     broken: set[str] = field(default_factory=set)  # declared with a mistake that has been reported
     later: set[str] = field(default_factory=set)
-    tables: bool | None = None  # whether the data is tables, once a sound `data` block has said
+    data: Data | None = None  # once a sound `data` block has been read
 
     def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
         choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}

@@ -60,8 +60,8 @@ def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline
                 raise binder.report(node.span, cause, _bridge(types[-1], step))
             with binder.at(node.span):
                 types.append(step.result(types[-1]))
-                if binder.scope.tables is not None and kind.text != "generator":
-                    require_suited(step, types[-1], binder.scope.tables)
+                if binder.scope.data and kind.text != "generator":
+                    require_suited(step, types[-1], binder.scope.data)
     wanted, hint = _RESULTS[kind.text]
     if not isinstance(types[-1], wanted):
         raise binder.report(nodes[-1].span, f"this {kind} ends in {types[-1].noun}", hint)

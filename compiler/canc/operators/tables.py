@@ -193,6 +193,11 @@ class Columns(FixedEncoder):
     def suits_frames(self) -> bool:
         return self.names == [None] and not (self.without or self.every or self.first)
 
+    @property
+    def named(self) -> list[str]:
+        """The columns that it asks for by name."""
+        return [name.column if isinstance(name, Difference) else name for name in (*self.names, self.of) if name]
+
     def columns(self) -> list[Column]:
         return Fields(names=["gap", "id", "length", "payload"]).columns()
 

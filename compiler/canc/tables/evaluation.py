@@ -18,7 +18,7 @@ from canc.tables.labelled import Labelled, labelled, noun
 from canc.tables.measures import Figures, measure_parts
 from canc_runtime.artifact import Artifact, predict_inputs
 from canc_runtime.errors import CancError, LogError, Note
-from canc_runtime.table_inputs import Keep, picked_rows
+from canc_runtime.table_inputs import Keep, numeric_columns, picked_rows
 from canc_runtime.tables import read_table
 
 SEEN_FILE = "seen_rows.json"
@@ -86,7 +86,7 @@ def evaluate_tables(artifact: Artifact, paths: list[Path], keep: Keep) -> TableE
     seen = json.loads((artifact.folder / SEEN_FILE).read_bytes())["samples"]
     parts, described = [], []
     for path in paths:
-        table = read_table(path, [] if values else [layout["label"]])
+        table = read_table(path, numbers=numeric_columns(layout) + [layout["label"]] * values)
         table = table.filter(picked_rows(table, keep, str(path)))
         parts.append(part := labelled(table, layout, values, str(path)))
         if not len(part):

@@ -38,6 +38,10 @@ class Tables:
         self._spec, self._progress = spec, progress
         (self._model,) = spec.stages
         self._values = isinstance(self._model.type, Values)
+        encoder = self._model.steps[0]
+        assert isinstance(encoder, Columns)
+        self._encoder = encoder
+        self._text = [*([] if self._values else [spec.data.label]), *spec.data.group, *encoder.without]
         self._read: dict[object, pl.DataFrame] = {}
         self._claimed: dict[object, dict[str, NDArray[np.bool_]]] = {}
         self.layout = self._layout()
@@ -79,7 +83,7 @@ class Tables:
         for origin, name in source.origins().items():
             if origin not in self._read:
                 self._progress(f"reading {name}")
-                self._read[origin] = source.read(name, [] if self._values else [self._spec.data.label])
+                self._read[origin] = source.read(name, self._text)
             tables[origin, name] = self._read[origin]
         for pick in (*source.keep, *source.drop):
             require_values({name: table for (_, name), table in tables.items()}, pick.column, pick.values)
@@ -90,15 +94,14 @@ class Tables:
             yield _Picked(origin, name, table, kept)
 
     def _layout(self) -> TableLayout:
-        data, window, encoder = self._spec.data, self._model.window, self._model.steps[0]
-        assert isinstance(encoder, Columns)
+        data, window, encoder = self._spec.data, self._model.window, self._encoder
         train = self._picked("train")
         for picked in train:
             require_columns(picked.whole, [data.label, *data.group, *encoder.without], picked.name)
         inputs: list[TableInput] = []
         for name in encoder.names:
             if name is None:
-                inputs += [{"column": column, "step": False} for column in self._all_columns(encoder, train)]
+                inputs += [{"column": column, "step": False} for column in self._all_columns(train[0])]
             else:
                 step = isinstance(name, Difference)
                 inputs.append({"column": name.column if isinstance(name, Difference) else name, "step": step})
@@ -114,8 +117,8 @@ class Tables:
             "stride": window.step if window else 1,
         }
 
-    def _all_columns(self, encoder: Columns, train: list[_Picked]) -> list[str]:
-        data, first = self._spec.data, train[0]
+    def _all_columns(self, first: _Picked) -> list[str]:
+        data, encoder = self._spec.data, self._encoder
         picking = {pick.column for source in data.tables for pick in (*source.keep, *source.drop)}
         stepped = {name.column for name in encoder.names if isinstance(name, Difference)}
         spoken_for = {data.label, *data.group, *encoder.without, encoder.of, *picking, *stepped}

@@ -38,44 +38,58 @@ def load_table_splits(spec: Spec, progress: Progress, with_test: bool = False) -
     for split, parts in (("validate", validation), ("test", test)):
         _require_unseen(parts, split, train + validation * (split == "test"), noun(tables.layout))
     if isinstance(data.split, RandomSplit):
-        train, test = deal(train, data.split.test, random)
-        train, validation = deal(train, data.holdout, random)
+        train, test = _deal(train, data.split.test, random)
+        train, validation = _deal(train, data.holdout, random)
     else:
         if data.split:
-            train, test = _hold_out(train, data.split.test, None)
-        if not validation:
-            train, validation = _hold_out(train, data.holdout, random)
+            train, test = _hold_out(train, data.split.test, bool(data.group), None)
+        if train and not validation:
+            train, validation = _hold_out(train, data.holdout, bool(data.group), random)
     if not (train and validation and (test or not data.split)):
         raise CancError(f"the tables have too few {noun(tables.layout)}s to set some aside; add more")
+    for split, parts in (("validation", validation), ("test", test)):
+        if parts and (absent := sorted(_classes(train) - _classes(parts))):
+            message = f"the {split} data has no {', '.join(absent[:12])}, so its figures say nothing of finding those"
+            warnings.warn(message, Note, stacklevel=2)
     return TableSplits(tables.layout, train, validation, test)
 
 
-def deal(parts: Parts, share: float, random: np.random.Generator) -> tuple[Parts, Parts]:
+def _classes(parts: Parts) -> set[str]:
+    return {name for part in parts if part.labels.dtype == pl.String for name in part.labels.unique()}
+
+
+def _deal(parts: Parts, share: float, random: np.random.Generator) -> tuple[Parts, Parts]:
     """The rest, and a share of each class chosen at random."""
-    held = _last_share(_strata(*parts), share, random)
-    return _divide(parts, np.split(held, np.cumsum([len(part) for part in parts[:-1]])))
+    return _divide(parts, _by_part(_last_share(_strata(*parts), share, random), parts))
 
 
-def _hold_out(parts: Parts, share: float, random: np.random.Generator | None) -> tuple[Parts, Parts]:
-    """Whole groups, at random or else the last. Without groups to spare, the last of each class in each table."""
-    by_group = _held_groups(parts, share, random)
-    if any(held.any() for held in by_group):
-        return _divide(parts, by_group)
+def _hold_out(parts: Parts, share: float, grouped: bool, random: np.random.Generator | None) -> tuple[Parts, Parts]:
+    """Whole groups, at random or else the last. Without groups to spare, the last of each label in each table."""
+    if grouped:
+        held = (
+            _held_groups(parts, share, random) if random else [_held_groups([part], share, None)[0] for part in parts]
+        )
+        if any(own.any() for own in held):
+            return _divide(parts, held)
     held = [_last_share(_strata(part), share, None) for part in parts]
-    return _divide(parts, held, [~own & ~_shares_rows(part, own) for part, own in zip(parts, held, strict=True)])
+    if any(own.any() for own in held):
+        return _divide(parts, held, [~_shares_rows(part, own) for part, own in zip(parts, held, strict=True)])
+    return _divide(parts, _held_groups(parts, share, random))  # each table gives a single window
 
 
 def _held_groups(parts: Parts, share: float, random: np.random.Generator | None) -> list[NDArray[np.bool_]]:
-    held = []
-    for part in parts:
-        _, groups = np.unique(part.groups, return_inverse=True)
-        # A group counts as its rarest class, so that class keeps a group in training.
-        strata = _strata(part)
-        rarity = np.bincount(strata)[strata] * (strata.max() + 1) + strata
-        rarest = np.full(groups.max() + 1, rarity.max())
-        np.minimum.at(rarest, groups, rarity)
-        held.append(_last_share(rarest, share, random)[groups])
-    return held
+    keys = np.concatenate([part.groups + (number << 32) for number, part in enumerate(parts)])
+    _, groups = np.unique(keys, return_inverse=True)
+    # A group counts as its rarest label, so that label keeps a group in training.
+    strata = _strata(*parts)
+    rarity = np.bincount(strata)[strata] * (strata.max() + 1) + strata
+    rarest = np.full(groups.max() + 1, rarity.max())
+    np.minimum.at(rarest, groups, rarity)
+    return _by_part(_last_share(rarest, share, random)[groups], parts)
+
+
+def _by_part(marks: NDArray[np.bool_], parts: Parts) -> list[NDArray[np.bool_]]:
+    return np.split(marks, np.cumsum([len(part) for part in parts])[:-1])
 
 
 def _strata(*parts: Labelled) -> NDArray[np.intp]:
@@ -93,7 +107,7 @@ def _last_share(strata: NDArray[Any], share: float, random: np.random.Generator 
 
 
 def _shares_rows(part: Labelled, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Which windows overlap a held one."""
+    """Which windows are held, or overlap one that is."""
     starts, ends = part.inputs.starts, part.inputs.ends
     return np.searchsorted(starts[held], ends, "right") > np.searchsorted(ends[held], starts)
 
