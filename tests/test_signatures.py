@@ -7,11 +7,13 @@ import random
 import re
 import warnings
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import canc
+import canc_runtime
 from canc.language.checker import SpecError
 from canc.signatures.model import Signatures
 from canc.signatures.reader import read_signatures
@@ -19,6 +21,8 @@ from canc_runtime import Frames, read_log, write_log
 from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND
 from canc_runtime.replay import Replay
+from canc_targets.target import find_target
+from canc_targets.toolchain import compile_objects
 from tests.signature_sets import CROWDED, SETS, added_instructions, detector_of, machine_of
 
 MS = 1000
@@ -237,6 +241,13 @@ def test_a_spec_builds_runs_and_explains(tmp_path, write_spec, command):
     assert "narrow the signature" in explanation
     assert "waive = signature" in explanation
     assert json.loads((artifact.folder / "profiles/known.json").read_bytes())["signatures"][0]["name"] == NAME
+
+
+def test_the_matcher_compiles_beside_every_other_part_of_the_runtime(tmp_path):
+    headers = sorted((Path(canc_runtime.__file__).parent / "c").glob("*.h"))
+    (tmp_path / "all.c").write_text("".join(f'#include "{header}"\n' for header in headers))
+    (built,) = compile_objects([tmp_path / "all.c"], find_target("cortex-m7"), tmp_path, ["-Werror"])
+    assert built.exists()
 
 
 def test_an_unknown_bus_stops_the_build(tmp_path, write_spec):

@@ -45,7 +45,7 @@ class SignatureCode:
         stage, table = self._stage, f"{self._stage}_table"
         conditions = [f"CANC_RARELY({stage}_match != CANC_NO_MATCH)"]
         for bus, extended, id in map(split_stream, self._signatures.waived):
-            conditions.append(f"!canc_is_stream(frame, {bus}u, {int(extended)}u, 0x{id:X}u)")
+            conditions.append(f"!canc_is_on_id(frame, {bus}u, {int(extended)}u, 0x{id:X}u)")
         return [
             f"{stage}_finding.unusual = true; /* an attack without a signature matches none either */",
             f"const {self._symbol}_table *const {table} = &{self._symbol}_built_in;",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Self
@@ -25,12 +24,11 @@ FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
 MAX_STEPS = 8
 MAX_CLASSES = 100
-
-_NAME = re.compile(r"\S(.{0,62}\S)?")
+MAX_NAME = 64
 
 
 class _Settings(PatternSettings):
-    attack: Annotated[str, Field(max_length=64), AfterValidator(_class_name)] = Field(alias="class")
+    attack: Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_class_name)] = Field(alias="class")
     more_than: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     within: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
     sequence: list[Annotated[FramePattern, nested(FramePattern, "`pattern(...)`")]] | None = None
@@ -91,15 +89,13 @@ def _signature(block: syntax.Item, binder: Binder, names: set[str]) -> Signature
     if not isinstance(block, syntax.Block) or block.kind.text != "signature":
         raise binder.report(block.span, "a signature file holds only `signature` blocks", hint)
     label = block.label
-    if not isinstance(label, syntax.Name | syntax.Text) or not (
-        label.text.isprintable() and _NAME.fullmatch(label.text)
-    ):
-        raise binder.report(
-            (label or block.kind).span, "a signature needs a name of 1 to 64 printable characters", hint
-        )
-    if label.text in names:
-        binder.report(label.span, f"there are two signatures called {label}", "rename one of them")
-    names.add(label.text)
+    name = " ".join(label.text.split()) if isinstance(label, syntax.Name | syntax.Text) else ""
+    span = (label or block.kind).span
+    if not (name.isprintable() and 1 <= len(name) <= MAX_NAME):
+        raise binder.report(span, f"a signature needs a name of 1 to {MAX_NAME} printable characters", hint)
+    if name in names:
+        binder.report(span, f"there are two signatures called `{name}`", "rename one of them")
+    names.add(name)
     for entry in block.entries:
         if not isinstance(entry, syntax.Setting):
             raise binder.report(entry.span, "a signature holds only settings", "write `name = value`")
@@ -107,4 +103,4 @@ def _signature(block: syntax.Item, binder: Binder, names: set[str]) -> Signature
     bound = binder.bind(_Settings, block.kind, settings)
     if bound.accepts_all and not bound.within and not binder.scope.broken:  # the `id` may be on a line that is broken
         raise binder.report(block.kind.span, "this signature would match every frame", "add `id` or `payload`")
-    return bound.signature(label.text)
+    return bound.signature(name)

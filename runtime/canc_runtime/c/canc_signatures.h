@@ -36,10 +36,10 @@
 
 typedef struct {
   uint32_t value, mask;
-} canc_bits;
+} canc_masked;
 
 typedef struct {
-  canc_bits low, high; /* bytes 0 to 3 and 4 to 7, the first in the lowest bits */
+  canc_masked low, high; /* bytes 0 to 3 and 4 to 7, the first in the lowest bits */
 } canc_payload_bits;
 
 /* All that most frames meet. It is laid out to be passed without a loop. */
@@ -54,7 +54,7 @@ enum canc_role { CANC_COUNTED, CANC_ALONE, CANC_FIRST_STEP, CANC_MIDDLE_STEP, CA
 /* Signatures lie in the order of their priority, and the steps of a sequence side by side. */
 typedef struct {
   canc_payload_bits payload;
-  canc_bits id, header;
+  canc_masked id, header;
   uint32_t span; /* the signature's time, and CANC_LEAD more */
   uint32_t more_than;
   uint16_t signature; /* from 1 */
@@ -71,17 +71,17 @@ typedef struct {
   uint32_t frames;
 } canc_progress;
 
-static inline bool canc_has_bits(const canc_bits *bits, uint32_t word) { return (word & bits->mask) == bits->value; }
+static inline bool canc_fits_mask(const canc_masked *bits, uint32_t word) { return (word & bits->mask) == bits->value; }
 
 static inline bool canc_has_payload(const canc_payload_bits *bits, uint32_t low, uint32_t high) {
-  return CANC_RARELY(canc_has_bits(&bits->low, low) && canc_has_bits(&bits->high, high));
+  return CANC_RARELY(canc_fits_mask(&bits->low, low) && canc_fits_mask(&bits->high, high));
 }
 
 static inline uint32_t canc_header(const canc_frame *frame) {
   return frame->bus | (uint32_t)frame->flags << 8 | (uint32_t)frame->length << 16;
 }
 
-static inline bool canc_is_stream(const canc_frame *frame, uint32_t bus, uint32_t extended, uint32_t id) {
+static inline bool canc_is_on_id(const canc_frame *frame, uint32_t bus, uint32_t extended, uint32_t id) {
   return frame->id == id && frame->bus == bus && (frame->flags & CANC_EXTENDED) == extended;
 }
 
@@ -109,7 +109,7 @@ static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint
 }
 
 static inline bool canc_has_head(const canc_pattern *pattern, const canc_frame *frame) {
-  return canc_has_bits(&pattern->id, frame->id) && canc_has_bits(&pattern->header, canc_header(frame));
+  return canc_fits_mask(&pattern->id, frame->id) && canc_fits_mask(&pattern->header, canc_header(frame));
 }
 
 /* On 64 bits, which never wrap. Frames a little out of order stay inside, and a clock that was reset falls outside. */
