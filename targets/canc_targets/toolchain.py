@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
+import re
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +16,7 @@ from canc_targets.target import Target
 
 _ZIG = Path(ziglang.__file__).parent / "zig"
 _STARTUP = Path(__file__).parent / "startup"
+_OBJECTS_KEPT = 64
 
 C_FLAGS = (
     "-std=c99",
@@ -37,11 +41,16 @@ class ToolchainError(RuntimeError):
 
 def compile_objects(sources: Sequence[Path], target: Target, folder: Path, flags: Sequence[str] = ()) -> list[Path]:
     """Compile each source to an object in `folder`. Later `flags` override the standard ones."""
-    position_independent = () if target.emulator else ("-fPIC",)
+    options = (*C_FLAGS, *(() if target.emulator else ("-fPIC",)), *flags)
 
     def compile_one(source: Path) -> Path:
-        output = folder.resolve() / f"{source.stem}.o"
-        _zig(target, [*C_FLAGS, *position_independent, *flags, "-c", source.name, "-o", str(output)], source.parent)
+        output, digest = folder.resolve() / f"{source.stem}.o", _digest(source)
+        kept = _kept_object(target.triple, target.cpu, options, digest) if digest else bytearray()
+        if kept:
+            output.write_bytes(kept)
+        else:
+            _zig(target, [*options, "-c", source.name, "-o", str(output)], source.parent)
+            kept[:] = output.read_bytes()
         return output
 
     with ThreadPoolExecutor() as pool:
@@ -63,6 +72,25 @@ def link(objects: Sequence[Path], target: Target, stem: Path) -> Path:
         output.parent,
     )
     return output
+
+
+@functools.lru_cache(maxsize=_OBJECTS_KEPT)
+def _kept_object(*inputs: object) -> bytearray:
+    """The place for the object that these inputs give. One build compiles the same model several times."""
+    return bytearray()
+
+
+def _digest(source: Path) -> bytes | None:
+    """Of a file and its own headers. None if one of those is not beside it, and so could change unseen."""
+    digest, files = hashlib.sha256(source.name.encode()), [source.resolve()]
+    for path in files:
+        if not path.is_file():
+            return None
+        text = path.read_bytes()
+        digest.update(hashlib.sha256(text).digest())
+        included = ((path.parent / name.decode()).resolve() for name in re.findall(rb'#include "(.+?)"', text))
+        files += [header for header in included if header not in files]
+    return digest.digest()
 
 
 def _zig(target: Target, arguments: Sequence[str], folder: Path) -> None:

@@ -43,6 +43,7 @@ _INFIX = {
 _SUM, _PRODUCT, _ATOM = 1, 2, 3  # how tightly an expression binds; anything looser is 0
 _BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT}
 _FLOAT_EXTREMES = {tirx.Min: "canc_minf", tirx.Max: "canc_maxf"}
+_FLOAT_BOUNDS = {tirx.Min: "canc_at_most", tirx.Max: "canc_at_least"}  # quicker, where one side cannot be NaN
 _FLOAT_FUNCTIONS = {
     "exp": "canc_expf",
     "log": "canc_logf",
@@ -90,7 +91,22 @@ def _to_loops(function: tirx.PrimFunc) -> tirx.PrimFunc:
         tirx.transform.LowerIntrin(),
     ):
         module = lower(module)
-    return module["main"]
+    function = module["main"]
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _unswitched)))
+
+
+def _unswitched(loop: tirx.For) -> tirx.Stmt:
+    """Make a test for padding outside a loop that it does not depend on. At -O2 the C compiler does not."""
+    store = loop.body
+    if not isinstance(store, tirx.BufferStore) or operator_name(store.value) != "if_then_else":
+        return loop
+    condition, *choices = store.value.args
+    used: list[Any] = []
+    tvm_ffi.structural_walk(condition, (ir.Var, used.append))
+    if any(variable.same_as(loop.loop_var) or variable.same_as(store.buffer) for variable in used):
+        return loop
+    stores = (tirx.BufferStore(store.buffer, choice, store.indices) for choice in choices)
+    return tirx.IfThenElse(condition, *(tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, s) for s in stores))
 
 
 def _sealed(node: Any) -> Any:
@@ -99,6 +115,8 @@ def _sealed(node: Any) -> Any:
         return tirx.call_pure_extern(_dtype(node), function, *node.args)
     if operator_name(node) == "rsqrt":
         return _sealed(tirx.Div(tirx.const(1, "float32"), _sealed(tirx.sqrt(node.args[0]))))
+    if type(node) in _FLOAT_BOUNDS and isinstance(node.b, tirx.FloatImm) and not math.isnan(node.b.value):
+        return tirx.call_pure_extern(_dtype(node), _FLOAT_BOUNDS[type(node)], node.a, node.b)
     spelling = _INFIX.get(type(node)) or _FLOAT_EXTREMES.get(type(node))
     if spelling is not None and _dtype(node.a) == "float32":
         return tirx.call_pure_extern(_dtype(node), spelling, node.a, node.b)

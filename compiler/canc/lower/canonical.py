@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx
 from onnx import TensorProto
@@ -56,14 +58,23 @@ def _cast(graph: StaticGraph, node: onnx.NodeProto) -> None:
         graph.emit(node, "Cast", source, output=node.output[0], to=TensorProto.BOOL if is_float else TensorProto.FLOAT)
 
 
+def _gather(graph: StaticGraph, node: onnx.NodeProto) -> None:
+    """Its indexes may be floats by now, which ONNX's inference would refuse."""
+    graph.types[node.output[0]] = graph.types[node.input[0]]
+    graph.nodes.append(node)
+
+
 def _product(graph: StaticGraph, node: onnx.NodeProto, left: str, right: str, output: str = "") -> str:
-    matrix = graph.constants.get(right)
-    if matrix is None or matrix.ndim != 2 or not matrix.size or matrix.dtype != np.float32 or left in graph.constants:
+    """A product by one matrix is a layer, even if the matrix is computed."""
+    rows, matrix = graph.shapes[left], graph.shapes[right]
+    is_layer = 2 <= len(matrix) <= max(2, len(rows)) and 0 < math.prod(matrix) == math.prod(matrix[-2:])
+    if not is_layer or graph.types[right] != np.float32 or left in graph.constants:
         return graph.emit(node, "MatMul", left, right, output=output)
-    if graph.shapes[left][-1] != len(matrix):
-        raise refusal([f"its {node.op_type} multiplies {list(graph.shapes[left])} by {list(matrix.shape)}"])
-    bias = graph.constant(np.zeros(matrix.shape[1], np.float32))
-    return graph.put(node, "Layer", [left, right, bias], (*graph.shapes[left][:-1], matrix.shape[1]), output)
+    if rows[-1] != matrix[-2]:
+        raise refusal([f"its {node.op_type} multiplies {list(rows)} by {list(matrix)}"])
+    weights = graph.reshape(node, right, matrix[-2:]) if len(matrix) > 2 else right
+    bias = graph.constant(np.zeros(matrix[-1], np.float32))
+    return graph.put(node, "Layer", [left, weights, bias], (*rows[:-1], matrix[-1]), output)
 
 
 def _matmul(graph: StaticGraph, node: onnx.NodeProto) -> None:
@@ -113,6 +124,8 @@ def _power(graph: StaticGraph, node: onnx.NodeProto) -> None:
 
 _REWRITES = {
     "Cast": _cast,
+    "Gather": _gather,
+    "GatherElements": _gather,
     "MatMul": _matmul,
     "Gemm": _gemm,
     "BatchNormalization": _batch_normalization,

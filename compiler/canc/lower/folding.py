@@ -26,7 +26,7 @@ def fold_into_layers(graph: StaticGraph) -> dict[str, str]:
             folded[node.name], node = layer.name, layer
         else:
             graph.nodes.append(node)
-        if node.op_type == "Layer" and readers[node.output[0]] == 1:
+        if node.op_type == "Layer" and node.input[1] in graph.constants and readers[node.output[0]] == 1:
             layers[node.output[0]] = node
     return folded
 

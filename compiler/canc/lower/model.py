@@ -20,10 +20,18 @@ from canc.lower.lowered import Layer, LoweredModel
 from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
 from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
+from canc.lower.softmax import lower_softmax
 from canc.lower.static import StaticGraph
 from canc.lower.trees import lower_ensemble
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
+
+_OWN_KERNELS = {
+    "Concat": lower_concat,
+    "Gather": lower_gather,
+    "GatherElements": lower_gather,
+    "Softmax": lower_softmax,
+}
 
 
 def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:
@@ -76,8 +84,7 @@ def _lower_run(
     if is_recurrent(node):
         return lower_recurrent(node, known, program, target)
     tensor = Tensor.variable(graph.shapes[result], graph.types[result].name)
-    lower = _lower_trees if is_tree(node) else lower_concat if node.op_type == "Concat" else lower_gather
-    lower(node, known, tensor, program)
+    _OWN_KERNELS.get(node.op_type, _lower_trees)(node, known, tensor, program)
     return {result: tensor}
 
 

@@ -50,7 +50,7 @@ def is_recurrent(node: onnx.NodeProto) -> bool:
 
 def has_own_kernel(node: onnx.NodeProto) -> bool:
     """Whether its C is written without TVM."""
-    return is_tree(node) or is_recurrent(node) or node.op_type in ("Concat", "Gather", "GatherElements")
+    return is_tree(node) or is_recurrent(node) or node.op_type in ("Concat", "Gather", "GatherElements", "Softmax")
 
 
 def recurrent_activations(node: onnx.NodeProto) -> list[str]:

@@ -10,12 +10,14 @@ from tvm import ir, s_tir, tirx
 
 from canc.lower.packing import add_microkernel
 from canc.lower.program import Program
-from canc.lower.te_layers import FUSED_MULTIPLY_ADD, PATCH_BLOCK, SUMS_BLOCK, operator_name
+from canc.lower.te_layers import FUSED_MULTIPLY_ADD, PADDED_BLOCK, PATCH_BLOCK, PLANES_BLOCK, SUMS_BLOCK, operator_name
 from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
 _COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid", "log", "pow", "erf")
 _LONGEST_UNROLLED_PATCH = 32
+_MANY_CHANNELS = 8
+_LONGEST_UNROLLED_SUM = 9  # the C compiler unrolls these, and then vectorises the loop round them
 _MOST_COPIED_LOADS = 256  # inlining a value that is used twice doubles its text
 
 Block = Any  # a schedule's handle to a block
@@ -31,13 +33,12 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
         _inline_if_free(schedule, block)
     reused: Reuse = {}
     for block in reversed(_blocks(schedule)):
-        if schedule.get(block).name_hint.startswith(SUMS_BLOCK):
+        if _is(schedule, block, SUMS_BLOCK):
             reused |= _tile(schedule, block, target)
         elif _is_reduction(schedule, block):
-            reused |= _reduce_in_consumer(schedule, block)
+            reused |= _reduce(schedule, block, target)
         elif target.vector_lanes == 1 and _is_grouped_convolution(schedule, block):
-            *positions, channel = schedule.get_loops(block)
-            schedule.reorder(channel, *positions)  # keeps a channel's weights in registers
+            reused |= _by_channel(schedule, block)
 
     def call_microkernel(loop: tirx.For) -> tirx.Stmt:
         return _microkernel_call(loop, program, target) if _TILE_MARK in loop.annotations else loop
@@ -57,6 +58,10 @@ def _find(root: Any, kind: type) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(root, (kind, found.append))
     return found
+
+
+def _is(schedule: s_tir.Schedule, block: Block, kind: str) -> bool:
+    return bool(schedule.get(block).name_hint.startswith(kind))
 
 
 def _is_reduction(schedule: s_tir.Schedule, block: Block) -> bool:
@@ -99,10 +104,43 @@ def _only_reader(schedule: s_tir.Schedule, block: Block) -> Block | None:
 
 def _inline_if_free(schedule: s_tir.Schedule, block: Block) -> None:
     reader = _only_reader(schedule, block)
-    if reader is None or _is_reduction(schedule, block) or schedule.get(reader).name_hint.startswith(SUMS_BLOCK):
+    if _is(schedule, block, PADDED_BLOCK) and _is(schedule, consumer := schedule.get_consumers(block)[0], PATCH_BLOCK):
+        # With many channels, testing each place in a window costs less than a padded copy of the input.
+        reader = consumer if int(_written(schedule, block).shape[-1]) >= _MANY_CHANNELS else reader
+    if reader is None or _is_reduction(schedule, block) or _is(schedule, reader, SUMS_BLOCK):
         return
-    if isinstance(schedule.get(block).body, tirx.BufferStore):
+    if isinstance(schedule.get(block).body, tirx.BufferStore) and not _is(schedule, block, PLANES_BLOCK):
         schedule.compute_inline(block)
+
+
+def _by_channel(schedule: s_tir.Schedule, block: Block) -> Reuse:
+    """Finish one channel before the next, which keeps its weights in registers."""
+    *positions, channel = schedule.get_loops(block)
+    schedule.reorder(channel, *positions)
+    planes = [producer for producer in schedule.get_producers(block) if _is(schedule, producer, PLANES_BLOCK)]
+    for plane in planes:
+        schedule.compute_at(plane, channel, preserve_unit_loops=True)
+    return {_written(schedule, plane): 1 for plane in planes}
+
+
+def _reduce(schedule: s_tir.Schedule, block: Block, target: Target) -> Reuse:
+    axes = schedule.get(block).iter_vars
+    kept = [axis for axis in axes if axis.iter_type == tirx.IterVar.DataPar]
+    summed, reused = len(axes) - len(kept), {}
+    loads = (load for load in _find(schedule.get(block).body, ir.TensorLoad) if load.indices)
+    inputs = [load for load in loads if not load.source.same_as(_written(schedule, block))]
+    is_wide = bool(kept) and int(kept[-1].dom.extent) >= target.vector_lanes > 1
+    is_long = math.prod(int(axis.dom.extent) for axis in axes[len(kept) :]) > _LONGEST_UNROLLED_SUM
+    if is_wide and is_long and any(load.indices[-1].same_as(kept[-1].var) for load in inputs):
+        *_, lanes = schedule.get_loops(block)[: len(kept)]  # neighbouring sums advance together, in vectors
+        steps = schedule.get_loops(block)[len(kept) :]
+        schedule.reorder(*steps, lanes)
+    else:
+        reused = _reduce_in_consumer(schedule, block)
+        steps = schedule.get_loops(block)[-summed:]
+    if summed:
+        schedule.decompose_reduction(block, steps[0])
+    return reused
 
 
 def _reduce_in_consumer(schedule: s_tir.Schedule, block: Block) -> Reuse:
@@ -121,7 +159,7 @@ def _reduce_in_consumer(schedule: s_tir.Schedule, block: Block) -> Reuse:
 def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
     """For each row: gather its patch, if it has one; then for each tile, sum and apply the fused operators."""
     (epilogue,) = schedule.get_consumers(sums)
-    patches = [block for block in schedule.get_producers(sums) if schedule.get(block).name_hint.startswith(PATCH_BLOCK)]
+    patches = [block for block in schedule.get_producers(sums) if _is(schedule, block, PATCH_BLOCK)]
     columns = int(_written(schedule, sums).shape[-1])
     *rows, outputs = schedule.get_loops(epilogue)
     tile, column = schedule.split(outputs, [None, min(columns, int(schedule.get(outputs).extent))])

@@ -83,7 +83,7 @@ class _Importer(ONNXGraphImporter):
         if op_name == "Layer" and attrs.get("group", 1) == 1:
             result = packed_layer(self.bb, inputs, attrs, self._target)
         elif op_name == "Layer":
-            result = grouped_layer(self.bb, inputs, attrs)
+            result = grouped_layer(self.bb, inputs, attrs, self._target)
         elif op_name == "Pool":
             result = pool(inputs[0], attrs)
         elif op_name == "Truncate":

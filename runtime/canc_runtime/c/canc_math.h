@@ -25,8 +25,12 @@ static inline float canc_at_least(float x, float bound) { return x < bound ? bou
 static inline float canc_at_most(float x, float bound) { return x > bound ? bound : x; }
 
 /* A NaN on either side survives, as in ONNX and unlike fmaxf. */
-static inline float canc_maxf(float a, float b) { return b != b ? b : canc_at_least(a, b); }
-static inline float canc_minf(float a, float b) { return b != b ? b : canc_at_most(a, b); }
+static inline float canc_maxf(float a, float b) {
+  return __builtin_isunordered(a, b) ? __builtin_nanf("") : canc_at_least(a, b);
+}
+static inline float canc_minf(float a, float b) {
+  return __builtin_isunordered(a, b) ? __builtin_nanf("") : canc_at_most(a, b);
+}
 
 /* x86 and Arm give the NaNs that they make different signs and payloads. */
 static inline float canc_canonical(float x) { return x != x ? __builtin_nanf("") : x; }
