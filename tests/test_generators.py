@@ -313,6 +313,15 @@ def test_mistakes_are_named(command, spec_of, tmp_path, monkeypatch, generator, 
     assert message in command("generate", spec_of(generator), *arguments, status=2).err
 
 
+def test_tables_have_no_frames_to_generate(command, write_spec, tmp_path):
+    (tmp_path / "rows.csv").write_text("size,label\n1,a\n2,b\n")
+    spec = write_spec(
+        'data { train = table("rows.csv", label = "label") }\ngenerator fake = inject(flood)\n'
+        "detector trees = columns() |> forest()"
+    )
+    assert "generators make CAN frames" in command("generate", spec, "fake", status=2).err
+
+
 def test_fidelity_on_roads_spoofed_frames_is_above_the_papers(shared, write_spec):
     road = shared / "vehicles" / "road"
     spec = write_spec(

@@ -33,6 +33,8 @@ from canspec.diagnostics import suggest
 
 FORMAT_VERSION = 1
 
+_WHOLE_FRAME = Bits.model_validate({"names": ["gap", "id", "payload"]})
+
 
 @dataclass(frozen=True)
 class ClassReport:
@@ -110,6 +112,8 @@ def generate(
 
 
 def _find_generator(spec: Spec, name: str) -> Pipeline:
+    if spec.data.tables:
+        raise CancError(f"generators make CAN frames, and the data of {spec.path} is tables")
     generators = {pipeline.name: pipeline for pipeline in spec.pipelines("generator")}
     if name not in generators:
         hint = suggest(name, generators) if generators else f"add `generator {name} = inject([flood, spoof])`"
@@ -129,7 +133,7 @@ def _files(output: Path, spec: Spec) -> list[Path]:
 def _measure(
     pipeline: Pipeline, augmenter: Augmenter, made: list[Capture], held_out: list[Capture]
 ) -> dict[str, ClassReport]:
-    encoder, generator, training = Bits(names=["gap", "id", "payload"]), pipeline.steps[-1], augmenter.train
+    encoder, generator, training = _WHOLE_FRAME, pipeline.steps[-1], augmenter.train
     if isinstance(generator, LearnedGenerator):
         fitted = augmenter.fitted(pipeline)
         encoder, training = fitted.encoder, fitted.examples
