@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from canc.language.checker import SpecError, check
     from canc.starter import init
     from canc.testing import measure, test
+    from canc.tuning.search import tune
 else:
     __getattr__ = lazy_exports(
         __name__,
