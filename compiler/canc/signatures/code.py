@@ -47,13 +47,11 @@ class SignatureCode:
         for bus, extended, id in map(split_stream, self._signatures.waived):
             conditions.append(f"!canc_is_on_id(frame, {bus}u, {int(extended)}u, 0x{id:X}u)")
         return [
-            f"{stage}_finding.unusual = true; /* an attack without a signature matches none either */",
             f"const {self._symbol}_table *const {table} = &{self._symbol}_built_in;",
             f"const uint32_t {stage}_match = CANC_MATCH_SIGNATURES({table}, state->{stage}_progress, frame);",
-            block(
-                "if ({})".format(" &&\n    ".join(conditions)),
-                [f"canc_report_match({table}->patterns, state->{stage}_progress, {stage}_match, &{stage}_finding);"],
-            ),
+            f"const bool {stage}_alerts = " + " &&\n    ".join(conditions) + ";",
+            f"canc_report_match({stage}_alerts ? canc_match_word(&{table}->patterns[{stage}_match]) : 0u, "
+            f"&{stage}_finding);",
         ]
 
     def poll(self, stage_constant: str) -> None:

@@ -204,11 +204,16 @@ static inline uint32_t canc_match_signatures(uint32_t root, const canc_gate *gat
   return CANC_NO_MATCH;
 }
 
-static inline void canc_report_match(const canc_pattern *patterns, const canc_progress *progress, uint32_t match,
-                                     canc_finding *finding) {
-  canc_break(finding, CANC_RULE_SIGNATURE, (int32_t)progress[match].frames, (int32_t)patterns[match].more_than);
-  finding->alert.label = patterns[match].label;
-  finding->alert.detail = patterns[match].signature;
+/* A match as one word, which is 0 for none. One register then carries the finding past the other stages. */
+static inline uint32_t canc_match_word(const canc_pattern *pattern) {
+  return pattern->signature | (uint32_t)pattern->label << 16;
+}
+
+static inline void canc_report_match(uint32_t word, canc_finding *finding) {
+  finding->alert.rule = word != 0u ? CANC_RULE_SIGNATURE : CANC_RULE_NONE;
+  finding->alert.detail = (uint16_t)word;
+  finding->alert.label = (uint8_t)(word >> 16);
+  finding->unusual = true; /* an attack without a signature matches none either */
 }
 
 #endif
