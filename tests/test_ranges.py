@@ -41,6 +41,7 @@ def trees(arguments):
         (trees("depth = @choice(2, 4)"), "one list"),
         (trees("depth = choice([2, range(4, @99)]), @round = 3"), "`99` is out of range"),
         (DATA + "detector a = profile(startup = range(1 ms, @2 kB))", "do not measure the same thing"),
+        (DATA + "detector a = profile(startup = range(1 ms, @1 h))", "`1 h` is out of range"),
         (DATA + "detector a = profile(startup = range(@1 sec, 2 s))", "`sec` is not a unit"),
         (DATA + "detector a = fields(id) |> choice([forest(), @xgbost()])", "did you mean `xgboost`"),
         (DATA + "detector a = fields(id) |> choice([forest(), @minmax()])", "ends in"),
@@ -108,8 +109,8 @@ commas = st.sampled_from([",", ", ", ",\t# range(1, 2) \u00e9\U0001f697\n  ", " 
 leaves = st.one_of(
     st.sampled_from(["ReLU", "0x1_0", "5 KiB", '"choice([a, b]) \u2028\x0c#"', "[]"]).map(plain),
     st.integers(-3, 9).map(lambda n: ("range(-3,\n 9)", str(n), [n])),
-    st.integers(100, 2000).map(lambda n: ("RANGE(100 ms, 2 s)", f"{n} ms", [n])),
-    st.sampled_from([1e-05, 0.25, 1.0]).map(lambda n: ("range(1e-5, 1, log = true)", str(n), [n])),
+    st.integers(101, 1999).map(lambda n: ("RANGE(100 ms, 2 s)", f"{n} ms", [n])),
+    st.sampled_from(["1E-5", "2e-05", "0.25", "1"]).map(lambda n: ("range(1E-5, 1, log = true)", n, [float(n)])),
 )
 values = st.recursive(
     leaves,

@@ -47,10 +47,9 @@ def test_a_budget_excludes_the_best_scorer_and_the_winner_builds(tune, write_spe
 
 def test_a_killed_search_resumes_and_a_detector_that_is_always_on_loses(tune, command, start_command, write_spec):
     spec = write_spec(f"""data {{ {DRIVES} }}
-        generator attacks = inject(flood)
-        detector trees = fields(id) |> xgboost(3, 2, augment = attacks)
-        cascade {{ trees: alert if score > choice([0.000001, 0.5]) }}
-        alarm {{ false_alarms = 2/s }}""")
+        generator attacks = inject(fuzz, 1250 ms)
+        detector trees = fields(id) |> xgboost(11, 3, 0.1, augment = attacks)
+        cascade {{ trees: alert if score > choice([1e-12, auto]) }}""")
     with start_command("tune", spec) as process:
         try:
             first = next(line for line in process.stderr if line.startswith("trial 1 "))
@@ -58,7 +57,7 @@ def test_a_killed_search_resumes_and_a_detector_that_is_always_on_loses(tune, co
             assert "another `canc tune` is using" in command("tune", spec, status=2).err
         finally:
             process.kill()
-    assert "false alarms an hour (1,800 allowed)" in first
+    assert "false alarms an hour (1 allowed)" in first
     with spec.with_suffix(".study").open("ab") as study:
         study.write(b'{"op_code":4,"worker_id":"cut sho')
 
@@ -88,7 +87,7 @@ def found(f1, events):
 
 @pytest.fixture
 def built(monkeypatch):
-    """More rounds score better up to 60, and cost 100 bytes each. Depth costs RAM, and at 7 training fails."""
+    """More rounds score better up to 60, and cost 100 bytes each. Depth costs RAM; 7 fails, 9 is always on."""
     specs = []
 
     def build(spec, *_, **__):
@@ -98,7 +97,8 @@ def built(monkeypatch):
             raise ModelError("the loss diverged")
         injected = found(min(trees.rounds, 60) / 60, {"fuzz": {"caught": 1, "of": 1}})
         cost = {"flash_bytes": 100 * trees.rounds, "ram_bytes": trees.depth, "worst_step_instructions": trees.depth}
-        validation = {"recorded": found(None, {}), "injected": injected}
+        recorded = found(None, {}) | {"false_alarms_per_hour": 3600 * (trees.depth == 9)}
+        validation = {"recorded": recorded, "injected": injected}
         return SimpleNamespace(manifest={"kind": "detector", "validation": validation, "cost": cost})
 
     monkeypatch.setattr("canc.tuning.bench.build", build)
@@ -168,6 +168,11 @@ def test_when_nothing_fits_it_says_by_how_much(command, trees, built, tmp_path):
     assert "do not bind a search for x86-64" in command("tune", spec, "--target", "x86-64").err
 
 
+def test_no_alarm_budget_lets_a_detector_that_is_always_on_win(tune, trees, built):
+    spec = trees("depth = choice([9, 10])", "alarm { false_alarms = 5/s }")
+    assert tune(spec)["winner"]["values"] == {"trees.depth": "10"}
+
+
 def test_an_expect_line_on_cost_is_a_budget(tune, trees, built):
     assert tune(trees("choice([30, 20])", "expect { flash < 3000 B }"))["winner"]["values"] == {"trees.xgboost": "20"}
 
@@ -223,7 +228,7 @@ def test_edited_signatures_and_data_that_changes_midway_are_noticed(command, tre
         printed = command("tune", spec).err
     assert ("have changed: data" in printed, len(built)) == (True, 4)
     with pytest.raises(canc.CancError, match=r"a\.log changed during the search"):
-        canc.tune(spec, seed=1, on_trial=(tmp_path / "a.log").write_text)
+        canc.tune(spec, study=tmp_path / "b.study", force=True, on_trial=(tmp_path / "a.log").write_text)
 
 
 def test_a_timeout_stops_between_trials(tune, trees, built):

@@ -50,7 +50,7 @@ class Range:
     log: bool
     unit: str
     default: float
-    written: dict[float, syntax.Span]  # where the ends and the default stand
+    written: dict[float, syntax.Number]  # the ends and the default, as the user spelled them
 
     @property
     def extremes(self) -> tuple[float, float]:
@@ -58,7 +58,7 @@ class Range:
 
     def value(self, setting: float) -> syntax.Value:
         number = int(setting) if self.whole or (self.unit and setting == int(setting)) else float(setting)
-        return Computed(self.written.get(setting, self.span), number, self.unit or None)
+        return self.written.get(setting) or Computed(self.span, number, self.unit or None)
 
     def nearest(self, number: float) -> float:
         """The closest step or, without steps, a number short enough to read in the winning spec."""
@@ -103,10 +103,10 @@ def read_range(call: syntax.Call, name: str, binder: Binder) -> Range:
             hint = f"a step is above 0 and at most the range's width, and a range has at most {_MOST_STEPS:,}"
             raise binder.report(place, f"this range cannot go in steps of {nodes['step']}", hint)
         high -= (high - low) % amounts["step"]
-        amounts["high"] = high
-    written = {float(amounts[key]): node.span for key, node in nodes.items() if key != "step"}
+    written = {float(amounts[key]): node for key, node in nodes.items() if key != "step"}
     middle = float((low * high).sqrt() if log else (low + high) / 2)
-    knob = Range(name, call.span, float(low), float(high), step and float(step), whole, log, unit, middle, written)
+    spacing = float(step) if step else None
+    knob = Range(name, call.span, float(low), float(high), spacing, whole, log, unit, middle, written)
     if "default" not in amounts:
         return replace(knob, default=knob.nearest(middle))
     default = amounts["default"]
