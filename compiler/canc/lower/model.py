@@ -17,7 +17,7 @@ from canc.lower.graph import read_graph, refusal
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
 from canc.lower.lowered import Layer, LoweredModel
-from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
+from canc.lower.operators import has_own_kernel, is_recurrent
 from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
 from canc.lower.softmax import lower_softmax
