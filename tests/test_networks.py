@@ -75,6 +75,7 @@ def normal(rows):
         ("[conv2d(4, 3), relu, average_pool(2), dense(6), tanh]", (7, 9), (6,)),
         ("[conv2d(3, [2, 4], [1, 3], valid), batch_norm, max_pool([2, 1]), flatten]", (6, 11, 2), (18,)),
         ("[conv1d(5, 4), batch_norm, relu, max_pool(2), lstm(3)]", (9, 4), (3,)),
+        ("[conv2d(3, [3, 4], [1, 4]), conv2d(2, 2, 2, valid)]", (5, 10, 2), (2, 1, 2)),
         ("[conv1d(2, 3, stride = 2), dense(4), global_pool(max)]", (8,), (4,)),
         ("[dense(4), lstm(3), dense(5), gru(2), conv1d(3, 2, padding = valid)]", (6, 5), (5, 3)),
         ("[gru(3, keep_axes = true), dense(8), reshape([2, 2, 2])]", (4, 2), (2, 2, 2)),

@@ -62,26 +62,26 @@ class Convolution(Spatial):
         return (*(size and (size - width) // stride + 1 for size, width, stride in axes), self.filters)
 
     def apply(self, x: Array, module: Module) -> Array:
-        import jax
+        """By shifted slices, since XLA's own convolutions train many times slower on a CPU."""
         import jax.numpy as jnp
 
         x = x.reshape(*x.shape[: 1 + self.axes], -1)
         kernel = module.weight("kernel", *self._kernel, 1 if self.depthwise else x.shape[-1], self.filters)
-        bias = module.weight("bias", self.filters)
-        padded = jnp.pad(x, [(0, 0), *self._margins(x.shape[1:]), (0, 0)])
-        spare = [size - width + 1 for size, width in zip(padded.shape[1:-1], self._kernel, strict=True)]
-        shifted = [
-            jax.lax.slice(
-                padded,
-                (0, *offset, 0),
-                (len(x), *map(sum, zip(offset, spare, strict=True)), x.shape[-1]),
-                (1, *self._stride, 1),
-            )
-            for offset in itertools.product(*map(range, self._kernel))
-        ]
+        taps, bias = kernel.reshape(-1, self.filters), module.weight("bias", self.filters)
+        x = jnp.pad(x, [(0, 0), *self._margins(x.shape[1:]), (0, 0)])
+        slides = list(zip(range(1, 1 + self.axes), self._kernel, self._stride, strict=True))
         if self.depthwise:
-            return sum((part * tap for part, tap in zip(shifted, kernel.reshape(-1, self.filters), strict=True)), bias)
-        return jnp.concatenate(shifted, -1) @ kernel.reshape(-1, self.filters) + bias
+            parts = [x]
+            for slide in slides:
+                parts = [shifted for part in parts for shifted in _shifts(part, *slide)]
+            return sum((part * tap for part, tap in zip(parts, taps, strict=True)), bias)
+        for axis, width, stride in reversed(slides):
+            if axis == self.axes and width == stride:  # patches that do not overlap are already side by side
+                count = x.shape[axis] // width
+                x = x[..., : count * width, :].reshape(*x.shape[:axis], count, -1)
+            else:
+                x = jnp.concatenate(_shifts(x, axis, width, stride), -1)
+        return x @ taps + bias
 
     def export(self, x: Tensor, weights: Weights) -> Tensor:
         before, after = zip(*self._margins(x.shape), strict=True)
@@ -108,6 +108,13 @@ class Convolution(Spatial):
         from jax.lax import padtype_to_pads
 
         return padtype_to_pads(shape[: self.axes], self._kernel, self._stride, self.padding.upper())
+
+
+def _shifts(x: Array, axis: int, width: int, stride: int) -> list[Array]:
+    """What each of a kernel's `width` taps reads."""
+    from jax.lax import slice_in_dim
+
+    return [slice_in_dim(x, tap, x.shape[axis] - width + 1 + tap, stride, axis) for tap in range(width)]
 
 
 class Conv1d(Convolution):

@@ -20,7 +20,7 @@ Variables = dict[str, Any]  # "params" is trained, and the loss may update the r
 # From variables, one batch of each array, and a random key (None unless it is training): each row's loss, and updates.
 Loss = Callable[[Variables, tuple[jax.Array, ...], jax.Array | None], tuple[jax.Array, Variables]]
 
-_FLOATS_AT_ONCE = 1 << 16  # of input; a layer can hold a hundred times as many
+_FLOATS_AT_ONCE = 1 << 18  # of input; a layer can hold dozens of times as many
 _MOST_ROWS_AT_ONCE = 1024
 _DIVERGED = 100  # times the loss before any training
 
