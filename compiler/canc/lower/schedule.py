@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import tvm_ffi
@@ -15,7 +16,7 @@ from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
 _COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid", "log", "pow", "erf")
-_LONGEST_UNROLLED_PATCH = 32
+_LONGEST_UNROLLED_COPY = 32
 _MANY_CHANNELS = 8
 _LONGEST_UNROLLED_SUM = 9  # the C compiler unrolls these, and then vectorises the loop round them
 _MOST_COPIED_LOADS = 256  # inlining a value that is used twice doubles its text
@@ -120,6 +121,7 @@ def _by_channel(schedule: s_tir.Schedule, block: Block) -> Reuse:
     planes = [producer for producer in schedule.get_producers(block) if _is(schedule, producer, PLANES_BLOCK)]
     for plane in planes:
         schedule.compute_at(plane, channel, preserve_unit_loops=True)
+        _unroll_inner(schedule, schedule.get_loops(plane)[-1:])  # settles the tests for padding
     return {_written(schedule, plane): 1 for plane in planes}
 
 
@@ -172,12 +174,16 @@ def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
 
     for patch in patches:
         schedule.compute_at(patch, rows[-1], preserve_unit_loops=True)
-        size = 1
-        for loop in reversed(schedule.get_loops(patch)[len(rows) :]):
-            size *= int(schedule.get(loop).extent)
-            if size <= _LONGEST_UNROLLED_PATCH:
-                schedule.unroll(loop)
+        _unroll_inner(schedule, schedule.get_loops(patch)[len(rows) :])
     return {_written(schedule, sums): len(rows) + 1} | {_written(schedule, patch): len(rows) for patch in patches}
+
+
+def _unroll_inner(schedule: s_tir.Schedule, loops: Sequence[Any]) -> None:
+    size = 1
+    for loop in reversed(loops):
+        size *= int(schedule.get(loop).extent)
+        if size <= _LONGEST_UNROLLED_COPY:
+            schedule.unroll(loop)
 
 
 def _collapsed(body: tirx.Stmt, buffer: Any, axes: int) -> tirx.Stmt:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from dataclasses import dataclass
 
@@ -50,7 +51,13 @@ class Ensemble:
 
 def lower_ensemble(node: onnx.NodeProto, name: str) -> Ensemble:
     """Lower a TreeEnsembleRegressor, or a TreeEnsembleClassifier's scores."""
-    graph = read_ensemble(node)
+    return _lower_serialised(node.SerializeToString(), name)
+
+
+@functools.lru_cache(maxsize=32)
+def _lower_serialised(node: bytes, name: str) -> Ensemble:
+    """Cached, because every target gets the same C, and a build lowers for the host as well as for its target."""
+    graph = read_ensemble(onnx.NodeProto.FromString(node))
     keys = list(graph.keys)
     walk = write_walk(graph, name)
     tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []

@@ -123,9 +123,8 @@ static inline float canc_powf(float x, float y) {
 /* A whole float as an index into `size` elements. Negative ones count from the end, as in ONNX. Any that is still
  * outside gives the nearest element, and a NaN the first. */
 static inline int32_t canc_index(float x, int32_t size) {
-  const int32_t whole = x > -0x1p30f ? (int32_t)canc_at_most(x, 0x1p30f) : -size;
-  const int32_t index = whole < 0 ? whole + size : whole;
-  return index < 0 ? 0 : index < size ? index : size - 1;
+  if (x >= 0.0f) return x < (float)size ? (int32_t)x : size - 1;
+  return x > -(float)size && x <= -1.0f ? size + (int32_t)x : 0;
 }
 
 #endif
