@@ -80,7 +80,7 @@ def build_index(groups: Sequence[Group], capacity: int) -> Index:
     # A group under many roots can take a gate and cells for each. If they do not fit, it becomes common to all roots.
     for most_roots in (ROOTS - 1, 1):
         rooted = reaches.sum(axis=0) <= most_roots
-        common = tuple(groups[n] for n in np.flatnonzero(~rooted))
+        common = tuple(groups[n] for n in np.flatnonzero(~rooted).tolist())
         own = [tuple(np.flatnonzero(row).tolist()) for row in reaches & rooted]
         numbers = {key: n for n, key in enumerate(dict.fromkeys(key for key in own if key or common), 1)}
         if len(numbers) <= capacity + 1:

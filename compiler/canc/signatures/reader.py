@@ -50,7 +50,7 @@ class _Settings(PatternSettings):
         return self
 
     def signature(self, name: str) -> Signature:
-        patterns = [step.pattern(self.bus) for step in self.sequence or [self]]
+        patterns = [step.pattern(self.bus) for step in self.sequence or ()] or [self.pattern(self.bus)]
         return Signature(
             name=name, attack=self.attack, patterns=patterns, more_than=self.more_than, within_us=self.within
         )
