@@ -45,7 +45,7 @@ def choose(signals: list[Recorded], count: int, least_explained: float) -> list[
 
 
 def _stretches(signal: Recorded) -> NDArray[np.float64]:
-    """Each about its own mean, as a share of the signal's range. Slow signals that rose together then look unrelated."""
+    """Each about its own mean, as a share of the signal's range. Signals that only rose together then look unlike."""
     parts = [rows[: len(rows) // _ROWS * _ROWS].reshape(-1, _ROWS) for rows in signal.sampled()]
     stretches = np.concatenate(parts)
     stretches = stretches[:: len(stretches) // _MOST_STRETCHES + 1]

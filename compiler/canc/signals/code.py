@@ -113,7 +113,7 @@ def _hold(place: Place, scale: _Scale, arguments: str) -> str:
     bits = " | ".join(f"(uint64_t)canc_read_field(&fields[{n}], data) << {start}" for n, start in enumerate(starts))
     # Flipping the sign bit puts the readings in order from zero.
     sign = -field.lowest
-    origin = (scale.origin + sign) % (1 << 64)
+    origin = min(scale.origin + sign, (1 << field.bits) - 1)  # as a float, a 64-bit value may have been rounded up
     value = f"canc_fit_held(({bits}) ^ {sign:#x}u, {origin:#x}u, {scale.dropped}u)"
     hold = f"canc_hold({arguments}, {value});"
     if page:
