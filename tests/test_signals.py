@@ -66,7 +66,7 @@ def drive(seconds=30):
     for tick in range(100 * seconds):
         speed, torque, lonely, far = (wave(tick / 100, source) for source in range(4))
         engine = {"Speed": 4000 + 4000 * speed, "Torque": 1000 * torque, "Lonely": 500 + 500 * lonely}
-        paged = {"Page": 1, "Angle": -900 * torque} if tick % 2 else {"Page": 0, "Speed": 30000 + 900 * speed}
+        paged = {"Page": 1, "Angle": -250 * torque} if tick % 2 else {"Page": 0, "Speed": 30000 + 250 * speed}
         wide = {"Position": -(2**45) + 2**33 * far, "Roomy": 2000 + 2000 * wave(tick / 100, 4), "Ratio": 1}
         messages = {"Engine": engine | {"Clock": tick, "Count": tick % 16}, "Paged": paged, "Wide": wide}
         for offset, (name, values) in enumerate(messages.items()):
@@ -295,7 +295,7 @@ def test_check_explains_mistakes(write_spec, command, steps, message):
 @pytest.mark.filterwarnings("ignore:.*columns zero")
 def test_the_papers_autoencoder_meets_its_expectations_on_both_targets(tmp_path):
     report = canc.test(PAPER)
-    assert report.passed, report
+    assert report.passed, str(report)
 
     host, device = (canc.build(PAPER, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
     properties = {entry.key: entry.value for entry in onnx.load(host.folder / "models/lstm.onnx").metadata_props}
