@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.evaluate.text import _figure, _table
+from canc.evaluate.text import format_figure, format_table
 from canc.generation.bits import BitReader
 from canc.generation.learning import attack_classes, labelled
 from canc.generation.measures import Measures, Sample, Sampler
@@ -67,14 +67,20 @@ class Generated:
             f"Cosine and Pearson are means over all pairs with the class's frames in the `{self.against}` data.\n"
             "`real` compares those frames with the training ones. - means nothing to measure."
         )
-        return "\n\n".join([*written * bool(self.files), _table(self._rows()), key])
+        return "\n\n".join([*written * bool(self.files), format_table(self._rows()), key])
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
         yield "", "Frames", "Cosine", "Pearson", "Diversity, bits", "Copies"
         for name, report in self.classes.items():
             for title, row in ((name, report.generated), ("  real", report.real), ("  normal", report.normal)):
-                fidelity = _figure(row.cosine, ".4f"), _figure(row.pearson, ".4f")
-                yield title, f"{row.frames:,}", *fidelity, _figure(row.diversity, ".1f"), _figure(row.copies, ".1%")
+                fidelity = format_figure(row.cosine, ".4f"), format_figure(row.pearson, ".4f")
+                yield (
+                    title,
+                    f"{row.frames:,}",
+                    *fidelity,
+                    format_figure(row.diversity, ".1f"),
+                    format_figure(row.copies, ".1%"),
+                )
 
 
 def generate(

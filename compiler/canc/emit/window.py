@@ -32,7 +32,7 @@ class WindowCode:
         """Write this frame's row. It joins the window only with `keep`."""
         stage = self._stage
         words = [
-            column.expression if column.bits else f"canc_float_bits({column.expression})"
+            column.expression if column.bits else f"canc_bits_of({column.expression})"
             for column in self._encoding.columns
         ]
         body = [
@@ -53,7 +53,7 @@ class WindowCode:
         assert line.threshold is not None
         columns = self._encoding.columns
         stored = [
-            Column(column.name, f"row[{n}]" if column.bits else f"canc_bits_float(row[{n}])", bits=column.bits)
+            Column(column.name, f"row[{n}]" if column.bits else f"canc_float_of(row[{n}])", bits=column.bits)
             for n, column in enumerate(columns, 1)
         ]
         return render(

@@ -33,7 +33,7 @@ def render(report: Json) -> str:
         for table in (_windows, _window_confusion)
     ]
     key = f"The baseline alerts on unknown IDs and on too-short gaps. {_NOTHING} means nothing to measure."
-    return "\n\n".join(filter(None, ["\n".join(logs), *map(_table, tables), _causes(report), key]))
+    return "\n\n".join(filter(None, ["\n".join(logs), *map(format_table, tables), _causes(report), key]))
 
 
 def _log_line(log: Json) -> str:
@@ -50,10 +50,10 @@ def _summary(report: Json) -> Rows:
             "Delay, median": _delay(card["events"]["median_delay"]),
             "Delay, longest": _delay(card["events"]["longest_delay"]),
             "False alarms": f"{false['count']:,} in {false['hours']:.3g} h" if false["hours"] else _NOTHING,
-            "  per hour": _figure(false["per_hour"], ",.1f"),
-            "  at most, at 95%": _figure(false["per_hour_bound"], ",.1f"),
+            "  per hour": format_figure(false["per_hour"], ",.1f"),
+            "  at most, at 95%": format_figure(false["per_hour_bound"], ",.1f"),
             "Time in alarm": f"{alarm['seconds']:,} s ({alarm['share']:.1%})",
-            "  of the attacks' time": _figure(card["events"]["share_in_alarm"], ".1%"),
+            "  of the attacks' time": format_figure(card["events"]["share_in_alarm"], ".1%"),
         }
 
     detector, baseline = (column(report[side]) for side in _SIDES)
@@ -67,7 +67,7 @@ def _events(report: Json) -> Rows:
         for side in _SIDES:
             events = report[side]["events_by_class"][name]
             delays = _delay(events["median_delay"]), _delay(events["longest_delay"])
-            yield _title(name, side), _caught(events), *delays, _figure(events["share_in_alarm"], ".1%")
+            yield _title(name, side), _caught(events), *delays, format_figure(events["share_in_alarm"], ".1%")
 
 
 def _classes(report: Json) -> Rows:
@@ -96,19 +96,19 @@ def _windows(stage: str, windows: Json) -> Rows:
 
 def _window_confusion(stage: str, windows: Json) -> Rows:
     matrix = windows["confusion"]
-    yield f"Windows of {stage}, accuracy {_figure(windows['accuracy'], '.4f')}", *next(iter(matrix.values()), ())
+    yield f"Windows of {stage}, accuracy {format_figure(windows['accuracy'], '.4f')}", *next(iter(matrix.values()), ())
     yield from ((truth, *(f"{count:,}" for count in row.values())) for truth, row in matrix.items())
 
 
 def _measures(measures: Json) -> list[str]:
-    return [f"{measures['frames']:,}", *(_figure(measures[key], ".4f") for key in _MEASURES)]
+    return [f"{measures['frames']:,}", *(format_figure(measures[key], ".4f") for key in _MEASURES)]
 
 
 def _stages(report: Json) -> Rows:
     yield "Frames decided by", "Alerted", "Passed"
     for name, shares in report["detector"]["stages"].items():
-        yield name, _figure(shares["alerted"], ".3%"), _figure(shares["passed"], ".3%")
-    yield "no stage", "", _figure(report["detector"]["undecided"], ".3%")
+        yield name, format_figure(shares["alerted"], ".3%"), format_figure(shares["passed"], ".3%")
+    yield "no stage", "", format_figure(report["detector"]["undecided"], ".3%")
 
 
 def _causes(report: Json) -> str:
@@ -128,11 +128,11 @@ def _delay(seconds: float | None) -> str:
     return _NOTHING if seconds is None else duration(seconds * SECOND)
 
 
-def _figure(value: float | None, spelling: str) -> str:
+def format_figure(value: float | None, spelling: str) -> str:
     return _NOTHING if value is None else format(value, spelling)
 
 
-def _table(rows: Rows) -> str:
+def format_table(rows: Rows) -> str:
     """Empty if there is only a header."""
     cells = list(rows)
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))

@@ -86,10 +86,9 @@ class Fitted:
 
 
 def fit_generator(pipeline: Pipeline, examples: list[Capture], seed: int, progress: Progress, reuse: bool) -> Fitted:
-    encoder, *between, generator = pipeline.steps
+    encoder, generator = pipeline.steps
     assert isinstance(generator, LearnedGenerator)
-    if between or not isinstance(encoder, Bits):
-        raise ModelError(f"`{generator.keyword}` must come straight after `bits`")
+    assert isinstance(encoder, Bits)
     classes = _chosen_classes(pipeline.name, generator, attack_classes(examples))
 
     reader = functools.cache(lambda: BitReader(encoder, examples[0].frames.buses))

@@ -52,6 +52,7 @@ class Step(Operator):
     """An operator that can stand in a pipeline."""
 
     takes: ClassVar[type[Type]] = Traffic
+    follows: ClassVar[str | None] = None  # the keyword of the only step that it can come straight after
 
     def profiles(self) -> list[Pipeline]:
         """The rule stages whose findings this step reads."""

@@ -53,11 +53,16 @@ def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline
         raise AlreadyReported
 
     types: list[Type] = [Traffic()]
+    previous = None
     for node, steps in placed:
         for step in steps:
             if not isinstance(types[-1], step.takes):
                 cause = f"`{step.keyword}` takes {step.takes.noun}, and here it gets {types[-1].noun}"
                 raise binder.report(node.span, cause, _bridge(types[-1], step))
+            if step.follows not in (None, previous):
+                cause = f"`{step.keyword}` must come straight after `{step.follows}`"
+                raise binder.report(node.span, cause, f"write `{step.follows}(...) |> {step.keyword}(...)`")
+            previous = step.keyword
             with binder.at(node.span):
                 types.append(step.result(types[-1]))
                 if binder.scope.data and kind.text != "generator":

@@ -50,6 +50,7 @@ _LearningRate = Annotated[float, Field(gt=0)]
 class LearnedGenerator(Step):
     """Bits to attack traffic: one model for each class of attack in the training data."""
 
+    follows: ClassVar = "bits"
     takes: ClassVar = Features
     hidden: _Sizes
     classes: Annotated[list[Annotated[str, AfterValidator(str.lower)]], OneOrMany] = Field([], description="or all")
@@ -61,8 +62,6 @@ class LearnedGenerator(Step):
     patience: Annotated[int, Field(ge=1)] = Field(10, description="epochs without a better held-out loss to stop at")
 
     def result(self, input: Features) -> Attacks:
-        if input.missing or input.windowed or not input.scaled or len(input.shape) > 1:
-            raise Mistake(f"`{self.keyword}` must come straight after `bits`", "write `bits([gap, id, payload]) |>`")
         return Attacks()
 
     @abstractmethod

@@ -10,7 +10,7 @@ from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, model_v
 
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
 from canc.language.operator import Operator, Rules
-from canc.operators.sources import _find_file
+from canc.operators.sources import find_file
 from canc.signatures.model import Pattern, Signature, Signatures
 from canc_runtime.errors import CancError, Note
 
@@ -118,7 +118,7 @@ class FramePattern(PatternSettings, Operator):
 def _read(name: object, info: ValidationInfo) -> list[Signature]:
     from canc.signatures.reader import read_signatures
 
-    path = _find_file(name, info)
+    path = find_file(name, info)
     try:
         return read_signatures(path)
     except CancError as error:

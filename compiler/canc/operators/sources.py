@@ -63,7 +63,7 @@ def _find_files(pattern: object, info: ValidationInfo) -> Files:
     return Files({name: folder / name for name in names})
 
 
-def _find_file(name: object, info: ValidationInfo) -> Path:
+def find_file(name: object, info: ValidationInfo) -> Path:
     first, *others = _find_files(name, info).paths.values()
     if others:
         raise Mistake(f"{name} matches {1 + len(others)} files", "name one")
@@ -76,14 +76,14 @@ def _column_name(value: object) -> str | int:
     return value
 
 
-def _class_name(name: str) -> str:
+def class_name(name: str) -> str:
     if not name.isprintable() or name.strip().lower() in ("", "normal"):
         raise Mistake(f"{name!r} cannot name a class of attack", 'write it like "flood"')
     return name.strip().lower()
 
 
 FilePattern = Annotated[Files, PlainValidator(_find_files)]
-ExistingFile = Annotated[Path, PlainValidator(_find_file)]
+ExistingFile = Annotated[Path, PlainValidator(find_file)]
 ColumnName = Annotated[str | int | None, PlainValidator(_column_name)]
 
 
@@ -92,7 +92,7 @@ class LogFiles(Source):
 
     keyword: ClassVar = "frames"
     path: FilePattern
-    attack: Annotated[str, AfterValidator(_class_name)] | None = Field(
+    attack: Annotated[str, AfterValidator(class_name)] | None = Field(
         None, description="the class of the attack frames"
     )
     skip_damage: bool = False

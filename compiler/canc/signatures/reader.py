@@ -13,7 +13,7 @@ from canc.language.binding import Binder
 from canc.language.checker import SpecError
 from canc.language.operator import Scope, nested
 from canc.operators.signatures import FramePattern, PatternSettings
-from canc.operators.sources import _class_name
+from canc.operators.sources import class_name
 from canc.signatures.model import Signature
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
@@ -28,7 +28,7 @@ MAX_NAME = 64
 
 
 class _Settings(PatternSettings):
-    attack: Annotated[str, Field(max_length=MAX_NAME), AfterValidator(_class_name)] = Field(alias="class")
+    attack: Annotated[str, Field(max_length=MAX_NAME), AfterValidator(class_name)] = Field(alias="class")
     more_than: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     within: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
     sequence: list[Annotated[FramePattern, nested(FramePattern, "`pattern(...)`")]] | None = None

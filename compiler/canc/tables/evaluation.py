@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from canc.evaluate.text import _figure, _table
+from canc.evaluate.text import format_figure, format_table
 from canc.inspection.wording import counted
 from canc.tables.labelled import Labelled, labelled, noun
 from canc.tables.measures import Figures, measure_parts
@@ -44,7 +44,7 @@ class TableEvaluation:
                 f"  {table['name']}: {counted(table['count'], self.noun)}{'; TRAINED ON' * table['trained_on']}"
             )
         tables = [self._errors()] if "mae" in self.figures else [self._overall(), self._classes(), self._confusion()]
-        return "\n\n".join(["\n".join(head), *map(_table, tables)])
+        return "\n\n".join(["\n".join(head), *map(format_table, tables)])
 
     def _errors(self) -> Iterator[Sequence[str]]:
         yield "", "model", "training mean"
@@ -60,7 +60,7 @@ class TableEvaluation:
         yield "Class", "Count", *_MEASURES.values()
         for name, own in [*self.figures["classes"].items(), ("any attack", self.figures["any_attack"])]:
             if own:
-                yield name, f"{own['count']:,}", *(_figure(own[key], ".4f") for key in _MEASURES)
+                yield name, f"{own['count']:,}", *(format_figure(own[key], ".4f") for key in _MEASURES)
 
     def _confusion(self) -> Iterator[Sequence[str]]:
         confusion = self.figures["confusion"]

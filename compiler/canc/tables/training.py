@@ -16,6 +16,7 @@ from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
 from canc.train.cache import Arrays, cached
 from canc.train.examples import Examples, Session
+from canc.train.failures import training_of
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import NORMAL
 from canc_runtime.replay import ANOMALY
@@ -52,7 +53,7 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
     def fit() -> Arrays:
         from canc.train.fitting import fit_steps
 
-        try:
+        with training_of(stage.name):
             classes = _classes(splits, learner.learns)
             learned = [NORMAL] if learner.learns == "normal" else classes
             train = _examples(splits.train, classes, learned, _MOST_TRAINING_INPUTS, session)
@@ -60,8 +61,6 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
             if not len(validation.rows):
                 raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
             return fit_steps(stage, train, validation, session, input_names(splits.layout))
-        except ModelError as error:
-            raise ModelError(f"cannot train `{stage.name}`: {error}") from None
 
     digests = [[part.digest for part in parts] for parts in (splits.train, splits.validation)]
     arrays, reused = cached((stage, digests, session.seed), fit, reuse)

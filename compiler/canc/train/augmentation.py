@@ -14,7 +14,8 @@ from canc.operators.generators import LearnedGenerator
 from canc.payload.pages import Place
 from canc.progress import Progress
 from canc.train.capture import Capture
-from canc_runtime.errors import CancError, ModelError
+from canc.train.failures import training_of
+from canc_runtime.errors import CancError
 
 _ATTACK_SPACING = 6_000_000
 
@@ -50,10 +51,8 @@ class Augmenter:
         learned = {each.name: each for each in generators if isinstance(each.steps[-1], LearnedGenerator)}
         generated = generate([each for each in generators if each.name not in learned], self.train, seed)
         for number, pipeline in enumerate(learned.values()):
-            try:
+            with training_of(pipeline.name):
                 generated += self.fitted(pipeline).generate(self.train, derive_seed(seed, number, 1))
-            except ModelError as error:
-                raise CancError(f"cannot train `{pipeline.name}`: {error}") from None
         return generated
 
     def fitted(self, pipeline: Pipeline) -> Fitted:

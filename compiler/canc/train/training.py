@@ -23,6 +23,7 @@ from canc.train.augmentation import Augmenter, derive_seed, generate
 from canc.train.cache import Arrays, cached
 from canc.train.capture import Capture
 from canc.train.examples import Session
+from canc.train.failures import training_of
 from canc.train.splits import Splits, load_splits
 from canc.train.thresholds import calibrate
 from canc_runtime.errors import CancError, ModelError, Note
@@ -144,10 +145,8 @@ class _Trainer:
 
         def compute() -> Arrays:
             session.progress("training")
-            try:
+            with training_of(stage.name):
                 return fit(session)
-            except ModelError as error:
-                raise ModelError(f"cannot train `{stage.name}`: {error}") from None
 
         inputs = (
             stage,

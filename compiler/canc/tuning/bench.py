@@ -51,7 +51,7 @@ class Bench:
         except SpecError as error:  # values that pass one by one can still clash
             return replace(trial, failure=error.diagnostics[0].cause)
         except CancError as error:
-            of_model = any(isinstance(cause, ModelError | BudgetError) for cause in (error, error.__context__))
+            of_model = isinstance(error, ModelError | BudgetError)
             if number == 1 and not of_model:  # the data is at fault, and every trial would say so
                 raise
             return replace(trial, failure=str(error))

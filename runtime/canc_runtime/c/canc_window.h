@@ -3,6 +3,7 @@
 #define CANC_WINDOW_H
 
 #include "canc_alarms.h"
+#include "canc_math.h"
 
 /* The first word of a row holds its frame's bus in the top byte, and below that the number of steps so far. */
 #define CANC_STEP_BITS 24u
@@ -27,19 +28,15 @@ typedef struct {
   bool reports_all, verdict_due, alarm_due;
 } canc_window;
 
-typedef union {
-  uint32_t bits;
-  float value;
-} canc_float_word;
-
-static inline uint32_t canc_float_bits(float value) {
-  canc_float_word word;
+static inline uint32_t canc_bits_of(float value) {
+  canc_float_bits word;
   word.value = value;
   return word.bits;
 }
 
-static inline float canc_bits_float(uint32_t bits) {
-  const canc_float_word word = {bits};
+static inline float canc_float_of(uint32_t bits) {
+  canc_float_bits word;
+  word.bits = bits;
   return word.value;
 }
 
@@ -100,7 +97,7 @@ static inline bool canc_window_event(canc_window *window, const canc_window_shap
     out->kind = CANC_WINDOW_VERDICT;
     out->id = window->last_mark & CANC_STEP_MASK;
     out->frames = window->span;
-    out->observed = (int32_t)canc_float_bits(window->score);
+    out->observed = (int32_t)canc_bits_of(window->score);
     window->verdict_due = false;
   } else {
     out->kind = CANC_ALARM;
