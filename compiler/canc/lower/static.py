@@ -122,6 +122,7 @@ class StaticGraph:
 
     def _fold(self, node: onnx.NodeProto) -> None:
         inputs = {name: self.constants[name] for name in node.input if name}
+        results: Any
         try:
             if node.op_type in _VIEWS:
                 results = [inputs[node.input[0]].reshape(self.shapes[node.output[0]])]
@@ -129,7 +130,7 @@ class StaticGraph:
                 from onnx.reference import ReferenceEvaluator  # slow to import
 
                 with np.errstate(all="ignore"):
-                    results = list(ReferenceEvaluator(node, opsets={"": self.opset}).run(None, inputs))
+                    results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, inputs)
         except Exception as error:  # the evaluator passes on whatever numpy raises
             raise refusal([f"its {node.op_type} of constants fails ({first_line(error)})"]) from error
         for name, value in zip(filter(None, node.output), results, strict=False):

@@ -13,7 +13,7 @@ FLOAT_BYTES = 4
 
 
 def layer_lines(model: LoweredModel, sections: Mapping[str, int], flash_bytes: int, ram_bytes: int) -> list[Line]:
-    lines = [
+    lines: list[Line] = [
         _line(layer.name, _flash(layer, sections), FLOAT_BYTES * layer.scratch_floats, layer.parameters)
         | ({"fused_into": layer.fused_into} if layer.fused_into else {})
         for layer in model.layers
