@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import canc
+from canc.evaluate.detection import Detection
 from canc.export.graph import Graph
 from canc.operators.windows import Grid, Mosaic
 from canc.traffic.simulator import simulate
@@ -15,15 +16,17 @@ from canc.train.capture import Capture
 from canc.train.examples import Examples
 from canc.train.splits import load_splits
 from canc.train.splits import test_captures as captures_to_test
-from canc_runtime.frames import ERROR, EXTENDED, Frames
+from canc_runtime.frames import ERROR, EXTENDED, SECOND, Frames
 from canc_runtime.logs import write_log
+from canc_runtime.replay import Result
+from canc_runtime.windows import WINDOW
 
-SIZE, STRIDE = 9, 5
+SIZE, STRIDE, THRESHOLD = 9, 5, 0.5
 SPEC = f"""canspec 1
 data {{ train = simulate(40 s, seed = 1, attacks = [flood, fuzz]), validate = simulate(30 s, seed = 2) }}
 detector images = bits([gap, id, payload], id_bits = 29, gap_unit = 4 us) |> window({SIZE}, stride = {STRIDE})
   |> classify([flatten, dense(8), relu], epochs = 2)
-cascade {{ images: alert if score > 0.5 }}
+cascade {{ images: alert if score > {THRESHOLD} }}
 """
 
 
@@ -62,13 +65,13 @@ def test_each_window_gets_the_score_of_the_onnx_model(artifact, attacked):
 
     assert result.windows["stop"].tolist() == (members[:, -1] + 1).tolist()
     np.testing.assert_allclose(result.windows["score"], 1 - probabilities[:, 0], atol=1e-5)
-    alerting = result.windows["score"] > 0.5
+    alerting = result.windows["score"] > THRESHOLD
     assert 0 < alerting.sum() < len(alerting)
     assert np.flatnonzero(result.alerted).tolist() == np.unique(members[alerting]).tolist()
     delays = result.windows["time_us"] - attacked.time_us[members[:, -1]]
     assert 0 <= delays[:-10].min() <= delays.max() <= 10_000
     assert {(alarm.rule, alarm.id) for alarm in result.alarms} == {("window", None)}
-    assert len(result.alarms) < alerting.sum() / 10
+    assert len(result.alarms) <= 2 * 31 < alerting.sum()  # one a second for each class
 
 
 def test_chunks_do_not_change_the_verdicts(artifact, attacked):
@@ -103,7 +106,7 @@ def test_a_burst_that_outruns_poll_is_reported_and_no_window_is_torn(artifact):
     np.testing.assert_array_equal(result.windows["score"], 1 - artifact.predict(bit_rows(burst)[members])[:, 0])
 
 
-def test_eval_counts_windows_and_dates_a_catch_at_its_verdict(artifact, attacked, tmp_path, command):
+def test_eval_counts_windows(artifact, attacked, tmp_path, command):
     write_log(attacked, tmp_path / "attack.csv")
     report = json.loads(command("eval", artifact.folder, tmp_path / "attack.csv", "--json").out)["detector"]
     windows = artifact.run(attacked).windows
@@ -115,9 +118,27 @@ def test_eval_counts_windows_and_dates_a_catch_at_its_verdict(artifact, attacked
     assert measured["frames"] == truth.sum()
     assert measured["precision"] == pytest.approx((truth & alerting).sum() / alerting.sum())
     assert measured["recall"] == pytest.approx((truth & alerting).sum() / truth.sum())
-    assert report["events"]["caught"] == 2
-    assert report["events"]["median_delay"] > 0
     assert "Windows of images" in command("eval", artifact.folder, tmp_path / "attack.csv").out
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "caught", "false_alarms"),
+    [(4.0, 5.5, 1, 0), (5.9, 8.5, 1, 0), (6.2, 6.9, 0, 0), (7.5, 8.5, 0, 1), (1.0, 3.5, 0, 1)],
+)
+def test_a_window_catches_what_it_overlaps_when_it_is_judged(start, end, caught, false_alarms):
+    times = np.arange(0, 10 * SECOND, 10_000)
+    attack = (times >= 5 * SECOND) & (times <= 6 * SECOND)
+    frames = Frames.of(times, 1, [0], label=attack, classes=("normal", "spoof"))
+    first, stop = np.searchsorted(times, [start * SECOND, end * SECOND])
+    windows = np.array([(first, stop, end * SECOND, 0.9, 1, 0)], WINDOW)
+    marked = np.zeros(len(times), np.uint8)
+    marked[first:stop] = 1
+    found = Detection()
+
+    found.add(Capture("", frames), Result(frames, marked, marked * 0, marked * 0.9, [], ("normal", "anomaly"), windows))
+
+    assert (found.caught.total(), found.false_alarms) == (caught, false_alarms)
+    assert found.delays_us["spoof"] == [(end - 5) * SECOND] * caught
 
 
 def test_alerted_frames_stay_out_of_a_later_window_and_passed_ones_join_it(tmp_path):

@@ -22,9 +22,10 @@ typedef struct {
   uint32_t steps;
   uint32_t first;            /* the row that starts the next window */
   uint32_t skipped, unreported, reported_at;
+  uint32_t reported_labels; /* a bit for each class that has had its alarm since reported_at */
   uint32_t last_mark, span;
   float score;
-  uint8_t label, reported_label;
+  uint8_t label;
   bool reports_all, verdict_due, alarm_due;
 } canc_window;
 
@@ -75,8 +76,13 @@ static inline void canc_window_judged(canc_window *window, uint64_t now_us, floa
   window->verdict_due = window->reports_all;
   if (label != CANC_NORMAL) {
     window->unreported++;
-    window->alarm_due =
-        label != window->reported_label || !canc_within((uint32_t)now_us, window->reported_at, CANC_SECOND);
+    if (window->reported_labels == 0u || !canc_within((uint32_t)now_us, window->reported_at, CANC_SECOND)) {
+      window->reported_labels = 0u;
+      window->reported_at = (uint32_t)now_us;
+    }
+    const uint32_t bit = 1u << (label % 32u);
+    window->alarm_due = (window->reported_labels & bit) == 0u;
+    window->reported_labels |= bit;
   }
 }
 
@@ -85,7 +91,8 @@ static inline bool canc_window_event(canc_window *window, const canc_window_shap
   if (window->skipped == 0u && !window->verdict_due && !window->alarm_due) {
     return false;
   }
-  *out = canc_status(now_us, CANC_RULE_WINDOWS_SKIPPED, (uint8_t)(window->last_mark >> CANC_STEP_BITS), window->skipped, 0u);
+  const uint8_t bus = (uint8_t)(window->last_mark >> CANC_STEP_BITS);
+  *out = canc_status(now_us, CANC_RULE_WINDOWS_SKIPPED, bus, window->skipped, 0u);
   out->stage = shape->stage;
   if (window->skipped != 0u) {
     window->skipped = 0u;
@@ -105,8 +112,6 @@ static inline bool canc_window_event(canc_window *window, const canc_window_shap
     out->observed = (int32_t)(window->score * 1e6f);
     out->limit = shape->threshold;
     window->unreported = 0u;
-    window->reported_at = (uint32_t)now_us;
-    window->reported_label = window->label;
     window->alarm_due = false;
   }
   return true;
