@@ -16,10 +16,13 @@ import canc
 from canc.export.graph import PARAMETERS_KEY, Graph
 from canc.language.binding import Binder
 from canc.language.operator import Scope
+from canc.lower.model import lower_model
 from canc.train.examples import Examples, Session
 from canc.train.network import Network
 from canc_runtime.errors import ModelError
+from canc_targets.target import find_target
 from canspec.parser import parse
+from tests.compiled import CompiledModel
 
 
 def operator(text):
@@ -95,6 +98,16 @@ def test_exported_layers_give_what_was_trained(layers, shape, output):
     assert ("Transpose", "Transpose") not in chained
 
 
+@pytest.mark.parametrize("target", ["x86-64", "cortex-m7"])
+def test_compiled_layers_give_what_was_trained(target):
+    layers = """[conv2d(3, 2), batch_norm, mbconv(3, expand = 1), attention(2), average_pool(2), reshape([6, 3]),
+                 residual([gru(3)]), max_pool(2), lstm(4)]"""
+    network, graph, rows = random_network(layers, (4, 6)), Graph((4, 6)), noise(5, 4, 6)
+    network.export(graph)
+    compiled = CompiledModel(lower_model(graph.model([4]), "net", find_target(target)), target)
+    np.testing.assert_allclose(compiled.run(rows), network(rows), rtol=1e-4, atol=1e-5)
+
+
 def test_lstm_and_gru_are_flax_s_cells():
     rows = noise(3, 6, 4)
 
@@ -147,6 +160,16 @@ def test_the_worst_channel_shows_a_fault_that_noisy_ones_hide_from_the_mean():
     assert caught["mean"] < 0.5 < 0.95 < caught["worst"]
 
 
+def test_an_image_is_reconstructed_place_by_place():
+    rows = noise(64, 5, 6)
+    fitted = Fitted("reconstruct([conv2d(2, 1)], epochs = 1, initial_bias = 0.1, learning_rate = 1e-9)", normal(rows))
+    assert fitted.parameters == {"conv2d_1": 4, "dense_1": 3}
+    assert (fitted(rows)[:, 1] < 0.5).sum() == 63
+    (bias,) = (node.input[2] for node in fitted.model.graph.node if node.op_type == "Conv")
+    (values,) = (onnx.numpy_helper.to_array(array) for array in fitted.model.graph.initializer if array.name == bias)
+    np.testing.assert_allclose(values, 0.1, atol=1e-6)
+
+
 def test_the_battery_network_has_8961_parameters_and_predicts_in_the_target_s_units():
     rows = noise(600, 20, 4) / 4 + noise(600, 1, 4, seed=1)
     values = 5000 + 100 * rows[:, :, 0].mean(axis=1)
@@ -193,6 +216,7 @@ def test_the_seed_decides_the_model():
         ("regress([dense(8), relu], batch = 8, learning_rate = 1e30)", noise(64, 3), "diverged in epoch 1.*(nan|inf)"),
         ("regress([])", np.full((64, 3), np.inf, np.float32), "infinite values"),
         ("regress([max_pool(9)])", noise(64, 8, 3), "at least 9 steps"),
+        ("regress([conv2d(8192, 1), tanh, global_pool])", noise(64, 256, 256), "at most 8; lower `batch`"),
         ("regress([dense(8192), dense(8192)])", noise(64, 3), "at most 33,554,432"),
     ],
 )

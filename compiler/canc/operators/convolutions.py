@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from canc.export.tensor import Tensor
     from canc.train.network import Module
 
-Extent = Annotated[list[Annotated[int, Field(ge=1, le=4096)]], OneOrMany, Field(min_length=1, max_length=2)]
+_ONE_OR_TWO = Field(min_length=1, max_length=2)
+Extent = Annotated[list[Annotated[int, Field(ge=1, le=4096)]], OneOrMany, _ONE_OR_TWO]
+# Each tap is a slice that XLA has to compile: one for each row and column, or in a depthwise kernel for each place.
+Kernel = Annotated[list[Annotated[int, Field(ge=1, le=256)]], OneOrMany, _ONE_OR_TWO]
+DepthwiseKernel = Annotated[list[Annotated[int, Field(ge=1, le=9)]], OneOrMany, _ONE_OR_TWO]
 
 
 class Spatial(Layer):
@@ -47,7 +51,7 @@ class Convolution(Spatial):
     axes: ClassVar[int]
     depthwise: ClassVar = False  # whether each filter reads one channel, its own
     filters: Count
-    kernel: Extent
+    kernel: Kernel
     stride: Extent = [1]
     padding: Literal["same", "valid"] = "same"
 

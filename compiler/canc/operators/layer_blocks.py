@@ -9,7 +9,7 @@ from pydantic import Field
 
 from canc.language.arguments import Mistake
 from canc.language.types import Features
-from canc.operators.convolutions import Conv2d, Depthwise2d, Extent, GlobalPool, Spatial
+from canc.operators.convolutions import Conv2d, Depthwise2d, DepthwiseKernel, Extent, GlobalPool, Spatial
 from canc.operators.layers import (
     BatchNorm,
     Count,
@@ -106,7 +106,7 @@ class MbConv(Block):
 
     keyword: ClassVar = "mbconv"
     filters: Annotated[int, Field(ge=1, le=1024)]
-    kernel: Extent = [3]
+    kernel: DepthwiseKernel = [3]
     stride: Extent = [1]
     expand: Annotated[int, Field(ge=1, le=8)] = Field(4, description="how many times wider it is inside")
 

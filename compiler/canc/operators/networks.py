@@ -13,7 +13,7 @@ from canc.language.types import Features, Scores, Values
 from canc.operators.balancing import Balance
 from canc.operators.convolutions import GlobalPool
 from canc.operators.generators import Generators
-from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Stack, size_of
+from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Shape, Stack, size_of
 from canc.operators.transforms import Impute, Standardize
 
 if TYPE_CHECKING:
@@ -135,11 +135,10 @@ class Reconstruct(Unaugmented):
 
         from canc.export.tensor import Tensor
         from canc.train.descent import in_batches
-        from canc.train.network import absolute_error, squared_error
+        from canc.train.network import absolute_error, fitted_output, squared_error
 
         shape, body = train.rows.shape[1:], self.body
-        inner = body.output(shape)
-        head = Dense.of(shape[-1], keep_axes=True) if inner[:-1] == shape[:-1] else Dense.of(size_of(shape) or 0)
+        head = _head_that_restores(shape, fitted_output(body, shape))
         relative = self.error == "relative"
         loss = absolute_error if relative else squared_error
         network = self.train([*body.layers, head], loss, _rows(train), _rows(validation), session)
@@ -183,6 +182,12 @@ class Reconstruct(Unaugmented):
         return predict
 
 
+def _head_that_restores(shape: Shape, inner: Shape) -> Dense:
+    """One set of weights for each step or place, if the layers have kept those, and else one for the whole input."""
+    kept = inner[:-1] == shape[: len(inner) - 1]
+    return Dense.of(size_of(shape[len(inner) - 1 :] if kept else shape) or 0, keep_axes=kept)
+
+
 class Autoencoder(Trained, Transform):
     """Squeezes each row into `code` values. It trains with a decoder that mirrors its layers, and then drops that."""
 
@@ -215,7 +220,8 @@ class Autoencoder(Trained, Transform):
 
         stages: list[list[Layer]] = [[]]  # each dense layer, with those that follow it
         for layer in self.layers:
-            stages += [[]] * isinstance(layer, Dense)
+            if isinstance(layer, Dense):
+                stages.append([])
             stages[-1].append(layer)
         encoder = [*self.layers, Dense.of(self.code)]
         decoder = [*(layer for stage in stages[:0:-1] for layer in stage), Dense.of(train.rows.shape[1])]

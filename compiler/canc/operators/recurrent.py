@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from canc.operators.layers import Shape, Units, Weights
@@ -27,7 +28,7 @@ class Recurrent(Units):
     reads_axes: ClassVar = True
     gates: ClassVar[int]
     states: ClassVar[int]
-    attributes: ClassVar[dict[str, int]] = {}
+    attributes: ClassVar[dict[str, Any]] = {}
 
     @abstractmethod
     def cell(self, module: Module) -> Cell: ...
@@ -59,15 +60,17 @@ class Recurrent(Units):
 
     def export(self, x: Tensor, weights: Weights) -> Tensor:
         import numpy as np
+        from onnx.helper import make_node
 
         graph, steps = x.graph, x.arranged(_TIME_FIRST)
-        constants = weights["kernel"].T[None], weights["recurrent"].T[None], self.biases(weights).reshape(1, -1)
-        states = steps.then(self.keyword.upper(), *constants, hidden_size=self.units, **self.attributes)
-        if self.keep_axes:
-            return states.then("Squeeze", np.array([1], np.int64)).sized(self.output(x.shape))
-        states.then("Gather", np.array(x.shape[0] - 1, np.int64), axis=0)
-        graph.reshape([self.units])
-        return x.newest(graph, [self.units])
+        arrays = weights["kernel"].T, weights["recurrent"].T, self.biases(weights).ravel()
+        inputs = [steps.name, *(graph.constant(array[None]) for array in arrays)]
+        skipped = [] if self.keep_axes else [""]  # the first output has every step's state, and the second the last
+        attributes: dict[str, Any] = {"hidden_size": self.units, **self.attributes}
+        graph.add_node(lambda _, output: make_node(self.keyword.upper(), inputs, [*skipped, output], **attributes))
+        name = graph.add("Squeeze", graph.value, np.array([1 if self.keep_axes else 0], np.int64))  # the direction
+        shape = self.output(x.shape)
+        return replace(steps, name=name).sized(shape) if self.keep_axes else x.newest(graph, [self.units])
 
 
 class Lstm(Recurrent):

@@ -22,6 +22,7 @@ Loss = Callable[[Variables, tuple[jax.Array, ...], jax.Array | None], tuple[jax.
 
 _FLOATS_AT_ONCE = 1 << 18  # of input; a layer can hold dozens of times as many
 _MOST_ROWS_AT_ONCE = 1024
+_MOST_GIB = 8
 _DIVERGED = 100  # times the loss before any training
 
 
@@ -62,19 +63,30 @@ def in_batches(function: Callable[..., jax.Array], *arrays: NDArray[Any]) -> NDA
     return np.concatenate(results)[:count]
 
 
+def _compiled(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[..., Any]:
+    compiled = jax.jit(function).lower(*arguments).compile()
+    if (needed := getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)) > _MOST_GIB << 30:
+        raise ModelError(
+            f"a training step needs {needed / (1 << 30):.0f} GiB, and canc uses at most {_MOST_GIB}; "
+            "lower `batch`, or use smaller layers"
+        )
+    return compiled
+
+
 def minimize(
     loss: Loss, variables: Variables, train: Rows, validation: Rows, schedule: Schedule, session: Session
 ) -> Variables:
     """The variables at the epoch with the lowest loss on `validation`, or on `train` if that is empty."""
-    if not all(np.isfinite([array.min(), array.max()]).all() for array in train.arrays):
-        raise ModelError("the training rows hold missing or infinite values; put `impute()` or `clean()` in front")
+    if not all(
+        np.isfinite([array.min(), array.max()]).all() for array in (*train.arrays, *validation.arrays) if len(array)
+    ):
+        raise ModelError("the rows hold missing or infinite values; put `impute()` or `clean()` in front")
     random = np.random.default_rng(session.seed)
     drawn = min(len(train), schedule.most_rows or len(train))
     batch = min(schedule.batch, drawn)
     steps = drawn // batch
     optimizer = optax.adam(optax.cosine_decay_schedule(schedule.learning_rate, steps * schedule.epochs, alpha=0.05))
 
-    @jax.jit
     def run_epoch(state: Any, arrays: Any, weights: jax.Array, order: jax.Array, seeds: jax.Array) -> Any:
         def update(state: Any, step: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
             (variables, moments), (picked, seed) = state, step
@@ -109,7 +121,10 @@ def minimize(
     state, best, best_loss, best_epoch, limit = (variables, moments), variables, math.inf, 0, math.inf
     for epoch in range(1, schedule.epochs + 1):
         order = random.permutation(len(train))[: steps * batch].reshape(steps, batch)
-        state, losses = run_epoch(state, *data, order, random.integers(1 << 32, size=(steps, 2), dtype=np.uint32))
+        arguments = state, *data, order, random.integers(1 << 32, size=(steps, 2), dtype=np.uint32)
+        if epoch == 1:
+            compiled = _compiled(run_epoch, arguments)
+        state, losses = compiled(*arguments)
         losses = np.asarray(losses, np.float64)
         if epoch == 1:
             limit = _DIVERGED * max(losses[0], 1)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from canc.export.graph import Graph
 from canc.export.tensor import Tensor
 from canc.language.arguments import Mistake
-from canc.operators.layers import Layer, Stack, Weights
+from canc.operators.layers import Layer, Shape, Stack, Weights
 from canc.train.descent import Rows, Schedule, Variables, in_batches, minimize
 from canc.train.examples import Session
 from canc_runtime.errors import ModelError
@@ -57,6 +57,14 @@ def _initial(name: str, shape: tuple[int, ...], bias: float, random: np.random.G
     return values.astype(np.float32)
 
 
+def fitted_output(stack: Stack, shape: tuple[int, ...]) -> Shape:
+    """The checker's rule again, now that fitting has decided every size."""
+    try:
+        return stack.output(shape)
+    except Mistake as mistake:
+        raise ModelError(f"{mistake.cause}; {mistake.suggestion}") from None
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     stack: Stack
@@ -65,10 +73,7 @@ class Network:
 
     @staticmethod
     def untrained(stack: Stack, shape: tuple[int, ...], seed: int, bias: float = 0) -> Network:
-        try:
-            stack.output(shape)  # `canc check` could not know the sizes that fitting decides
-        except Mistake as mistake:
-            raise ModelError(f"{mistake.cause}; {mistake.suggestion}") from None
+        fitted_output(stack, shape)
         row = jax.ShapeDtypeStruct((1, *shape), np.float32)
         shapes = jax.eval_shape(lambda x: Module(stack, False).init(jax.random.key(0), x), row)
         if (count := sum(leaf.size for leaf in jax.tree.leaves(shapes))) > _MOST_WEIGHTS:
