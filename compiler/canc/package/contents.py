@@ -12,6 +12,7 @@ from canc.evaluate.timeline import Timeline
 from canc.language.spec import Spec
 from canc.package.artifact import Contents, count_frames, count_inference, model_entries
 from canc.package.cost import Cost
+from canc.tables.training import TableModel
 from canc.train.training import Trained
 from canc_runtime.artifact import predict
 from canc_runtime.emulator import Emulator
@@ -32,7 +33,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
 
     def exercise(machine: Machine, cost: Cost) -> None:
         for stage, model in detector.models.items():
-            _require_agreement(stage, model, entries[stage], machine)
+            require_agreement(stage, model, entries[stage], machine)
         if isinstance(machine, Emulator):
             for stage, model in detector.models.items():
                 count_inference(machine, contents, cost, stage, model.sample_rows)
@@ -66,9 +67,10 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
     return contents
 
 
-def _require_agreement(stage: str, model: Model, entry: ModelEntry, machine: Machine) -> None:
-    error = np.abs(predict(machine, entry, model.sample_rows) - model.sample_probabilities).max()
-    if not error <= _AGREEMENT:
+def require_agreement(stage: str, model: Model | TableModel, entry: ModelEntry, machine: Machine) -> None:
+    expected = model.sample_probabilities.reshape(len(model.sample_rows), -1)
+    error = np.abs(predict(machine, entry, model.sample_rows) - expected).max()
+    if not error <= _AGREEMENT * max(1, np.abs(expected).max()):
         raise RuntimeError(f"the compiled `{stage}` differs from the library that trained it by {error:.3g}")
 
 

@@ -50,4 +50,4 @@ def _discharge(charge_ah: float, ohms: float, ambient: float, random: np.random.
 
 
 def _open_circuit_volts(state_of_charge: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 3.65 + 0.25 * state_of_charge + 0.3 * state_of_charge**3 - np.exp(-25 * state_of_charge)
+    return 3.5 + 0.6 * state_of_charge + 0.1 * state_of_charge**3 - np.exp(-15 * state_of_charge)

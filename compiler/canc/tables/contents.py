@@ -16,18 +16,19 @@ from canc.emit.sources import Sources, model_sources
 from canc.language.spec import Spec
 from canc.lower.model import lower_model
 from canc.package.artifact import Contents, count_inference, model_entries
+from canc.package.contents import require_agreement
 from canc.package.cost import Cost
 from canc.tables.evaluation import SEEN_FILE
 from canc.tables.measures import measure_parts
 from canc.tables.training import TableModel
-from canc_runtime.artifact import predict, predict_inputs
+from canc_runtime.artifact import predict_inputs
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import sha256
 from canc_runtime.table_inputs import input_names
 from canc_targets.target import Target
 
-_AGREEMENT = 1e-3
+_MOST_EMULATED_INSTRUCTIONS = 500_000_000
 _SEEN_SAMPLES = 128
 
 
@@ -69,17 +70,17 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
     }
 
     def exercise(machine: Machine, cost: Cost) -> None:
-        expected = model.sample_probabilities.reshape(len(model.sample_rows), -1)
-        error = np.abs(predict(machine, entry, model.sample_rows) - expected).max()
-        if not error <= _AGREEMENT * max(1, np.abs(expected).max()):
-            raise RuntimeError(f"the compiled `{model.name}` differs from the library that trained it by {error:.3g}")
+        require_agreement(model.name, model, entry, machine)
+        validation = splits.validation
         if isinstance(machine, Emulator):
             counts = count_inference(machine, contents, cost, prefix, model.sample_rows)
             worst = max(counts)
             cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=worst)
             cost.update(worst_step_instructions=worst)  # an inference is this artifact's step
+            every = 1 + cost["instructions"] * sum(map(len, validation)) // _MOST_EMULATED_INSTRUCTIONS
+            validation = [part[np.arange(len(part)) % every == 0] for part in validation]
         run = partial(predict_inputs, machine, entry)
-        description["validation"] = measure_parts(run, splits.validation, model.classes, mean)
+        description["validation"] = measure_parts(run, validation, model.classes, mean)
 
     seen = {part.name: part.fingerprints()[:: len(part) // _SEEN_SAMPLES + 1].tolist() for part in splits.train}
     files = {
