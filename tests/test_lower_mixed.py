@@ -67,10 +67,11 @@ class RandomNetwork:
         self.value = self.b.node(kind, self.value, kernel_shape=window, strides=self.per_axis(1, 2), **settings)
 
     def excitation(self) -> None:
-        b, axes = self.b, self.b.integers(*range(2, self.rank + 2))
-        mean = (
-            b.node("ReduceMean", self.value, axes) if self.random.integers(2) else b.node("GlobalMaxPool", self.value)
-        )
+        b = self.b
+        if self.random.integers(2):
+            mean = b.node("ReduceMean", self.value, b.integers(*range(2, self.rank + 2)))
+        else:
+            mean = b.node("GlobalMaxPool", self.value)
         gate = b.node("Sigmoid", b.conv(mean, self.channels, self.channels, [1] * self.rank))
         self.value = b.node("Mul", gate, self.value)
 
@@ -120,6 +121,13 @@ def test_batch_normalisation_after_a_layer_is_free() -> None:
         return CompiledModel(lower(b.model(b.node("Relu", value))), "cortex-m7").instructions(np.ones(24))
 
     assert instructions(True) == instructions(False)
+
+
+def test_a_long_chain_of_activations() -> None:
+    b, value = Builder([1, 4]), "x"
+    for _ in range(120):
+        value = b.node("Add", b.node("Abs", value), b.weights(4))
+    check(b.model(value))
 
 
 def test_a_rank_in_a_table_becomes_an_index() -> None:

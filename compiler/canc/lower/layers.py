@@ -15,6 +15,8 @@ from canc.lower.operators import ELEMENTWISE, has_own_kernel, is_tree
 from canc.lower.static import StaticGraph
 from canc.lower.tree_reader import stored_numbers
 
+_LONGEST_RUN = 32  # nodes. Fused, they are one expression, which is written by recursion.
+
 
 def stored_parameters(model: onnx.ModelProto) -> dict[str, int]:
     """What canc wrote into a model that it trained. Other models, and damaged entries, give nothing."""
@@ -59,11 +61,10 @@ def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProt
         reads_last = bool(run) and any(run[-1].output[0] in node.input for node in layer)
         fuses = reads_last and run[-1].op_type != "Reshape" and all(node.op_type in ELEMENTWISE for node in layer)
         for index, node in enumerate(layer):
-            stands_alone = has_own_kernel(node) or (node.op_type == "Reshape" and not run)
-            if run and (stands_alone or not (index or fuses)):
+            if run and (has_own_kernel(node) or len(run) == _LONGEST_RUN or not (index or fuses)):
                 yield run
                 run = []
-            if stands_alone or (node.op_type == "Reshape" and not run):
+            if has_own_kernel(node) or (node.op_type == "Reshape" and not run):
                 yield [node]
             else:
                 run.append(node)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 
@@ -34,6 +36,19 @@ _OWN_KERNELS = {
 }
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing TVM and reading trees make many objects that last, and each sweep would walk JAX's as well."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:
     """Lower a model of one float input and one float output. A symbolic batch size means 1."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
