@@ -17,6 +17,8 @@ from canc_runtime.frames import Frames
 
 Rows = NDArray[np.intp]
 
+_MOST_AIMED_BITS = 56  # fit an int64 wherever they start
+
 
 @dataclass(frozen=True)
 class Window:
@@ -49,7 +51,8 @@ class Victim:
         length, _ = commonest(capture.length[rows])
         self.stream = stream
         self.rows = rows[capture.length[rows] == length]
-        self._aim = tuple(place.field for place in aim if place.bytes_needed <= length)
+        fields = (place.field for place in aim if place.bytes_needed <= length)
+        self._aim = tuple(field for field in fields if field.bits <= _MOST_AIMED_BITS)
         if aim:
             self.rows = self.rows[on_page(aim[0].page, capture.data[self.rows])] if self._aim else self.rows[:0]
         self.times = capture.time_us[self.rows]
