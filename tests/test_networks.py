@@ -160,9 +160,11 @@ def test_the_worst_channel_shows_a_fault_that_noisy_ones_hide_from_the_mean():
     assert caught["mean"] < 0.5 < 0.95 < caught["worst"]
 
 
-def test_an_image_is_reconstructed_place_by_place():
+@pytest.mark.parametrize("error", ["mean", "relative"])
+def test_an_image_is_reconstructed_place_by_place(error):
     rows = noise(64, 5, 6)
-    fitted = Fitted("reconstruct([conv2d(2, 1)], epochs = 1, initial_bias = 0.1, learning_rate = 1e-9)", normal(rows))
+    text = f"reconstruct([conv2d(2, 1)], epochs = 1, initial_bias = 0.1, learning_rate = 1e-9, error = {error})"
+    fitted = Fitted(text, normal(rows))
     assert fitted.parameters == {"conv2d_1": 4, "dense_1": 3}
     assert (fitted(rows)[:, 1] < 0.5).sum() == 63
     (bias,) = (node.input[2] for node in fitted.model.graph.node if node.op_type == "Conv")

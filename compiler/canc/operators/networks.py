@@ -11,13 +11,11 @@ from canc.language.arguments import Mistake, Share
 from canc.language.operator import Learner, Operator, Pipeline, Predictor, Transform
 from canc.language.types import Features, Scores, Values
 from canc.operators.balancing import Balance
-from canc.operators.convolutions import GlobalPool
 from canc.operators.generators import Generators
 from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Shape, Stack, size_of
 from canc.operators.transforms import Impute, Standardize
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
     from canc.export.graph import Graph
@@ -29,9 +27,6 @@ Epochs = Annotated[int, Field(ge=1, le=10_000)]
 Batch = Annotated[int, Field(ge=1, le=1 << 20)]
 LearningRate = Annotated[float, Field(gt=0)]
 MostRows = Annotated[int, Field(ge=1)] | None
-
-_LEAST_ERROR = 1e-6  # rounding alone makes this much
-_LEAST_USUAL_SHARE = 0.1  # of the mean over channels, or one that never moved would decide every score
 
 
 class Trained(Operator):
@@ -131,55 +126,17 @@ class Reconstruct(Unaugmented):
     error: Literal["mean", "worst", "relative"] = Field("mean", description="over all values, or of one channel")
 
     def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
-        import numpy as np
-
-        from canc.export.tensor import Tensor
-        from canc.train.descent import in_batches
         from canc.train.network import absolute_error, fitted_output, squared_error
+        from canc.train.reconstruction import ErrorScore
 
-        shape, body = train.rows.shape[1:], self.body
-        head = _head_that_restores(shape, fitted_output(body, shape))
-        relative = self.error == "relative"
-        loss = absolute_error if relative else squared_error
-        network = self.train([*body.layers, head], loss, _rows(train), _rows(validation), session)
-
-        def sizes(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-            return np.abs(rows).reshape(len(rows), -1, shape[-1]).mean(axis=1)
-
-        # A size counts only up to the largest in training, or a wild channel would excuse its own error.
-        largest = sizes(train.rows).max(axis=0)
-        floor = float(sizes(train.rows)[:, largest > 0].mean()) if largest.any() else 1.0
-
-        def channel_errors(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-            errors = sizes(network(rows).reshape(rows.shape) - rows)
-            return errors / (np.minimum(sizes(rows), largest) + floor) if relative else errors
-
-        errors = in_batches(channel_errors, (validation if len(validation.rows) else train).rows)
-        worst = self.error != "mean"
-        usual = np.maximum(errors.mean(axis=0), max(_LEAST_USUAL_SHARE * errors.mean(), _LEAST_ERROR))
-        usual = np.ones_like(usual) if relative else usual
-
-        def overall(errors: NDArray[np.float32]) -> NDArray[np.float32]:
-            return (errors / usual).max(axis=1) if worst else errors.mean(axis=1)
-
-        scale = max(float(np.quantile(overall(errors), self.normal)), _LEAST_ERROR)
-
-        given = Tensor.newest(graph, shape)
-        distances = network.export(graph).reshaped(shape).then("Sub", given.name).then("Abs")
-        error = GlobalPool().export(distances, {}) if len(shape) > 1 else distances
-        if relative:
-            size = GlobalPool().export(given.then("Abs"), {}) if len(shape) > 1 else given.then("Abs")
-            error = error.then("Div", size.then("Min", largest).then("Add", floor).name)
-        error = error.then("Mul", 1 / (scale * (usual if worst else 1)))
-        error = error.then("ReduceMax" if worst else "ReduceMean", np.array([1], np.int64))
-        # 1 / (1 + e / s), and 1 less that, stay probabilities when the error overflows.
-        error.then("Add", 1.0).then("Reciprocal").then("Mul", [1.0, -1.0]).then("Add", [0.0, 1.0])
-
-        def predict(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-            normal = scale / (overall(channel_errors(rows)) + scale)
-            return np.stack([normal, 1 - normal], axis=1)
-
-        return predict
+        shape = train.rows.shape[1:]
+        layers = [*self.body.layers, _head_that_restores(shape, fitted_output(self.body, shape))]
+        loss = absolute_error if self.error == "relative" else squared_error
+        network = self.train(layers, loss, _rows(train), _rows(validation), session)
+        held_out = validation if len(validation.rows) else train
+        score = ErrorScore.calibrated(network, self.error, train.rows, held_out.rows, self.normal)
+        score.export(graph)
+        return score
 
 
 def _head_that_restores(shape: Shape, inner: Shape) -> Dense:
@@ -216,7 +173,7 @@ class Autoencoder(Trained, Transform):
         import numpy as np
 
         from canc.train.descent import Rows
-        from canc.train.network import squared_error
+        from canc.train.network import LEAST_SPREAD, squared_error
 
         stages: list[list[Layer]] = [[]]  # each dense layer, with those that follow it
         for layer in self.layers:
@@ -231,5 +188,5 @@ class Autoencoder(Trained, Transform):
         network = self.train([*encoder, *decoder], squared_error, rows, held_out, session).first(len(encoder))
         codes = network(rows.arrays[0])
         mean, spread = codes.mean(axis=0, dtype=float), codes.std(axis=0, dtype=float)
-        spread[spread < _LEAST_ERROR] = 1
+        spread[spread < LEAST_SPREAD] = 1
         network.rescaled(1 / spread, -mean / spread).export(graph)

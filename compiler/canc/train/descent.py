@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from canc.train.examples import Session
 from canc_runtime.errors import ModelError
@@ -54,7 +54,7 @@ class Rows:
         return Rows(tuple(array[kept] for array in self.arrays), None if self.weights is None else self.weights[kept])
 
 
-def in_batches(function: Callable[..., jax.Array], *arrays: NDArray[Any]) -> NDArray[np.float32]:
+def in_batches(function: Callable[..., ArrayLike], *arrays: NDArray[Any]) -> NDArray[np.float32]:
     """Bounds memory. Every batch has one size, so that a jitted function is compiled once."""
     size = int(np.clip(_FLOATS_AT_ONCE // math.prod(arrays[0].shape[1:]), 1, _MOST_ROWS_AT_ONCE))
     count = len(arrays[0])

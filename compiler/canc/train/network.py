@@ -23,6 +23,8 @@ from canc_runtime.errors import ModelError
 
 RowLoss = Callable[[jax.Array, jax.Array], jax.Array]  # from a batch of outputs and of their targets
 
+LEAST_SPREAD = 1e-6  # of a network's outputs: rounding alone makes this much
+
 _MOST_WEIGHTS = 1 << 25
 
 
