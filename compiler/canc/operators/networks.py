@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import Field
 
 from canc.language.arguments import Mistake, Share
-from canc.language.operator import Learner, Operator, Pipeline, Predictor, Transform
+from canc.language.operator import Learner, Operator, Predictor, Transform
 from canc.language.types import Features, Scores, Values
 from canc.operators.balancing import Balance
 from canc.operators.generators import Generators
@@ -94,13 +94,7 @@ class Classify(NetworkLearner):
         return lambda rows: softmax(network(rows), axis=1)
 
 
-class Unaugmented(NetworkLearner):
-    @property
-    def augment(self) -> list[Pipeline]:  # type: ignore[override]
-        return []
-
-
-class Regress(Unaugmented):
+class Regress(NetworkLearner):
     """A network of these layers, then one output, trained with Adam on the squared error."""
 
     keyword: ClassVar = "regress"
@@ -117,7 +111,7 @@ class Regress(Unaugmented):
         return network
 
 
-class Reconstruct(Unaugmented):
+class Reconstruct(NetworkLearner):
     """Learns to give its input back from normal rows alone, and scores a row by how badly it does."""
 
     keyword: ClassVar = "reconstruct"

@@ -85,9 +85,9 @@ class Network:
             )
         random = np.random.default_rng(seed)
         variables = traverse_util.path_aware_map(
-            lambda path, leaf: _initial(path[-1], leaf.shape, bias, random), shapes
+            lambda path, leaf: _initial(str(path[-1]), leaf.shape, bias, random), shapes
         )
-        return Network(stack, shape, variables)
+        return Network(stack, shape, dict(variables))
 
     def trained(
         self, row_loss: RowLoss, train: Rows, validation: Rows, schedule: Schedule, session: Session

@@ -60,7 +60,9 @@ class ErrorScore:
 
     def _channel_errors(self, rows: Floats) -> Floats:
         errors = _sizes(self.network(rows).reshape(rows.shape) - rows)
-        return errors / (np.minimum(_sizes(rows), self.largest) + self.floor) if self.kind == "relative" else errors
+        if self.kind == "relative":
+            errors /= np.minimum(_sizes(rows), self.largest) + self.floor
+        return errors
 
     def _overall(self, channel_errors: Floats) -> Floats:
         errors = channel_errors / self.divisors
