@@ -281,7 +281,7 @@ def test_a_spec_on_tables_builds_one_model(tmp_path):
 
 
 def test_the_battery_spec_has_the_papers_size_and_holds_on_cortex_m7(battery):
-    assert sum(layer["parameters"] or 0 for layer in battery.manifest["cost"]["stages"]["detector"]["layers"]) == 8961
+    assert sum(layer["parameters"] for layer in battery.manifest["cost"]["stages"]["detector"]["layers"]) == 8961
     assert battery.manifest["models"]["detector"]["input_shape"][-2:] == [20, 4]
     report = canc.test(BATTERY, "cortex-m7")
     assert report.passed, report

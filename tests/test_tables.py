@@ -1,3 +1,6 @@
+import bz2
+import lzma
+
 import numpy as np
 import polars as pl
 import pytest
@@ -63,3 +66,10 @@ def test_parquet_types_become_numbers_or_text(tmp_path):
     (tmp_path / "cut").write_bytes((tmp_path / "table").read_bytes()[:-20])
     with pytest.raises(LogError, match="damaged or cut off"):
         canc_runtime.read_table(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("packer", [bz2, lzma])
+def test_other_compression_is_refused_by_name(tmp_path, packer):
+    (tmp_path / "table").write_bytes(packer.compress(CLEAN.encode()))
+    with pytest.raises(LogError, match=r"this is (bzip2|xz) data"):
+        canc_runtime.read_table(tmp_path / "table")

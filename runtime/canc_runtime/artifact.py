@@ -77,7 +77,7 @@ class Artifact:
         kept = picked_rows(whole, keep or {}, name)
         inputs = table_inputs(whole.filter(kept), layout, name)
         if not len(inputs):
-            raise CancError(f"{name} has too few rows for a window of {layout['window']}")
+            raise CancError(f"{name} gives no whole window to predict from")
         rows = np.flatnonzero(kept)[inputs.rows[inputs.ends]]
         return predictions(whole, rows, predict_inputs(self.machine, model, inputs), layout, self.manifest["classes"])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from canc_runtime.errors import LogError
+from canc_runtime.errors import LogError, Note
 from canc_runtime.tables import as_text
 
 Keep = Mapping[str, Sequence[str]]
@@ -95,6 +96,12 @@ def table_inputs(table: pl.DataFrame, layout: TableLayout, name: str) -> TableIn
     features[np.isinf(features)] = np.nan
     fits = places + (layout["window"] or 1) <= np.bincount(groups)[groups]
     starts = np.flatnonzero(fits & (places % layout["stride"] == 0))
+    if short := len(np.unique(groups)) - len(np.unique(groups[starts])):
+        what = f"{short:,} of the groups of {name}" if layout["group"] else name
+        sampled = " sampled" if layout["every"] else ""
+        warnings.warn(
+            f"left out {what}: too short for a window of {layout['window']}{sampled} rows", Note, stacklevel=2
+        )
     return TableInputs(features, rows, groups, starts, layout["window"])
 
 

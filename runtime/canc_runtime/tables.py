@@ -20,6 +20,13 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?")
 _FORMULA = r"^[=+\-@']"
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
+_PACKED = {
+    rb"PK\x03\x04": "a zip archive or a workbook",
+    rb"BZh\d1AY": "bzip2 data",
+    rb"\xfd7zXZ": "xz data",
+    rb"\x28\xb5\x2f\xfd": "zstd data",
+    rb"\xd0\xcf\x11\xe0": "a workbook",
+}
 _SAMPLE_LINES = 200
 _MOST_CELLS = 100_000_000
 
@@ -32,6 +39,8 @@ def read_table(path: StrPath, text: Collection[str] = (), numbers: Collection[st
     with open_source(Path(path), ReadOptions(), lambda _: None) as source:
         if parquet.matches(source):
             return _read_parquet(source)
+        if packed := next((kind for magic, kind in _PACKED.items() if re.match(magic, source.head)), None):
+            raise source.error(f"this is {packed}; a table must be CSV or Parquet, plain or gzipped")
         separator, names, first_line = _find_layout(source)
         blocks = []
         for block in source.lines():

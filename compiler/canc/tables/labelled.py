@@ -37,14 +37,14 @@ class Labelled:
 
     @property
     def digest(self) -> str:
-        digest = hashlib.sha256(self.inputs.features)
-        digest.update(self.inputs.starts)
+        digest = hashlib.sha256(self.inputs.features.data)
+        digest.update(self.inputs.starts.data)
         digest.update(self.labels.to_frame().write_csv().encode())
         return digest.hexdigest()
 
     def fingerprints(self) -> NDArray[np.uint64]:
         """A hash of each input's values."""
-        features = np.nan_to_num(self.inputs.features, nan=np.finfo(np.float32).min).view(np.uint32)
+        features = np.nan_to_num(self.inputs.features, nan=float(np.finfo(np.float32).min)).view(np.uint32)
         rows = np.zeros(len(features), np.uint64)
         for column in features.T:
             rows = _mixed(rows + column)
@@ -72,9 +72,6 @@ def labelled(table: pl.DataFrame, layout: TableLayout, values: bool, name: str) 
         names = written.replace(layout["renamed"])
         labels = _window_classes(names, inputs)
         strata = _window_classes(written.set(names.eq_missing(NORMAL), NORMAL), inputs)
-    if short := len(np.unique(inputs.groups)) - len(np.unique(inputs.groups[inputs.starts])):
-        what = f"{counted(short, 'group')} of {name}" if layout["group"] else name
-        warnings.warn(f"left out {what}, too short for a window of {inputs.window} rows", Note, stacklevel=2)
     if unlabelled := labels.null_count():
         message = f"{name}: left out {counted(unlabelled, noun(layout))} with nothing in column {layout['label']!r}"
         warnings.warn(message, Note, stacklevel=2)
