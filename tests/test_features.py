@@ -1,6 +1,7 @@
 """Transforms, balancing and tree learners, against the libraries that define them."""
 
 import importlib.util
+import re
 from dataclasses import replace
 
 import lightgbm
@@ -33,6 +34,7 @@ from canc.train.fitting import fit_steps
 from canc_runtime.errors import CancError, ModelError
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel
+from tests.conftest import ROOT
 
 TARGETS = ("x86-64", "cortex-m7")
 NAMES = list("abcdefghijklmnopqrstuvwxyz")
@@ -363,3 +365,14 @@ def test_mistakes_are_found_by_the_check(pipeline, monkeypatch, text, message):
     )
     with pytest.raises(CancError, match=message):
         pipeline(text)
+
+
+def test_the_atben_spec_meets_its_aim_on_flows(shared, tmp_path, command):
+    flows = f'table("{shared}/tables/cicids2017/*.gz", normal = "BENIGN")'
+    shipped = (ROOT / "specs/papers/atben.canspec").read_text()
+    text = re.sub(r"(?ms)^data \{.*?^\}", lambda _: f"data {{ train = {flows}, split = random(test = 40%) }}", shipped)
+    spec = tmp_path / "flows.canspec"
+    spec.write_text(text.replace("expect {", "expect {\n  macro_f1 >= 0.965"))
+    finished = command("test", spec)
+    assert "pass  macro_f1" in finished.out
+    assert re.search(r"select kept \d+ of \d+ features.*destination port", finished.err)

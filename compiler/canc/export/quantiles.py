@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sklearn.preprocessing import QuantileTransformer
 
 _MOST_KNOTS = 1 << 24  # places in the table are floats
-_BEYOND = np.finfo(np.float32).max
+_BEYOND = float(np.finfo(np.float32).max)
 
 
 def export_quantiles(transformer: QuantileTransformer, graph: Graph) -> None:

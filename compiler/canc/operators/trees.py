@@ -77,7 +77,7 @@ class XGBoost(Ensemble):
     learning_rate: _LearningRate = 0.3
     augment: Generators = []
     balance: Balance = []
-    features: _Part = Field(1.0, description="the share of the features that each tree may use")
+    features: _Part = Field(default=1.0, description="the share of the features that each tree may use")
 
     def train(self, train: Examples, seed: int) -> Trained:
         from xgboost import XGBClassifier
@@ -105,7 +105,7 @@ class LightGBM(Ensemble):
     learning_rate: _LearningRate = 0.2
     augment: Generators = []
     balance: Balance = []
-    features: _Part = Field(1.0, description="the share of the features that each tree may use")
+    features: _Part = Field(default=1.0, description="the share of the features that each tree may use")
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
@@ -154,10 +154,10 @@ class Forest(Ensemble):
     estimator: ClassVar = "RandomForestClassifier"
     trees: _Trees = 30
     depth: Annotated[int, Field(ge=1, le=64)] = 12
-    leaves: Annotated[int, Field(ge=2)] = Field(256, description="the most leaves in one tree, which bounds flash")
+    leaves: Annotated[int, Field(ge=2)] = Field(default=256, description="the most in one tree, which bounds flash")
     augment: Generators = []
     balance: Balance = []
-    features: _Part | None = Field(None, description="the share tried at a split; by default their number's root")
+    features: _Part | None = Field(default=None, description="the share tried at a split, or else their number's root")
 
     def train(self, train: Examples, seed: int) -> Trained:
         from sklearn import ensemble

@@ -63,7 +63,7 @@ def out_of_fold(forest: DeepForest, train: Examples, seed: int) -> Probabilities
         held = folds == fold
         rest = some_rows(train, ~held)
         present = np.unique(rest.labels)  # a class of one row is absent from one fold's training
-        cells = np.ix_(np.flatnonzero(held), range(len(forest.members)), present)
+        cells = np.ix_(np.flatnonzero(held), np.arange(len(forest.members)), present)
         if len(present) > 1:
             probabilities[cells] = _probabilities(_train_layer(forest, rest, seed, quiet), train.rows[held])
         else:

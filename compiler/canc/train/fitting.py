@@ -88,8 +88,8 @@ def fit_steps(
 def _require_finite(step: Step, parts: Sequence[Examples], graph: Graph) -> None:
     for part in parts:
         if not isinstance(step, Clean) and np.isinf(part.rows).any():
-            infinite = np.isinf(channels(part)).any(axis=0)
-            names = listed(np.array(graph.names(len(infinite)))[infinite])
+            every = graph.names(part.rows.shape[-1])
+            names = listed(every[column] for column in np.flatnonzero(np.isinf(channels(part)).any(axis=0)))
             raise ModelError(f"`{step.keyword}` cannot take the infinite values in {names}; put `clean() |>` in front")
 
 
