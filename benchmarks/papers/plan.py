@@ -93,20 +93,18 @@ def _signals(shared: Path) -> Iterator[Trial]:
 
 
 def _flows(shared: Path) -> Iterator[Trial]:
-    train = f'train = table("{shared}/tables/cicids2017/*.csv.gz", normal = "BENIGN")'
-    for title, split in (("random, 60/40", "random"), ("the last 40% of each class in each file", "tail")):
+    # The paper's classes: it merges the two password attacks.
+    merged = 'merge("brute force", ["FTP-Patator", "SSH-Patator"])'
+    train = f'train = table("{shared}/tables/cicids2017/*.csv.gz", classes = {merged})'
+    for title, split in (("Random, 60/40", "random"), ("The last 40% of each label in each file", "tail")):
         yield Trial("atben", (title,), f"{train}, split = {split}(test = 40%)", trials.on_tables)
 
 
 def _battery(shared: Path) -> Iterator[Trial]:
-    def cells(names: list[str]) -> str:
-        path = shared / "tables" / "battery" / "discharge.csv.gz"
-        listed = ", ".join(f'"{name}"' for name in names)
-        return f'table("{path}", label = "capacity", group = ["cell", "cycle"], only = rows("cell", [{listed}]))'
-
+    cycles = f'"{shared}/tables/battery/discharge.csv.gz", label = capacity, group = [cell, cycle]'
     for cell in _CELLS:
-        data = f"train = {cells([other for other in _CELLS if other != cell])}, test = {cells([cell])}"
-        yield Trial("battery_capacity", ("each cell left out in turn",), data, trials.on_tables, part=cell)
-    yield Trial(
-        "battery_capacity", ("cycles at random",), f"train = {cells([*_CELLS])}, split = random()", trials.on_tables
-    )
+        own = f'rows(cell, "{cell}")'
+        data = f"train = table({cycles}, drop = {own}), test = table({cycles}, keep = {own}), holdout = 10%"
+        yield Trial("battery_capacity", ("Each cell left out in turn",), data, trials.on_tables, part=cell)
+    data = f"train = table({cycles}), split = random(), holdout = 10%"
+    yield Trial("battery_capacity", ("Cycles at random",), data, trials.on_tables)

@@ -13,7 +13,6 @@ from benchmarks.papers.signal_attacks import signal_attacks
 from canc.evaluate.detection import Detection, measure
 from canc.language.spec import Spec
 from canc.progress import quiet
-from canc.testing import measure as measure_spec
 from canc.train.capture import Capture
 from canc.train.splits import load_splits, test_captures
 from canc_runtime import Artifact
@@ -82,7 +81,7 @@ def on_signal_attacks(trial: Trial, spec: Spec, work: Path) -> Figures:
 
 
 def on_tables(trial: Trial, spec: Spec, work: Path) -> Figures:
-    figures = measure_spec(spec).figures
+    figures = canc.measure(spec).figures
     baseline = {"baseline mae": figures["baseline"]["mae"]} if "mae" in figures else {}
     return baseline | {name: figures[name] for name in ("accuracy", "macro_f1", "mae") if name in figures}
 
