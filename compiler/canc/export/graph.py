@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from canc.export.trees import ML_DOMAIN, ML_OPSET
-
-PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
+from canc.lower.layers import PARAMETERS_KEY
 
 _INPUT = "features"
 _OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from canc.export.graph import PARAMETERS_KEY
 from canc.lower.operators import ELEMENTWISE, has_own_kernel, is_tree
 from canc.lower.static import StaticGraph
 from canc.lower.tree_reader import stored_numbers
+
+PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
 
 _LONGEST_RUN = 32  # nodes. Fused, they are one expression, which is written by recursion.
 
