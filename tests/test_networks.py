@@ -182,10 +182,16 @@ def test_the_battery_network_has_8961_parameters_and_predicts_in_the_target_s_un
 
 
 def test_weights_move_the_decision():
-    examples = classes(np.zeros((400, 2), np.float32), np.arange(400) % 2)
-    weighted = replace(examples, weights=np.float32(1 + 2 * examples.labels))
-    fitted = Fitted("classify([], batch = 100, learning_rate = 0.1)", weighted)
-    assert fitted(examples.rows[:1])[0, 1] == pytest.approx(0.75, abs=0.02)
+    rows, labels = np.float32([[0], [0], [1], [1]] * 100), np.arange(400) % 2
+    weighted = replace(classes(rows, labels), weights=np.float32([1, 3, 3, 1] * 100))
+    fitted = Fitted("classify([], epochs = 150, batch = 400, learning_rate = 0.1, patience = 150)", weighted)
+    assert fitted(rows[1:3])[:, 1] == pytest.approx([0.75, 0.25], abs=0.02)
+
+
+def test_a_classifier_starts_from_the_shares_of_its_classes():
+    examples = classes(np.zeros((100, 2), np.float32), np.arange(100) < 3)
+    fitted = Fitted("classify([], epochs = 1, learning_rate = 1e-9)", examples)
+    assert fitted(examples.rows[:1])[0] == pytest.approx([0.97, 0.03], abs=1e-4)
 
 
 def test_training_stops_early_and_keeps_the_best_epoch():

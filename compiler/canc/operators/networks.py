@@ -28,6 +28,8 @@ Batch = Annotated[int, Field(ge=1, le=1 << 20)]
 LearningRate = Annotated[float, Field(gt=0)]
 MostRows = Annotated[int, Field(ge=1)] | None
 
+_LEAST_CLASS_SHARE = 1e-6
+
 
 class Trained(Operator):
     """Layers, and how they are trained."""
@@ -40,11 +42,14 @@ class Trained(Operator):
     most_rows: MostRows = Field(None, description="how many rows an epoch draws; all unless it is given")
     initial_bias: float = 0.0
 
-    def train(self, layers: list[Layer], loss: RowLoss, train: Rows, validation: Rows, session: Session) -> Network:
+    def train(
+        self, layers: list[Layer], loss: RowLoss, train: Rows, validation: Rows, session: Session, start: Any = 0.0
+    ) -> Network:
+        """`start` is added to the outputs' first biases."""
         from canc.train.network import Network
 
         network = Network.untrained(Stack(layers=layers), train.arrays[0].shape[1:], session.seed, self.initial_bias)
-        return network.trained(loss, train, validation, self, session)
+        return network.rescaled(1.0, start).trained(loss, train, validation, self, session)
 
 
 class NetworkLearner(Trained, Learner):
@@ -79,17 +84,17 @@ class Classify(NetworkLearner):
         from optax import softmax_cross_entropy_with_integer_labels as cross_entropy
         from scipy.special import softmax
 
+        totals = np.bincount(train.labels, train.weights, len(train.classes))
+        shares = np.maximum(totals / totals.sum(), _LEAST_CLASS_SHARE).astype(np.float32)
         if len(np.unique(validation.labels)) < 2:  # one class would favour a network that has learned no other
             validation = replace(train, rows=train.rows[:0], labels=train.labels[:0], weights=None)
         elif self.balance:  # or stopping early would pick the epoch that balancing had changed least
-            trained, held_out = (
-                np.bincount(part.labels, part.weights, len(train.classes)) for part in (train, validation)
-            )
-            weights = np.maximum(trained, 1e-6)[validation.labels] / held_out[validation.labels]
+            weights = shares[validation.labels] / np.bincount(validation.labels)[validation.labels]
             validation = replace(validation, weights=weights.astype(np.float32))
         layers = [*self.body.layers, Dense.of(len(train.classes))]
         rows = _rows(train, train.labels), _rows(validation, validation.labels)
-        network = self.train(layers, cross_entropy, *rows, session)
+        # A network that has to learn uneven class shares does it by saturating its hidden units, and can stay so.
+        network = self.train(layers, cross_entropy, *rows, session, start=np.log(shares))
         network.export(graph).then("Softmax")
         return lambda rows: softmax(network(rows), axis=1)
 
