@@ -1,6 +1,7 @@
 """The versions that an artifact records and the training cache depends on."""
 
 from importlib.metadata import version
+from importlib.util import find_spec
 
 _LIBRARIES = (
     "canc",
@@ -15,7 +16,8 @@ _LIBRARIES = (
     "xgboost-cpu",
     "ziglang",
 )
+_OPTIONAL = ("lightgbm",)
 
 
 def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
+    return {name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL))}

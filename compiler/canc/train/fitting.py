@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.encoding import Encoding
 from canc.export.graph import Graph
-from canc.language.operator import FixedEncoder, Learner, Pipeline, Step, Transform
+from canc.language.operator import Learner, Pipeline, Step, Transform
 from canc.language.types import Features
 from canc.operators.transforms import Clean, channels, listed
 from canc.operators.trees import DeepForest, TreeLearner
@@ -30,16 +29,14 @@ def fit_steps(
 ) -> Arrays:
     """Fit every step after the encoder. With a `window`, the rows are already windows of the encoder's rows.
 
-    `names` are those of the encoder's features, for progress lines and errors. A fixed encoder knows its own.
+    `names` are those of the encoder's features, for progress lines and errors.
     """
-    encoder, *steps, learner = pipeline.steps
+    _, *steps, learner = pipeline.steps
     features = pipeline.types[-2]
     assert isinstance(learner, Learner)
     assert isinstance(features, Features)
     sample = _sample(train)
     raw_sample = train.rows[sample]
-    if not names and isinstance(encoder, FixedEncoder):
-        names = Encoding(columns=encoder.columns()).features
     graph = Graph(train.rows.shape[1:], names)
     whole = (train, validation)
     per_row = pipeline.window is not None and steps[0] is not pipeline.window

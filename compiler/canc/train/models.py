@@ -65,7 +65,7 @@ def fit_model(
     if learner.learns == "normal":
         train, validation = (replace(part, classes=[NORMAL, ANOMALY]) for part in (train, validation))
     encoded = {"encoding": np.frombuffer(encoding.model_dump_json().encode(), np.uint8)}
-    return fit_steps(pipeline, train, validation, session) | encoded
+    return fit_steps(pipeline, train, validation, session, encoding.features) | encoded
 
 
 def _classes(counts: Counter[str], augmented: bool) -> list[str]:
