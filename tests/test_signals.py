@@ -22,8 +22,8 @@ from canc.rule_stage import RuleContext
 from canc.traffic.attacks import inject
 from canc.train.capture import Capture
 from canc_runtime.errors import ModelError, Note
-from canc_runtime.frames import ERROR, EXTENDED, REMOTE, SECOND, Frames
-from canc_runtime.logs import read_log
+from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND, Frames
+from canc_runtime.logs import read_log, write_log
 from canc_runtime.machine import open_machine
 from canc_runtime.replay import Replay
 from canc_targets.target import find_target
@@ -246,6 +246,20 @@ def test_aimed_attacks_touch_only_their_signal(clean, context, kind):
     assert len(forged) > 100
     assert set(forged.stream.tolist()) == {angle.place.stream}
     assert set(forged.data[:, 0].tolist()) == {1}
+
+
+@pytest.mark.parametrize("aim", ["watched", 'signals("200 60|32@1+")'])
+def test_a_generator_aims_at_what_an_encoding_reads(clean, write_spec, command, tmp_path, aim):
+    write_log(replace(clean, flags=np.where(clean.length > 8, np.uint8(FD), clean.flags)), tmp_path / "drive.log")
+    spec = write_spec(f"""data {{ train = "drive.log" }}
+        encoding watched = signals("200 60|32@1+")
+        generator attacks = inject([flood, drift], aim = {aim})
+        detector rules = profile()
+        cascade {{ rules: alert if broken }}""")
+    command("generate", spec, "attacks", "-o", tmp_path / "attacked.csv")
+    attacked = read_log(tmp_path / "attacked.csv")
+    assert set(attacked.classes) == {"normal", "flood", "drift"}
+    assert set(attacked.id[attacked.is_attack].tolist()) == {0x200}
 
 
 @pytest.mark.parametrize(

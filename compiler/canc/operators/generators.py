@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from canc.language.arguments import Microseconds, Mistake, OneOrMany
 from canc.language.operator import Generator, Pipeline, Step, reference
 from canc.language.types import Attacks, Features
+from canc.operators.signals import Aim
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,11 +30,13 @@ class Inject(Generator):
     keyword: ClassVar = "inject"
     kinds: Annotated[list[AttackKind], OneOrMany, Field(min_length=1)]
     duration: Microseconds = Field(2_000_000, description="about how long each attack lasts")
+    aim: Aim = Field(None, description="the signals to attack; any unless it is given")
 
     def generate(self, captures: list[Capture], seed: int) -> list[Capture]:
         from canc.train.augmentation import attack_captures
 
-        return attack_captures(captures, list(dict.fromkeys(self.kinds)), self.duration, seed)
+        aim = captures[0].aims[repr(self.aim)] if self.aim and captures else ()
+        return attack_captures(captures, list(dict.fromkeys(self.kinds)), self.duration, seed, aim)
 
 
 def _require_unlearned(generators: list[Pipeline]) -> list[Pipeline]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, PlainValidator, ValidationInfo
 
 from canc.encoding import Encoding
-from canc.language.arguments import Microseconds, Mistake, Share
-from canc.language.operator import Encoder, Transform
-from canc.language.types import Features, Traffic
+from canc.language.arguments import Microseconds, Mistake, Share, Word
+from canc.language.operator import Encoder, Scope, Transform
+from canc.language.types import Features, Scores, Traffic
 from canc.operators.layers import Layer, Weights
 from canc_runtime.errors import ModelError, Note
 
@@ -82,6 +82,18 @@ class Signals(Encoder):
         from canc.signals.code import encoding
 
         return encoding(self.watched(captures, context), self.width, self.period, stage)
+
+
+def _aim(value: object, info: ValidationInfo) -> Signals:
+    assert isinstance(info.context, Scope)
+    if isinstance(value, Word):
+        value = info.context.find(value, (Features, Scores), "an encoding or a model").steps[0]
+    if not isinstance(value, Signals):
+        raise Mistake("this must say which signals to attack", "write `signals(...)`, or name what starts with it")
+    return value
+
+
+Aim = Annotated[Signals | None, PlainValidator(_aim)]
 
 
 class Center(Transform):

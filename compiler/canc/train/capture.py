@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,7 @@ class Capture:
     frames: Frames
     suppressions: tuple[Attack, ...] = ()  # attacks that remove frames, and so leave none to label
     share: Share | None = None  # under a random split, which of the frames belong to this side of it
+    aims: Mapping[str, Sequence[Place]] = field(default_factory=dict)  # by the repr of the `signals` that watches them
 
     @cached_property
     def counted(self) -> NDArray[np.bool_]:

@@ -12,14 +12,17 @@ import numpy as np
 
 from canc.inspection.watch import watch_clock
 from canc.language.blocks import MAX_BUSES
+from canc.language.messages import MessageBlock
 from canc.language.spec import Spec
+from canc.operators.generators import Inject
 from canc.operators.sources import Source
 from canc.progress import Progress
+from canc.rule_stage import RuleContext
 from canc.train.capture import Capture, Recording, Share, fingerprints
 from canc.train.sampling import sample
 from canc_runtime.buses import BusMap, without_channels
 from canc_runtime.errors import CancError, LogError, Note
-from canc_runtime.frames import Frames
+from canc_runtime.frames import Frames, join_stream
 
 if TYPE_CHECKING:
     from canc.payload.dbc import Database
@@ -42,6 +45,34 @@ class Splits:
 
 
 def load_splits(spec: Spec, progress: Progress) -> Splits:
+    splits = _split(spec, progress)
+    steps = (pipeline.steps[-1] for pipeline in spec.pipelines("generator"))
+    encoders = [step.aim for step in steps if isinstance(step, Inject) and step.aim]
+    if not encoders:
+        return splits
+    context = RuleContext(splits.databases, messages_by_stream(spec, splits))
+    aims = {repr(each): [signal.place for signal in each.watched(splits.train, context)] for each in encoders}
+    train, validation = ([replace(each, aims=aims) for each in side] for side in (splits.train, splits.validation))
+    return replace(splits, train=train, validation=validation)
+
+
+def messages_by_stream(spec: Spec, splits: Splits) -> dict[int, MessageBlock]:
+    messages = {}
+    seen = {s for capture in splits.read for s in np.unique(capture.frames.stream).tolist()} if spec.messages else set()
+    for block in spec.messages:
+        name, bus = f"message {block.id:#x}", block.bus or splits.buses[0]
+        if bus not in splits.buses or (block.bus is None and len(splits.buses) > 1):
+            raise CancError(f"`{name}` needs `bus = ...` with one of {', '.join(splits.buses)}")
+        stream = join_stream(splits.buses.index(bus), block.is_extended, block.id)
+        if stream in messages:
+            raise CancError(f"there are two `{name}` blocks for {bus}; merge them")
+        if stream not in seen:
+            warnings.warn(f"`{name}` is not in the training data of {bus}; it is now a known ID", Note, stacklevel=2)
+        messages[stream] = block
+    return messages
+
+
+def _split(spec: Spec, progress: Progress) -> Splits:
     data, seed = spec.data, spec.build.seed
     databases = _read_databases(spec)
     train = sample(_recordings(data.train, spec), MOST_TRAINING_BYTES, seed, progress)
@@ -69,7 +100,10 @@ def test_captures(spec: Spec, splits: Splits, progress: Progress) -> Iterator[Ca
         progress(f"testing on {recording.name}")
         if len(frames := Frames.concatenate(list(recording.chunks))):
             capture = _on_buses(
-                Capture(recording.name, frames, recording.suppressions), splits.buses, spec, strict=False
+                Capture(recording.name, frames, recording.suppressions, aims=splits.train[0].aims),
+                splits.buses,
+                spec,
+                strict=False,
             )
             yield (
                 replace(capture, share=_shares(spec)[-1]) if spec.data.split else _unseen(capture, "test", splits.read)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -24,10 +23,10 @@ from canc.train.cache import Arrays, cached
 from canc.train.capture import Capture
 from canc.train.examples import Session
 from canc.train.failures import training_of
-from canc.train.splits import Splits, load_splits
+from canc.train.splits import Splits, load_splits, messages_by_stream
 from canc.train.thresholds import calibrate
-from canc_runtime.errors import CancError, ModelError, Note
-from canc_runtime.frames import format_id, join_stream
+from canc_runtime.errors import CancError, ModelError
+from canc_runtime.frames import format_id
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Trained:
 def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     splits = load_splits(spec, progress)
     augmenter = Augmenter(splits.train, spec.build.seed, progress, reuse)
-    trainer = _Trainer(spec, splits, _messages_by_stream(spec, splits), augmenter, progress, reuse)
+    trainer = _Trainer(spec, splits, messages_by_stream(spec, splits), augmenter, progress, reuse)
     profiles = trainer.profiles(splits.train)
     models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
     detector = Detector(
@@ -69,22 +68,6 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
         detector = replace(detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
     return Trained(detector, splits, attacked, recorded, injected)
-
-
-def _messages_by_stream(spec: Spec, splits: Splits) -> dict[int, MessageBlock]:
-    messages = {}
-    seen = {s for capture in splits.read for s in np.unique(capture.frames.stream).tolist()} if spec.messages else set()
-    for block in spec.messages:
-        name, bus = f"message {block.id:#x}", block.bus or splits.buses[0]
-        if bus not in splits.buses or (block.bus is None and len(splits.buses) > 1):
-            raise CancError(f"`{name}` needs `bus = ...` with one of {', '.join(splits.buses)}")
-        stream = join_stream(splits.buses.index(bus), block.is_extended, block.id)
-        if stream in messages:
-            raise CancError(f"there are two `{name}` blocks for {bus}; merge them")
-        if stream not in seen:
-            warnings.warn(f"`{name}` is not in the training data of {bus}; it is now a known ID", Note, stacklevel=2)
-        messages[stream] = block
-    return messages
 
 
 def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
