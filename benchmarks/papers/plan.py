@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.papers import trials
+from benchmarks.papers.signal_attacks import KINDS
 from benchmarks.papers.trials import Trial
 
 _FRAME_VEHICLES = {"ROAD": "road", "Volvo": "volvo"}
@@ -29,10 +30,12 @@ class Table:
 
 
 def tables(shared: Path) -> dict[str, Table]:
-    alarms = {"Events caught": "caught", "False alarms/h": "false_alarms"}
     return {
         "frames": Table(
-            ("Data", "Detector", "Split"), {"Accuracy": "accuracy", "F1": "f1", **alarms}, list(_frames(shared))
+            ("Data", "Detector", "Split"),
+            {"Accuracy": "accuracy", "F1": "f1", "False alarms/h": "false_alarms"}
+            | {"With `auto`: events caught": "auto caught", "False alarms/h then": "auto false_alarms"},
+            list(_frames(shared)),
         ),
         "fidelity": Table(
             ("Test frames",),
@@ -42,8 +45,10 @@ def tables(shared: Path) -> dict[str, Table]:
         ),
         "signals": Table(
             ("Data", "Detector"),
-            {"Precision": "precision", "Recall": "recall", **alarms}
-            | {"Any signal: recall": "anywhere recall", "Any signal: events caught": "anywhere caught"},
+            {"Signals watched": "watched", "Of": "physical", "Windows attacked": "attacked"}
+            | {"Precision": "precision", "Recall": "recall"}
+            | {kind.capitalize(): f"{kind} recall" for kind in KINDS}
+            | {"Recall, any signal": "anywhere recall", "Events caught": "caught", "False alarms/h": "false_alarms"},
             list(_signals(shared)),
         ),
         "flows": Table(("Split",), {"Accuracy": "accuracy", "Macro F1": "macro_f1"}, list(_flows(shared))),

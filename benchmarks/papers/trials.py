@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shutil
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,10 +12,12 @@ from pathlib import Path
 import canc
 from benchmarks.papers.signal_attacks import signal_attacks
 from canc.evaluate.detection import Detection, measure
+from canc.language.cascade import Line
 from canc.language.spec import Spec
 from canc.progress import quiet
 from canc.train.capture import Capture
 from canc.train.splits import load_splits, test_captures
+from canc.train.truth import window_classes
 from canc_runtime import Artifact
 from canspec import syntax
 
@@ -40,7 +43,9 @@ class Trial:
         path.write_text(_with_data(canc.check(path), self.data))
         spec = _seeded(canc.check(path), seed)
         if self.stage:
-            spec = replace(spec, cascade=[*spec.cascade[:-1], replace(spec.cascade[-1], stage=self.stage)])
+            # The papers take the likeliest class, so a spec that calibrates its threshold gets a half instead.
+            threshold = spec.cascade[-1].threshold or 0.5
+            spec = _with_last_line(spec, Line(self.stage, "alert", ">", threshold))
         return self.judge(self, spec, work)
 
     def build(self, spec: Spec, work: Path) -> Artifact:
@@ -50,13 +55,19 @@ class Trial:
 
 
 def on_recorded_attacks(trial: Trial, spec: Spec, work: Path) -> Figures:
-    return _figures(measure(trial.build(spec, work).run, _test_captures(spec)))
+    tests = _test_captures(spec)
+    figures = _figures(measure(trial.build(spec, work).run, tests))
+    if not spec.data.split:
+        calibrated = _with_last_line(spec, replace(spec.cascade[-1], threshold=None, auto=True))
+        auto = _figures(measure(trial.build(calibrated, work).run, tests)) if trial.stage else figures
+        figures = figures | {f"auto {name}": value for name, value in auto.items()}
+    return figures
 
 
 def on_attack_combinations(trial: Trial, spec: Spec, work: Path) -> Figures:
     """The recorded attacks, and then each set of the four kinds, injected into the longest test drive's own frames."""
+    figures = on_recorded_attacks(trial, spec, work)
     artifact, tests = trial.build(spec, work), _test_captures(spec)
-    figures = _figures(measure(artifact.run, tests))
     added_only = (capture.frames for capture in tests if "masquerade" not in capture.frames.classes)
     drive = max((frames[~frames.is_attack] for frames in added_only), key=len)
     for kinds in combinations():
@@ -74,10 +85,21 @@ def on_signal_attacks(trial: Trial, spec: Spec, work: Path) -> Figures:
     artifact = trial.build(spec, work)
     aimed, anywhere = (signal_attacks(spec, spec.build.seed, aimed=aimed) for aimed in (True, False))
     found = measure(artifact.run, aimed.captures)
+    if not found.windows:  # the default detector judges frames, which do not compare with windows
+        return {"caught": found.share_caught(), "false_alarms": found.false_alarms_per_hour}
     figures = _figures(found) | {"watched": aimed.watched, "physical": aimed.physical}
     figures |= {f"{kind} recall": own.recall for kind, own in found.last_windows.by_class.items()}
-    figures |= {f"anywhere {name}": value for name, value in _figures(measure(artifact.run, anywhere.captures)).items()}
-    return figures
+    return figures | {"anywhere recall": _recall_on_any_signal(artifact, anywhere.captures)}
+
+
+def _recall_on_any_signal(artifact: Artifact, captures: list[Capture]) -> float:
+    """`canc eval` takes a window as attacked only on the IDs that its model reads. Here any attack counts."""
+    alerted = []
+    for capture in captures:
+        windows = artifact.run(capture.frames).windows
+        truth, _ = window_classes(capture, windows["first"], windows["stop"], streams=None)
+        alerted += (windows["label"][truth != 0] != 0).tolist()
+    return statistics.fmean(alerted)
 
 
 def on_tables(trial: Trial, spec: Spec, work: Path) -> Figures:
@@ -115,6 +137,10 @@ def _figures(found: Detection) -> Figures:
 
 def _test_captures(spec: Spec) -> list[Capture]:
     return list(test_captures(spec, load_splits(spec, quiet), quiet))
+
+
+def _with_last_line(spec: Spec, line: Line) -> Spec:
+    return replace(spec, cascade=[*spec.cascade[:-1], line])
 
 
 def _seeded(spec: Spec, seed: int) -> Spec:

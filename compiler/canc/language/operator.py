@@ -107,8 +107,6 @@ class Learner(Step):
     takes: ClassVar = Features
     # One that learns "normal" is given normal rows alone, and gives the probabilities of normal and anomaly.
     learns: ClassVar[Literal["classes", "normal", "values"]] = "classes"
-    if TYPE_CHECKING:
-        augment: list[Pipeline]
 
     def result(self, input: Features) -> Scores | Values:
         return Values() if self.learns == "values" else Scores()
