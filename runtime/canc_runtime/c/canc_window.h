@@ -21,12 +21,13 @@ typedef struct {
   volatile uint32_t written; /* rows; step writes this and `steps`, and poll the rest */
   uint32_t steps;
   uint32_t first;            /* the row that starts the next window */
+  uint32_t until;            /* `written` when this round of polls began */
   uint32_t skipped, unreported, reported_at;
   uint32_t reported_labels; /* a bit for each class that has had its alarm since reported_at */
   uint32_t last_mark, span;
   float score;
   uint8_t label;
-  bool reports_all, verdict_due, alarm_due;
+  bool in_round, reports_all, verdict_due, alarm_due;
 } canc_window;
 
 static inline uint32_t canc_bits_of(float value) {
@@ -49,8 +50,13 @@ static inline uint32_t canc_row_mark(const canc_window *window, const canc_frame
   return (uint32_t)frame->bus << CANC_STEP_BITS | (window->steps & CANC_STEP_MASK);
 }
 
-static inline bool canc_window_due(const canc_window *window, const canc_window_shape *shape) {
-  return (int32_t)(window->written - window->first) >= (int32_t)shape->size;
+/* Windows that fill during a round wait for the next, or a model slower than the traffic would never let it end. */
+static inline bool canc_window_due(canc_window *window, const canc_window_shape *shape) {
+  if (!window->in_round) {
+    window->until = window->written;
+  }
+  window->in_round = (int32_t)(window->until - window->first) >= (int32_t)shape->size;
+  return window->in_round;
 }
 
 /* Call after copying the window's rows. False if step has overwritten some, and then windows are skipped. */
@@ -59,7 +65,9 @@ static inline bool canc_window_take(canc_window *window, const canc_window_shape
   const uint32_t last = rows[canc_row_start(shape, window->first + shape->size - 1u)];
   const uint32_t waiting = window->written - window->first;
   if (waiting > shape->capacity - 2u) { /* the row before the window and the one being filled take a place each */
-    window->skipped = (waiting - shape->size + shape->stride - 1u) / shape->stride;
+    /* Half the spare rows are given up, so that step does not overwrite the next window as well. */
+    const uint32_t kept = (shape->size + shape->capacity - 2u) / 2u;
+    window->skipped = (waiting - kept + shape->stride - 1u) / shape->stride;
     window->first += window->skipped * shape->stride;
     return false;
   }
@@ -74,12 +82,13 @@ static inline void canc_window_judged(canc_window *window, uint64_t now_us, floa
   window->score = score;
   window->label = label;
   window->verdict_due = window->reports_all;
+  /* After normal windows too: 32 bits of microseconds come round, and an old alarm would then seem new. */
+  if (window->reported_labels == 0u || !canc_within((uint32_t)now_us, window->reported_at, CANC_SECOND)) {
+    window->reported_labels = 0u;
+    window->reported_at = (uint32_t)now_us;
+  }
   if (label != CANC_NORMAL) {
     window->unreported++;
-    if (window->reported_labels == 0u || !canc_within((uint32_t)now_us, window->reported_at, CANC_SECOND)) {
-      window->reported_labels = 0u;
-      window->reported_at = (uint32_t)now_us;
-    }
     const uint32_t bit = 1u << (label % 32u);
     window->alarm_due = (window->reported_labels & bit) == 0u;
     window->reported_labels |= bit;
