@@ -1,7 +1,10 @@
 """Window models, from the spec to the device's ring buffer, against numpy and onnxruntime."""
 
 import json
+import shutil
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -16,6 +19,7 @@ from canc.train.capture import Capture
 from canc.train.examples import Examples
 from canc.train.splits import load_splits
 from canc.train.splits import test_captures as captures_to_test
+from canc_runtime.errors import Note
 from canc_runtime.frames import ERROR, EXTENDED, SECOND, Frames
 from canc_runtime.logs import write_log
 from canc_runtime.replay import Result
@@ -106,6 +110,55 @@ def test_a_burst_that_outruns_poll_is_reported_and_no_window_is_torn(artifact):
     np.testing.assert_array_equal(result.windows["score"], 1 - artifact.predict(bit_rows(burst)[members])[:, 0])
 
 
+def test_a_coarse_clock_loses_only_the_oldest_windows_and_eval_says_so(artifact, tmp_path):
+    frames = simulate(5, 4)
+    coarse = replace(frames, time_us=frames.time_us // SECOND * SECOND)
+    write_log(coarse, tmp_path / "coarse.csv")
+
+    windows = artifact.run(coarse).windows
+
+    ticks, judged = np.unique(coarse.time_us[windows["first"]], return_counts=True)
+    assert len(ticks) >= 5
+    assert judged[:5].min() >= 100 // STRIDE
+    with pytest.warns(Note) as notes:
+        canc.eval(artifact, tmp_path / "coarse.csv")
+    skipped = (len(frames) - SIZE) // STRIDE + 1 - len(windows)
+    assert any(f"`images` skipped {skipped:,} of" in str(note.message) for note in notes)
+
+
+def test_a_log_shorter_than_the_window_is_noted(artifact, tmp_path, command):
+    write_log(simulate(5, 4)[: SIZE - 1], tmp_path / "short.csv")
+    assert "no whole window" in command("eval", artifact.folder, tmp_path / "short.csv").err
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("case", ["slow_model", "counters_wrap", "clock_wraps"])
+def test_firmware_whose_step_interrupts_poll(firmware, case):
+    subprocess.run([firmware, case], check=True, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def firmware(artifact):
+    program, sources = artifact.folder.parent / "firmware", artifact.folder / "src"
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    files = [Path(__file__).with_name("window_firmware.c"), sources / "detector.c"]
+    subprocess.run(["gcc", *flags, f"-I{sources}", *files, "-o", program], check=True)
+    return program
+
+
+def test_explain_shows_the_frames_of_the_window(artifact, attacked, tmp_path, command):
+    write_log(attacked, tmp_path / "attack.csv")
+    windows = artifact.run(attacked).windows
+    first, stop = windows[windows["label"] != 0][["first", "stop"]][0].tolist()
+    members = attacked[first:stop][(attacked.flags[first:stop] & ERROR) == 0]
+
+    text = command("explain", artifact.folder, tmp_path / "attack.csv").out
+
+    shown = [line.split() for line in text.split("payload\n")[1].split("\n\n")[0].splitlines()]
+    assert [round(float(row[0]) * SECOND) for row in shown] == members.time_us.tolist()
+    assert [int(row[2], 16) for row in shown] == members.id.tolist()
+
+
 def test_eval_counts_windows(artifact, attacked, tmp_path, command):
     write_log(attacked, tmp_path / "attack.csv")
     report = json.loads(command("eval", artifact.folder, tmp_path / "attack.csv", "--json").out)["detector"]
@@ -191,6 +244,25 @@ def test_a_mosaic_tiles_grids_row_by_row():
 def test_a_layout_that_cannot_work_is_a_mistake(write_spec, steps, cause):
     with pytest.raises(canc.SpecError, match=cause):
         canc.check(write_spec(f"data {{ train = simulate(5 s) }}\ndetector d = bits(id) |> {steps} |> classify([])"))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("detector d = bits(id) |> window(4) |> forest()\ncascade { d: pass if score < 0.1 }", "cannot `pass`"),
+        ("detector d = signals(2) |> forest()\ncascade { d: pass if score < 0.1 }", "cannot `pass`"),
+        ("detector canc = profile()", "clash with the names"),
+    ],
+)
+def test_a_stage_that_cannot_work_on_the_device_is_a_mistake(write_spec, body, cause):
+    with pytest.raises(canc.SpecError, match=cause):
+        canc.check(write_spec(f"data {{ train = simulate(5 s) }}\n{body}"))
+
+
+def test_a_random_split_says_which_figures_of_a_window_model_are_held_out(write_spec):
+    data = "data { train = simulate(20 s, ecus = 2, attacks = flood), split = random() }\n"
+    with pytest.warns(Note, match="only the `window_` figures"):
+        canc.measure(write_spec(f"{data}detector d = fields(id) |> window(4) |> xgboost(2)"))
 
 
 def test_a_random_split_gives_each_frame_to_one_side_even_among_attacks(write_spec):

@@ -17,11 +17,13 @@ from canc_runtime import Artifact, Event, ReadOptions, Result
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
-from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND, spells_extended
+from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND, format_id, spells_extended
 from canc_runtime.replay import Modes
 from canc_runtime.rules import RULES
+from canc_runtime.windows import read_by
 
 _FRAMES_BEFORE, _FRAMES_AFTER = 8, 4
+_FRAMES_OF_A_WINDOW = 32
 _DURATIONS = ("period", "tolerance", "jitter", "deadline", "refill")
 _SHOWN = (
     "kind",
@@ -42,6 +44,7 @@ class JudgedFrame:
     time_us: int
     payload: bytes
     verdict: str
+    source: str = ""  # its bus and ID, where those vary
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,16 @@ class Explanation:
     alarm: Event
     number: int  # from 1, of `count` alarms in the log
     count: int
-    frames: list[JudgedFrame]  # of the alarm's ID, around it
+    frames: list[JudgedFrame]  # of the alarm's ID, around it, or the last of its window
     learned: dict[str, Any] | None  # the profile's entry for that ID
 
     def __str__(self) -> str:
         alarm = self.alarm
-        head = f"Alarm {self.number} of {self.count}\n  {alarm}\n  {RULES[alarm.rule].meaning}"
-        return "\n\n".join(filter(None, [head, self._learned(), self._frames(), self._remedy()]))
+        meaning, frames = RULES[alarm.rule].meaning, self._frames
+        if alarm.rule == "window":
+            meaning, frames = "A model scored a whole window as an attack, and names no one frame.", self._window
+        head = f"Alarm {self.number} of {self.count}\n  {alarm}\n  {meaning}"
+        return "\n\n".join(filter(None, [head, self._learned(), frames(), self._remedy()]))
 
     def _learned(self) -> str:
         if not self.learned:
@@ -79,6 +85,11 @@ class Explanation:
             mark = ">" if frame.verdict != NORMAL else " "
             rows.append(f"{mark} {frame.time_us / SECOND:18.6f}  {gap:>9}  {frame.verdict:9}{data}".rstrip())
         return "\n".join(["Its frames", *rows])
+
+    def _window(self) -> str:
+        rows = [(f"{each.time_us / SECOND:.6f}", each.source, each.payload.hex(" ").upper()) for each in self.frames]
+        rows.insert(0, ("time", "bus and ID", "payload"))
+        return "\n".join(["The window's last frames", *("  {:>18}  {:18} {}".format(*row).rstrip() for row in rows)])
 
     def _remedy(self) -> str:
         alarm = self.alarm
@@ -117,7 +128,8 @@ def explain(
         raise CancError(f"{log} raises {len(numbers)} alarm(s){where}, so there is no alarm {alarm} to explain")
     number = numbers[alarm - 1] if time is None else min(numbers, key=lambda n: abs(alarms[n].time - time))
     with warnings.catch_warnings(action="ignore", category=Note):  # the first pass has given them
-        frames = _frames_around(alarms[number], results())
+        find = _end_of_window if alarms[number].rule == "window" else _frames_around
+        frames = find(alarms[number], results())
     return Explanation(alarms[number], number + 1, len(alarms), frames, _learned(loaded, alarms[number]))
 
 
@@ -146,6 +158,30 @@ def _frames_around(alarm: Event, results: Iterable[Result]) -> list[JudgedFrame]
         if len(after) >= _FRAMES_AFTER:
             break
     return [*before, *after[:_FRAMES_AFTER]]
+
+
+def _end_of_window(alarm: Event, results: Iterable[Result]) -> list[JudgedFrame]:
+    last: list[JudgedFrame] = []
+    for result in results:
+        assert result.interface and alarm.stage
+        frames, windows, entry = result.frames, result.windows, result.interface["windows"][alarm.stage]
+        own = (windows["time_us"] == alarm.time_us) & (
+            windows["stage"] == result.interface["stages"].index(alarm.stage)
+        )
+        found = windows[own & (windows["label"] == result.classes.index(str(alarm.verdict)))]
+        first, stop = found[["first", "stop"]][0].tolist() if len(found) else (0, len(frames))
+        count = _FRAMES_OF_A_WINDOW if entry["streams"] else min(_FRAMES_OF_A_WINDOW, entry["size"])
+        marked = np.isin(result.stage, [result.interface["stages"].index(name) for name in result.interface["windows"]])
+        rows = first + np.flatnonzero((marked & read_by(frames, entry["streams"]))[first:stop])
+        last = [] if first else last  # a window that starts at row 0 may have begun in the chunk before
+        for row in rows[-count:]:
+            spelled = format_id(int(frames.id[row]), bool(frames.flags[row] & EXTENDED))
+            source = f"{frames.buses[frames.bus[row]]} {spelled}"
+            last.append(JudgedFrame(int(frames.time_us[row]), frames.payload(row), str(alarm.verdict), source))
+        last = last[-count:]
+        if len(found):
+            break
+    return last
 
 
 def _learned(artifact: Artifact, alarm: Event) -> dict[str, Any] | None:

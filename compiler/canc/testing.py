@@ -96,6 +96,9 @@ def measure(
         artifact = build(checked, target, output, progress=progress, cache=cache)
     with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
         splits = load_splits(checked, quiet)
+    if checked.data.split and any(stage.judges_late for stage in checked.stages):
+        message = "under a random split, most test frames take the verdict of a window that was learned"
+        warnings.warn(f"{message}, so only the `window_` figures are of held-out data", Note, stacklevel=2)
     return Measurement(artifact.manifest, detection.measure(artifact.run, test_captures(checked, splits, progress)))
 
 

@@ -28,7 +28,7 @@ class Alerts:
     def of(cls, result: Result) -> Alerts:
         # A window is one alert, when it is judged. Its frames would date the verdict too early.
         windows = result.windows[result.windows["label"] != 0]
-        frames = result.frames[result.alerted & ~np.isin(result.stage, windows["stage"])]
+        frames = result.frames[result.alerted & ~np.isin(result.stage, result.windows["stage"])]
         alarms = [alarm for alarm in result.alarms if alarm.rule != "window"]
         at_once = np.concatenate([frames.time_us, np.array([alarm.time_us for alarm in alarms], np.int64)])
         streams = np.array([*(_stream(alarm, frames) for alarm in alarms), *[_WINDOW] * len(windows)], np.uint64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from canc.evaluate.classes import Classification, ratio
 from canc.evaluate.timeline import Timeline
 from canc.train.capture import Capture
 from canc.train.truth import window_classes
+from canc_runtime.errors import Note
 from canc_runtime.frames import NORMAL, SECOND, Frames
 from canc_runtime.replay import Result
 
@@ -72,6 +74,7 @@ class Detection:
             left_out = result.alerted & np.isin(result.stage, [stages.index(name) for name in entry["after"]])
             truth = window_classes(capture, own["first"], own["stop"], entry["streams"], left_out)
             self.windows[stage].count(*truth, own["label"], result.classes, own["score"])
+            _note_unjudged(capture.name, stage, result)
 
     @property
     def last_windows(self) -> Classification:
@@ -123,6 +126,21 @@ class Detection:
             "false_alarms_per_hour": self.false_alarms_per_hour,
             "false_alarms_per_hour_bound": self.false_alarms_per_hour_bound,
         }
+
+
+def _note_unjudged(name: str, stage: str, result: Result) -> None:
+    """Such windows are in no count, so the figures would not show them."""
+    assert result.interface
+    judged = int((result.windows["stage"] == result.interface["stages"].index(stage)).sum())
+    skipped = sum(event.observed for event in result.events if (event.rule, event.stage) == ("windows_skipped", stage))
+    if skipped:
+        message = (
+            f"`{stage}` skipped {skipped:,} of the {judged + skipped:,} windows of {name}, and they are not counted: "
+            "frames came faster than its ring holds, as they do in a log with a coarse clock"
+        )
+        warnings.warn(message, Note, stacklevel=2)
+    elif not judged:
+        warnings.warn(f"{name} gave `{stage}` no whole window, so it judged nothing there", Note, stacklevel=2)
 
 
 def counted(capture: Capture, result: Result) -> Result:

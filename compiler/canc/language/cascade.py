@@ -67,6 +67,9 @@ def _check_line(rule: syntax.Rule, binder: Binder) -> Line:
             hint = f"write `{Line(stage.name, action)}`"
             raise binder.report(test.span, f"`{stage.name}` is a set of rules, and cannot {action} on `{test}`", hint)
         return Line(stage.name, action)
+    if action == "pass" and stage.judges_late:
+        cause = f"`{stage.name}` judges after its frames have gone by, so it cannot `pass` them"
+        raise binder.report(rule.action.span, cause, f"write `{stage.name}: alert if score > auto`")
     comparisons = _SCORE_COMPARISONS[action]
     hint = f"write `{action} if score {comparisons[0]} {'auto' if action == 'alert' else '0.1'}`"
     if not isinstance(test, syntax.Condition) or str(test.left) != "score" or test.comparison not in comparisons:

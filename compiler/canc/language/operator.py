@@ -66,6 +66,8 @@ class Step(Operator):
 class Encoder(Step):
     """Frames to features, on the device."""
 
+    by_the_clock: ClassVar[bool] = False  # whether its rows come once a period, and not one for each frame
+
     @abstractmethod
     def fit(self, captures: list[Capture], context: RuleContext, stage: str) -> Encoding:
         """The names that the encoding adds to the C start with `stage`."""
@@ -172,6 +174,11 @@ class Pipeline:
         from canc.operators.windows import Window
 
         return next((step for step in self.steps if isinstance(step, Window)), None)
+
+    @property
+    def judges_late(self) -> bool:
+        """Whether its model runs in poll. A row that comes by the clock belongs to no one frame, like a window."""
+        return bool(self.window) or (isinstance(self.steps[0], Encoder) and self.steps[0].by_the_clock)
 
     def __str__(self) -> str:
         steps = (f"{step.keyword}: {type}" for step, type in zip(self.steps, self.types, strict=True))

@@ -33,6 +33,8 @@ def check_declaration(declaration: syntax.Declaration, binder: Binder) -> None:
         if not re.fullmatch(r"[A-Za-z]\w{0,30}", name.text) or name.text in ("true", "false"):
             hint = "use a letter and then up to 30 letters, digits or underscores"
             raise binder.report(name.span, f"`{name}` cannot be a name in C", hint)
+        if re.match(r"canc($|_)", name.text):
+            raise binder.report(name.span, f"`{name}` would clash with the names in canc's own C", "rename it")
         if len(scope.declared) == MAX_DECLARATIONS:
             raise binder.report(name.span, f"a spec holds at most {MAX_DECLARATIONS} declarations", "remove some")
         scope.declared[name.text] = pipeline

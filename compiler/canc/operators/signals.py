@@ -45,6 +45,7 @@ class Signals(Encoder):
     """The latest raw value of some signals, once a period. Given a count, it chooses them."""
 
     keyword: ClassVar = "signals"
+    by_the_clock: ClassVar = True
     watch: Annotated[int | list[str], PlainValidator(_count_or_names)]
     period: Annotated[Microseconds, Field(ge=1000, le=60_000_000)] = Field(50_000, description="between rows")
     explained: Share = Field(0, description="the least share of a chosen signal's movement that the others give")

@@ -25,7 +25,7 @@ from canc.train.examples import Session
 from canc.train.failures import training_of
 from canc.train.splits import Splits, load_splits, messages_by_stream
 from canc.train.thresholds import calibrate
-from canc_runtime.errors import CancError, ModelError
+from canc_runtime.errors import CancError
 from canc_runtime.frames import format_id
 
 
@@ -117,10 +117,7 @@ class _Trainer:
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
         encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
         samples = arrays["sample_rows"], arrays["sample_probabilities"]
-        # Rows that come by the clock belong to no one frame, so each is judged as a window is.
-        window = stage.window or (Window.model_construct(size=1) if encoding.ready else None)
-        if window and any((line.stage, line.action) == (stage.name, "pass") for line in self.spec.cascade):
-            raise ModelError(f"`{stage.name}` judges after its frames have gone by, so it cannot `pass` them")
+        window = stage.window or (Window.model_construct(size=1) if stage.judges_late else None)
         return Model(arrays["onnx"].tobytes(), encoding, arrays["classes"].tolist(), *samples, window)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
