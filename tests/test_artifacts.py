@@ -227,6 +227,6 @@ def test_the_sources_build_with_gcc_and_the_header_with_a_cpp_compiler(write_spe
         detector physics = plausibility(rules)
     """
     sources = canc.build(write_spec(TREES + stages), output=tmp_path / "out").folder / "src"
-    flags = ["-std=c99", "-Wall", "-Werror", "-mavx2", "-mfma", "-c"]
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-mavx2", "-mfma", "-c"]
     subprocess.run(["gcc", *flags, *sources.glob("*.c")], cwd=tmp_path, check=True)
     subprocess.run(["g++", "-fsyntax-only", "-x", "c++", sources / "detector.h"], check=True)

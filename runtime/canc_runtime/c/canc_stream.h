@@ -284,7 +284,8 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
                                        const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   const uint32_t gap = now - stream->seen_at, period = (uint32_t)message->period;
   const int32_t lateness = (int32_t)(gap - (uint32_t)stream->wait);
-  if (CANC_RARELY((uint16_t)~stream->routine != canc_shape(frame) || (uint32_t)lateness + period / 2u >= period)) {
+  const uint16_t shape = (uint16_t)(stream->routine ^ 0xFFFFu);
+  if (CANC_RARELY(shape != canc_shape(frame) || (uint32_t)lateness + period / 2u >= period)) {
     return false;
   }
   const canc_guards *const guards = message->guards;
@@ -343,7 +344,7 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
   const bool extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
-  const uint8_t repeats = extra ? stream->repeats_left - (stream->repeats_left > 0u) : stream->repeats_left / 2u;
+  const uint8_t repeats = extra ? stream->repeats_left - (stream->repeats_left > 0u) : stream->repeats_left / 2;
   stream->wait = extra ? -evidence->lateness : canc_wait(message, stream, moment, evidence->lateness);
   canc_accept(stream, candidate.content, moment->now, moment->step, evidence->lateness, repeats);
   stream->extras_owed = evidence->extras_owed;
