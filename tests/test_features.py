@@ -349,6 +349,7 @@ def test_data_that_a_step_cannot_take_is_explained(learn, text, rows, message):
     [
         ("select(3, share = 90%) |> forest()", "give only one of them"),
         ("pca(3, 90%) |> forest()", "remove one of them"),
+        ("select() |> reconstruct(dense(2))", "needs a classifier after it"),
         ("window(4) |> select() |> forest()", "put it ahead of `window`"),
         ("deep_forest([forest(balance = smote)])", "move it out to `deep_forest`"),
         ("deep_forest([classify(relu)])", "this must be a tree ensemble"),

@@ -259,6 +259,16 @@ def test_a_stage_that_cannot_work_on_the_device_is_a_mistake(write_spec, body, c
         canc.check(write_spec(f"data {{ train = simulate(5 s) }}\n{body}"))
 
 
+def test_a_kind_that_inject_found_no_room_for_is_noted_even_from_the_cache(write_spec, tmp_path):
+    spec = write_spec(
+        "data { train = simulate(30 s, ecus = 3, attacks = flood) }\n"
+        "generator more = inject(fuzz)\ndetector d = fields(id) |> xgboost(2, augment = more)"
+    )
+    for _ in range(2):
+        with pytest.warns(Note, match="has not learned fuzz"):
+            assert "fuzz" not in canc.build(spec, output=tmp_path / "out").manifest["classes"]
+
+
 def test_a_random_split_says_which_figures_of_a_window_model_are_held_out(write_spec):
     data = "data { train = simulate(20 s, ecus = 2, attacks = flood), split = random() }\n"
     with pytest.warns(Note, match="only the `window_` figures"):

@@ -110,7 +110,7 @@ def generate(
     held_out = splits.validation if against == "validate" else list(test_captures(checked, splits, progress))
     classes = _measure(pipeline, augmenter, made, held_out)
     if not classes:
-        raise CancError(f"`{name}` added no attack frames: `suppress` leaves none, and others need longer captures")
+        raise CancError(f"`{name}` added no attack frames: `suppress` leaves none, and others need attack-free room")
     frames = _end_to_end(made)
     for path in files:
         write_log(frames if holds_labels(path) else replace(frames, label=np.zeros_like(frames.label)), path)

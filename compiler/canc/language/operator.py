@@ -53,6 +53,7 @@ class Step(Operator):
 
     takes: ClassVar[type[Type]] = Traffic
     follows: ClassVar[str | None] = None  # the keyword of the only step that it can come straight after
+    needs_classifier: ClassVar[bool] = False  # whether it is fitted to the classes of the learner after it
 
     def profiles(self) -> list[Pipeline]:
         """The rule stages whose findings this step reads."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from canc.language.arguments import AlreadyReported, Word
 from canc.language.binding import Binder
 from canc.language.data_kinds import require_suited
-from canc.language.operator import Pipeline, Step, operators
+from canc.language.operator import Learner, Pipeline, Step, operators
 from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type, Values
 from canspec import syntax
 from canspec.diagnostics import suggest
@@ -73,6 +73,10 @@ def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline
     if not isinstance(types[-1], wanted):
         raise binder.report(nodes[-1].span, f"this {kind} ends in {types[-1].noun}", hint)
     all_steps = tuple(step for _, steps in placed for step in steps)
+    if isinstance(last := all_steps[-1], Learner) and last.learns != "classes":
+        for step in (step for step in all_steps if step.needs_classifier):
+            cause = f"`{step.keyword}` needs a classifier after it, and `{last.keyword}` learns no classes"
+            raise binder.report(nodes[-1].span, cause, f"remove `{step.keyword}`")
     return Pipeline(kind.text, declaration.name.text, all_steps, tuple(types[1:]))
 
 

@@ -41,6 +41,7 @@ class Select(Transform):
     """Keeps the features that trees find most useful: `count`, `share` of the importance, or all worth their `cost`."""
 
     keyword: ClassVar = "select"
+    needs_classifier: ClassVar = True
     count: Annotated[int, Field(ge=1)] | None = None
     share: Annotated[Share, Field(gt=0)] | None = Field(None, description="95% unless `count` or `cost` is given")
     cost: Share | None = Field(None, description="the balanced accuracy on validation rows that a feature must add")

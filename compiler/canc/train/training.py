@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from canc.language.messages import MessageBlock
 from canc.language.operator import Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
+from canc.operators.generators import Inject
 from canc.operators.windows import Window
 from canc.package.host import HostDetector
 from canc.progress import Progress
@@ -25,7 +27,7 @@ from canc.train.examples import Session
 from canc.train.failures import training_of
 from canc.train.splits import Splits, load_splits, messages_by_stream
 from canc.train.thresholds import calibrate
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import format_id
 
 
@@ -68,6 +70,16 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
         detector = replace(detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
     return Trained(detector, splits, attacked, recorded, injected)
+
+
+def _note_unlearned_kinds(stage: Pipeline, classes: list[str]) -> None:
+    """`inject` skips a capture that has no room for a kind, and that can be every one."""
+    generators = (pipeline.steps[-1] for pipeline in getattr(stage.steps[-1], "augment", []))
+    kinds = {kind for generator in generators if isinstance(generator, Inject) for kind in generator.kinds}
+    unlabelled = set() if stage.judges_late else {"suppress"}
+    if lacking := sorted(kinds - unlabelled - set(classes)):
+        message = f"`{stage.name}` has not learned {', '.join(lacking)}: `inject` gave it no example"
+        warnings.warn(f"{message}; add a capture with more attack-free traffic", Note, stacklevel=2)
 
 
 def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
@@ -118,7 +130,9 @@ class _Trainer:
         encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
         samples = arrays["sample_rows"], arrays["sample_probabilities"]
         window = stage.window or (Window.model_construct(size=1) if stage.judges_late else None)
-        return Model(arrays["onnx"].tobytes(), encoding, arrays["classes"].tolist(), *samples, window)
+        classes = arrays["classes"].tolist()
+        _note_unlearned_kinds(stage, classes)
+        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         session = Session(self.spec.build.seed, lambda message: self.progress(f"{stage.name}: {message}"))
