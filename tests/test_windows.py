@@ -269,6 +269,14 @@ def test_a_kind_that_inject_found_no_room_for_is_noted_even_from_the_cache(write
             assert "fuzz" not in canc.build(spec, output=tmp_path / "out").manifest["classes"]
 
 
+def test_attacks_that_a_model_does_not_read_teach_it_nothing(write_spec, tmp_path):
+    forged = Frames.of(np.arange(5 * SECOND, 6 * SECOND, 1000), 0x7FE, [0], label=1, classes=("normal", "flood"))
+    write_log(Frames.concatenate([simulate(20, 2), forged]).sorted_by_time(), tmp_path / "drive.csv")
+    data = 'data { train = "drive.csv" }\n'
+    with pytest.raises(canc.CancError, match="only attacks on the IDs that it reads"):
+        canc.build(write_spec(f"{data}detector d = signals(2) |> window(2) |> xgboost(2)"), output=tmp_path / "out")
+
+
 def test_a_random_split_says_which_figures_of_a_window_model_are_held_out(write_spec):
     data = "data { train = simulate(20 s, ecus = 2, attacks = flood), split = random() }\n"
     with pytest.warns(Note, match="only the `window_` figures"):

@@ -56,7 +56,7 @@ def fit_model(
     if NORMAL not in counts:
         noun = "windows" if window else "frames"
         raise ModelError(f"the training data has no normal {noun}, and a model learns from those")
-    classes = [NORMAL] if learner.learns == "normal" else _classes(counts, bool(augment))
+    classes = [NORMAL] if learner.learns == "normal" else _classes(counts, bool(augment), encoding.streams is not None)
 
     shape = (*([window.size] if window else []), len(encoding.features))
     most = min(_MOST_TRAINING_ROWS, _MOST_TRAINING_FLOATS // math.prod(shape))
@@ -68,7 +68,7 @@ def fit_model(
     return fit_steps(pipeline, train, validation, session, encoding.features) | encoded
 
 
-def _classes(counts: Counter[str], augmented: bool) -> list[str]:
+def _classes(counts: Counter[str], augmented: bool, some_ids: bool) -> list[str]:
     classes = sorted(counts, key=lambda name: (name != NORMAL, name))
     if len(classes) == 1:
         remedy = (
@@ -76,6 +76,8 @@ def _classes(counts: Counter[str], augmented: bool) -> list[str]:
             if augmented
             else "add labelled attacks before the held-out tail, or `augment = [...]` with an `inject` generator"
         )
+        if some_ids:
+            remedy = "only attacks on the IDs that it reads count, so add some, or `augment` with an aimed `inject`"
         raise ModelError(f"the training data has only one class, `{NORMAL}`, and a classifier needs two; {remedy}")
     if len(classes) > _MOST_CLASSES:
         raise ModelError(f"the training data has {len(classes)} classes, and a model learns at most {_MOST_CLASSES}")

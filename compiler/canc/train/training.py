@@ -79,7 +79,7 @@ def _note_unlearned_kinds(stage: Pipeline, classes: list[str]) -> None:
     unlabelled = set() if stage.judges_late else {"suppress"}
     if lacking := sorted(kinds - unlabelled - set(classes)):
         message = f"`{stage.name}` has not learned {', '.join(lacking)}: `inject` gave it no example"
-        warnings.warn(f"{message}; add a capture with more attack-free traffic", Note, stacklevel=2)
+        warnings.warn(f"{message}, for want of attack-free room or of a victim that it reads", Note, stacklevel=2)
 
 
 def _message_names(splits: Splits) -> dict[str, dict[str, str]]:
