@@ -33,8 +33,8 @@ def tables(shared: Path) -> dict[str, Table]:
     return {
         "frames": Table(
             ("Data", "Detector", "Split"),
-            {"Accuracy": "accuracy", "F1": "f1", "False alarms/h": "false_alarms"}
-            | {"With `auto`: events caught": "auto caught", "False alarms/h then": "auto false_alarms"},
+            {"Accuracy": "accuracy", "F1": "f1", "Normal flagged": "flagged"}
+            | {"With `auto`: events caught": "auto caught", "and false alarms/h": "auto false_alarms"},
             list(_frames(shared)),
         ),
         "fidelity": Table(

@@ -12,6 +12,7 @@ _SPELLINGS = {
     "false_alarms": ",.0f",
     "caught": ".0%",
     "copies": ".0%",
+    "flagged": ".1%",
     "attacked": ".0%",
     "watched": ".0f",
     "physical": ".0f",
@@ -26,7 +27,7 @@ Results = dict[tuple[str, ...], list[Figures]]  # by a row's titles, one for eac
 def table_text(table: Table, results: Results) -> str:
     def cell(title: tuple[str, ...], key: str) -> str:
         values = [value for figures in results[title] if (value := figures.get(key)) is not None]
-        if not values or ("random" in title and key == "false_alarms"):  # events lie on both sides
+        if not values:
             return ""
         spelling = _SPELLINGS.get(key.split()[-1], ".3f")
         low, mean, high = (format(value, spelling) for value in (min(values), statistics.fmean(values), max(values)))

@@ -129,6 +129,7 @@ def _figures(found: Detection) -> Figures:
         "precision": attacks.precision,
         "recall": attacks.recall,
         "f1": attacks.f1,
+        "flagged": None if attacks.specificity is None else 1 - attacks.specificity,
         "attacked": attacks.frames / sum(sum(row.values()) for row in units.confusion.values()),
         "caught": found.share_caught(),
         "false_alarms": found.false_alarms_per_hour,
