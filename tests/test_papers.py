@@ -34,3 +34,4 @@ def test_a_papers_spec_holds_as_shipped_and_both_targets_agree_with_its_onnx(nam
     np.testing.assert_allclose(device.predict(rows), expected, atol=1e-3)
     cost = device.manifest["cost"]["stages"][stage]
     assert len(cost["layers"]) > 3
+    assert not device.manifest["validation"]["then_learned"]  # signatures learn nothing

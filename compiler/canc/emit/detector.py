@@ -1,4 +1,4 @@
-"""A detector's header, its step and poll functions, and the harness around them."""
+"""A detector's header, its body, and the harness around them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import functools
 import math
 
 from canc.detector import Detector
-from canc.emit.c_text import block, c_float, constants, lines, render
+from canc.emit.c_text import constants, lines, render
 from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
-from canc.emit.window import WindowCode, write_features
+from canc.emit.step import StepCode
+from canc.emit.window import WindowCode
 from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
 from canc.lower.lowered import LoweredModel
@@ -139,38 +140,8 @@ class _Emitter:
 
     def _body(self) -> str:
         detector = self._detector
-        step = []
-        for stage, code in self._profiles.items():
-            start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self._stages[stage]});"]
-            step += [*start, *code.observe(self._stages[stage])]
-            step += [f"canc_apply_mode(&state->alarms, &{stage}_finding);"] if detector.modes else []
-        if observe := [statement for encoding in detector.encodings for statement in encoding.observe]:
-            step.append(_if("(frame->flags & CANC_ERROR) == 0u", observe))
-        step += write_features(detector.trace, "state->features")
-        # A frame joins a window unless an earlier line alerts on it. Rows that come by the clock always do.
-        owed = {line.stage: self._windows[line.stage] for line in self._window_lines}
-        for stage in list(owed):
-            step += [
-                "",
-                *owed[stage].fill(),
-                *([owed.pop(stage).keep()] if detector.models[stage].encoding.ready else []),
-            ]
-        scored: set[str] = set()
-        for line in detector.cascade:
-            if line.stage in self._windows:
-                step += ["", f"/* {line} */", owed.pop(line.stage).keep()] if line.stage in owed else []
-                continue
-            if line.stage in self._models and not scored:
-                step += [
-                    "",
-                    "if ((frame->flags & CANC_ERROR) != 0u) {\n  return verdict; /* it has no ID to score */\n}",
-                ]
-            step += ["", f"/* {line} */"]
-            if line.stage in self._models and line.stage not in scored:
-                step += self._score(line.stage)
-                scored.add(line.stage)
-            leave = [*(code.keep() for code in owed.values() if line.action == "pass"), "return verdict;"]
-            step.append(self._model_line(line, leave) if line.stage in self._models else self._rule_line(line, leave))
+        windows = {line.stage: self._windows[line.stage] for line in self._window_lines}
+        step = StepCode(detector, self._profiles, self._models, windows, self._stages, self._classes).statements()
         alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
         polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
         polls += [self._windows[line.stage].poll() for line in self._window_lines]
@@ -190,56 +161,7 @@ class _Emitter:
         labels = [self._classes[name] for name in self._detector.models[stage].classes]
         return self._windows[stage].definitions(line, self._stages[stage], labels, self._models[stage].name)
 
-    def _score(self, stage: str) -> list[str]:
-        model = self._detector.models[stage]
-        labels = ", ".join(self._classes[name] for name in model.classes)
-        return [
-            *write_features(model.encoding.columns, "state->features"),
-            f"{self._models[stage].name}(state->features, state->probabilities, state->scratch);",
-            f"static const uint8_t {stage}_labels[] = {{{labels}}};",
-            f"const uint8_t {stage}_label = "
-            f"{stage}_labels[canc_likeliest_attack(state->probabilities, {len(model.classes)}u)];",
-            f"const float {stage}_score = verdict.score = 1.0f - state->probabilities[0];",
-        ]
-
-    def _model_line(self, line: Line, leave: list[str]) -> str:
-        assert line.threshold is not None
-        stage, threshold = line.stage, c_float(line.threshold)
-        decide = [f"verdict.stage = {self._stages[stage]};", f"verdict.score = {stage}_score;"]
-        if line.action == "alert":
-            decide += [
-                f"verdict.label = {stage}_label;",
-                f"const canc_alert alert = {{(int32_t)({stage}_score * 1e6f), {round(line.threshold * 1e6)}, "
-                "CANC_RULE_SCORE, verdict.stage, verdict.label, 0u};",
-                "canc_alarms_raise(&state->alarms, frame, &alert);",
-            ]
-        unless = " && !canc_is_waived(&state->alarms, CANC_RULE_SCORE)" if line.action == "alert" else ""
-        return _if(f"{stage}_score {line.comparison} {threshold}{unless}", [*decide, *leave])
-
-    def _rule_line(self, line: Line, leave: list[str]) -> str:
-        finding, decided = f"{line.stage}_finding", f"verdict.stage = {self._stages[line.stage]};"
-        if line.action == "pass":
-            return _if(f"canc_is_clean(&{finding})", [decided, *leave])
-        labels = ", ".join(self._classes[name] for name in self._detector.profiles[line.stage].classes())
-        relabel = [f"static const uint8_t labels[] = {{{labels}}};", "alert.label = labels[alert.label];"]
-        label = "alert.label" if labels else "CANC_ANOMALY"
-        blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", *leave]
-        body = [
-            f"canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
-            *(relabel if labels else []),
-            "canc_alarms_raise(&state->alarms, frame, &alert);",
-            *([code.alerted()] if isinstance(code := self._profiles[line.stage], ProfileCode) else []),
-            decided,
-            _if(f"{finding}.blames_back == 0u", blame_this),
-            f"verdict.blames_back = {finding}.blames_back;",
-        ]
-        return _if(f"CANC_RARELY({finding}.alert.rule != CANC_RULE_NONE)", body)
-
 
 def _mode(mode: ModeBlock) -> str:
     waived = " | ".join(f"1u << CANC_RULE_{rule.upper()}" for rule in mode.waive) or "0u"
     return f"{{{waived}, {mode.longest or 0}u}}"
-
-
-def _if(condition: str, body: list[str]) -> str:
-    return block(f"if ({condition})", body)

@@ -55,7 +55,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         "validation": {
             "recorded": trained.recorded.to_json(),
             "injected": trained.injected.to_json(),
-            "then_learned": bool(trained.splits.whole and detector.profiles),
+            "then_learned": trained.then_learned,
         },
         "sources": {
             "spec": sha256(spec.source.encode()),

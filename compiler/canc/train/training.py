@@ -38,6 +38,7 @@ class Trained:
     attacked: list[Capture]  # the validation captures with the spec's generators run over them
     recorded: Detection
     injected: Detection
+    then_learned: bool  # whether rules went on to learn the validation data
 
     def __str__(self) -> str:
         detector = self.detector
@@ -65,11 +66,12 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     host = HostDetector(detector)
     attacked = generate(spec.pipelines("generator"), splits.validation, derive_seed(spec.build.seed, 2))
     recorded, injected = (measure(host.run, captures) for captures in (splits.validation, attacked))
-    if splits.whole and profiles:
+    then_learned = any(stage.rules.learns_from_traffic for stage in spec.stages if stage.name in profiles)
+    if splits.whole and then_learned:
         # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
         detector = replace(detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
-    return Trained(detector, splits, attacked, recorded, injected)
+    return Trained(detector, splits, attacked, recorded, injected, bool(splits.whole) and then_learned)
 
 
 def _note_unlearned_kinds(stage: Pipeline, classes: list[str]) -> None:
