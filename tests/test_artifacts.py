@@ -183,6 +183,12 @@ def test_the_runtime_imports_no_compiler(built, log):
     assert not {"canc", "jax", "tvm", "onnx", "sklearn", "xgboost", "flax"} & set(loaded.stdout.split())
 
 
+def test_the_command_loads_no_library_before_it_knows_what_to_do():
+    script = "import sys, canc.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"pydantic", "lark", "numpy", "polars"} & set(loaded.stdout.split())
+
+
 def test_test_exits_by_its_expectations(write_spec, command):
     data = "data { train = simulate(30 s), test = simulate(15 s, seed = 1, attacks = flood) }\ndetector r = profile()\n"
     assert "2 of 2" in command("test", write_spec(data + 'expect { recall("flood") > 0.9, flash < 1 MiB }')).out

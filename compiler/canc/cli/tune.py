@@ -8,7 +8,6 @@ from pathlib import Path
 
 import canc
 from canc.cli.options import shown_progress
-from canc.language.arguments import DURATION
 from canc.progress import quiet
 from canc.tuning.objective import METRICS
 from canc_targets.target import HOST, target_names
@@ -45,6 +44,8 @@ def execute(options: Namespace) -> int:
 
 
 def _seconds(text: str) -> float:
+    from canc.language.arguments import DURATION
+
     match = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(DURATION.units)})?", text.strip().lower())
     if not match:
         raise ArgumentTypeError("write it like 90s, 10min or 2h")
