@@ -24,10 +24,6 @@ class SignalAttacks:
     watched: int  # signals that the spec's model reads
     physical: int  # signals on the bus
 
-    @property
-    def coverage(self) -> str:
-        return f"{self.watched} of {self.physical} signals ({self.watched / self.physical:.0%})"
-
 
 def signal_attacks(spec: Spec, seed: int, *, aimed: bool = True) -> SignalAttacks:
     """A copy of each test capture for each kind, filled with attacks.

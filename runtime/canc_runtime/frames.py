@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -132,6 +132,10 @@ class Frames:
         order = np.argsort(keys, kind="stable")
         streams, starts = np.unique(keys[order], return_index=True)
         return dict(zip(streams.tolist(), np.split(rows[order], starts[1:]), strict=False))
+
+
+def normal_first(classes: Iterable[str]) -> list[str]:
+    return sorted(set(classes), key=lambda name: (name != NORMAL, name))
 
 
 def join_stream(bus: int, extended: bool, id: int) -> int:

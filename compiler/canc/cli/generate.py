@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import shown_progress
+from canc.cli.options import add_cache_and_quiet, shown_progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,8 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--against", choices=("validate", "test"), default="validate", help="the data whose attacks it is compared with"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--no-cache", dest="cache", action="store_false", help="train again even if nothing changed")
-    parser.add_argument("--quiet", "-q", action="store_true", help="show no progress")
+    add_cache_and_quiet(parser)
 
 
 def execute(options: Namespace) -> None:

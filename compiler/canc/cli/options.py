@@ -29,6 +29,10 @@ def add_output(parser: ArgumentParser) -> None:
 def add_training(parser: ArgumentParser) -> None:
     parser.add_argument("spec", type=Path)
     add_target(parser)
+    add_cache_and_quiet(parser)
+
+
+def add_cache_and_quiet(parser: ArgumentParser) -> None:
     parser.add_argument("--no-cache", dest="cache", action="store_false", help="train again even if nothing changed")
     parser.add_argument("--quiet", "-q", action="store_true", help="show no progress")
 

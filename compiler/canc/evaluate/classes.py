@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc_runtime.frames import NORMAL
+from canc_runtime.frames import NORMAL, normal_first
 from canc_runtime.replay import ANOMALY, Result
 
 _Tally = tuple[NDArray[np.float32], NDArray[np.intp]]  # distinct scores, and how many frames had each
@@ -80,8 +80,8 @@ class Classification:
     @property
     def confusion(self) -> dict[str, dict[str, int]]:
         """Frames by true class, then by verdict."""
-        verdicts = _normal_first(verdict for _, verdict in self._cells)
-        return {truth: {name: self._cells[truth, name] for name in verdicts} for truth in _normal_first(self._scores)}
+        verdicts = normal_first(verdict for _, verdict in self._cells)
+        return {truth: {name: self._cells[truth, name] for name in verdicts} for truth in normal_first(self._scores)}
 
     @property
     def any_attack(self) -> ClassMeasures:
@@ -130,10 +130,6 @@ class Classification:
     def _joined(self, classes: Iterable[str]) -> _Tally:
         scores, counts = zip(*(tally for name in classes for tally in self._scores[name]), strict=True)
         return np.concatenate(scores), np.concatenate(counts)
-
-
-def _normal_first(names: Iterable[str]) -> list[str]:
-    return sorted(set(names), key=lambda name: (name != NORMAL, name))
 
 
 def ratio(part: float, whole: float) -> float | None:

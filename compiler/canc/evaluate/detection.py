@@ -10,6 +10,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from canc.evaluate.alerts import Alerts
 from canc.evaluate.classes import Classification, ratio
@@ -43,12 +44,12 @@ class Detection:
     windows: defaultdict[str, Classification] = field(default_factory=lambda: defaultdict(Classification))  # by stage
 
     def add(self, capture: Capture, result: Result) -> None:
-        self._add_windows(capture, result)
-        result = counted(capture, result)
+        whole, result = result, counted(capture, result)
+        self._add_windows(capture, whole, result.windows)
         frames, timeline, alerts = capture.frames, Timeline(capture), Alerts.of(result)
         for counter, rows in ((self.frames, capture.counted), (self.alerted, result.alerted)):
             counter.update(dict(zip(frames.classes, np.bincount(frames.label[rows]).tolist(), strict=False)))
-        self.classification.add(replace(result, frames=frames), capture.counted)
+        self.classification.add(result, capture.counted)
         for event in timeline.events:
             due = timeline.due_to(event, alerts)
             self.events[event.name] += 1
@@ -65,10 +66,10 @@ class Detection:
         self.seconds += frames.duration_us // SECOND + 1
         self.seconds_in_alarm += timeline.seconds_in_alarm(alerts)
 
-    def _add_windows(self, capture: Capture, result: Result) -> None:
+    def _add_windows(self, capture: Capture, result: Result, windows: NDArray[np.void]) -> None:
         if not result.interface:
             return
-        stages, windows = result.interface["stages"], counted(capture, result).windows
+        stages = result.interface["stages"]
         for stage, entry in result.interface.get("windows", {}).items():
             own = windows[windows["stage"] == stages.index(stage)]
             left_out = result.alerted & np.isin(result.stage, [stages.index(name) for name in entry["after"]])

@@ -61,7 +61,7 @@ class Timeline:
         clipped = np.clip(self._edges, self._start_us, end_us)
         self.quiet_us = end_us - self._start_us - int((clipped[1::2] - clipped[::2]).sum())
         if capture.share:
-            self.quiet_us = round(self.quiet_us * (capture.share.end - capture.share.start))
+            self.quiet_us = round(self.quiet_us * capture.share.width)
 
     def is_quiet(self, time_us: NDArray[np.int64], since_us: NDArray[np.int64] | None = None) -> NDArray[np.bool_]:
         """At these times, or all the while from `since_us` to them."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.detector import Detector
+from canc.encoding import Encoding
 from canc.operators.encoders import Bits
-from canc.package.host import HostDetector
+from canc.train.collection import Probe
 from canc_runtime.frames import CLASSIC_BYTES, EXTENDED, MAX_STANDARD_ID, REMOTE, Frames
 
 _EXTENSION_BITS = 18
@@ -19,13 +19,13 @@ _EXTENSION = (1 << _EXTENSION_BITS) - 1
 
 class BitReader:
     def __init__(self, encoder: Bits, buses: tuple[str, ...]) -> None:
-        detector = Detector(buses, trace=encoder.columns())
-        self._probe, self._width = HostDetector(detector), detector.trace_width
+        self._probe = Probe(Encoding(columns=encoder.columns()), buses, {})
 
     def read(self, picks: Iterable[tuple[Frames, NDArray[np.bool_]]]) -> NDArray[np.uint8]:
         """The bits of the picked frames of each table. The others give them their gaps."""
-        parts = (self._probe.trace(frames)[picked].astype(np.uint8) for frames, picked in picks if picked.any())
-        return np.concatenate([np.empty((0, self._width), np.uint8), *parts])
+        rows = (self._probe.rows(frames, np.flatnonzero(picked)) for frames, picked in picks if picked.any())
+        none = np.empty((0, len(self._probe.encoding.features)), np.uint8)
+        return np.concatenate([none, *(part.astype(np.uint8) for part in rows)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,7 +69,7 @@ class Fitted:
     def generate(self, hosts: list[Capture], seed: int) -> list[Capture]:
         weaver, random = Weaver(hosts), np.random.default_rng(seed)
         # A random split counts only its share of the new frames, as it does of the real ones.
-        share = hosts[0].share.end - hosts[0].share.start if hosts[0].share else 1.0
+        share = hosts[0].share.width if hosts[0].share else 1.0
         wanted = round(self.generator.frames / share)
         generated = []
         for name, model in self.models.items():

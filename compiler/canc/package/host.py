@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from canc.detector import Detector
 from canc.emit.detector import detector_sources
+from canc.emit.sources import Sources
 from canc.package.binary import build_binary
 from canc_runtime.frames import Frames
 from canc_runtime.machine import NativeMachine, require_host_features
@@ -20,14 +21,17 @@ from canc_targets.target import HOST, find_target
 _FRAMES_TRACED_AT_ONCE = 1 << 16
 
 
+def load_on_host(sources: Sources) -> NativeMachine:
+    target = find_target(HOST)
+    require_host_features(target.host_features)
+    with tempfile.TemporaryDirectory() as name:
+        return NativeMachine(build_binary(sources, target, Path(name), Path(name)).path)
+
+
 class HostDetector:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        target = find_target(HOST)
-        require_host_features(target.host_features)
-        with tempfile.TemporaryDirectory() as name:
-            binary = build_binary(detector_sources(detector, target), target, Path(name), Path(name))
-            self._machine = NativeMachine(binary.path)
+        self._machine = load_on_host(detector_sources(detector, find_target(HOST)))
 
     def run(self, frames: Frames) -> Result:
         return self._replay().run(frames)

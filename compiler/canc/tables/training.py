@@ -14,11 +14,11 @@ from canc.language.spec import Spec
 from canc.progress import Progress
 from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
-from canc.train.cache import Arrays, cached
+from canc.train.cache import Arrays
 from canc.train.examples import Examples, Session
-from canc.train.failures import training_of
+from canc.train.stage import fit_stage
 from canc_runtime.errors import ModelError, Note
-from canc_runtime.frames import NORMAL
+from canc_runtime.frames import NORMAL, normal_first
 from canc_runtime.replay import ANOMALY
 from canc_runtime.table_inputs import input_names
 
@@ -48,24 +48,20 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
     learner = stage.steps[-1]
     assert isinstance(learner, Learner)
     _note_what_needs_frames(spec)
-    session = Session(spec.build.seed, lambda message: progress(f"{stage.name}: {message}"))
 
-    def fit() -> Arrays:
+    def fit(session: Session) -> Arrays:
         from canc.train.fitting import fit_steps
 
-        with training_of(stage.name):
-            classes = _classes(splits, learner.learns)
-            learned = [NORMAL] if learner.learns == "normal" else classes
-            train = _examples(splits.train, classes, learned, _MOST_TRAINING_INPUTS, session)
-            validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
-            if not len(validation.rows):
-                raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
-            return fit_steps(stage, train, validation, session, input_names(splits.layout))
+        classes = _classes(splits, learner.learns)
+        learned = [NORMAL] if learner.learns == "normal" else classes
+        train = _examples(splits.train, classes, learned, _MOST_TRAINING_INPUTS, session)
+        validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
+        if not len(validation.rows):
+            raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
+        return fit_steps(stage, train, validation, session, input_names(splits.layout))
 
     digests = [[part.digest for part in parts] for parts in (splits.train, splits.validation)]
-    arrays, reused = cached((stage, digests, session.seed), fit, reuse)
-    if reused:
-        session.progress("unchanged, taken from the cache")
+    arrays = fit_stage(stage, digests, fit, spec.build.seed, progress, reuse)
     samples = arrays["sample_rows"], arrays["sample_probabilities"]
     return TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples)
 
@@ -84,7 +80,7 @@ def _classes(splits: TableSplits, learns: str) -> list[str]:
         return []
     label = splits.layout["label"]
     present = pl.concat([part.labels for part in splits.train]).unique()
-    classes = sorted(present, key=lambda name: (name != NORMAL, name))
+    classes = normal_first(present)
     if learns == "normal":
         if NORMAL not in classes:
             raise ModelError(f'no training {noun(splits.layout)} is normal; say which label is, as `normal = "ok"`')

@@ -35,6 +35,10 @@ class Share:
     end: float
     seed: int
 
+    @property
+    def width(self) -> float:
+        return self.end - self.start
+
     def holds(self, frames: Frames) -> NDArray[np.bool_]:
         mixed = fingerprints(frames) + np.uint64(self.seed)
         for _ in range(2):

@@ -16,6 +16,7 @@ from canc.rule_stage import Learned
 from canc.train.capture import Capture
 from canc.train.examples import Examples, Session
 from canc.train.truth import window_classes
+from canc_runtime.frames import Frames
 from canc_runtime.windows import read_by
 
 _SHIFTS = 4  # training windows start this many times as often as the device's, which teaches a model every phase
@@ -34,14 +35,14 @@ class Probe:
             return np.flatnonzero(read_by(capture.frames, None))
         return np.flatnonzero(np.concatenate([part[:, 0] != 0 for part in self._host.traces(capture.frames)]))
 
-    def rows(self, capture: Capture, frames: NDArray[np.intp]) -> NDArray[np.float32]:
-        """The features of these frames, whose numbers can come in any shape."""
-        wanted, places = np.unique(frames, return_inverse=True)
+    def rows(self, frames: Frames, numbers: NDArray[np.intp]) -> NDArray[np.float32]:
+        """The features of the frames with these numbers, which can come in any shape."""
+        wanted, places = np.unique(numbers, return_inverse=True)
         found, start = [], 0
-        for part in self._host.traces(capture.frames):
+        for part in self._host.traces(frames):
             found.append(part[wanted[slice(*np.searchsorted(wanted, [start, start + len(part)]))] - start, 1:])
             start += len(part)
-        return np.concatenate(found)[places.reshape(frames.shape)]
+        return np.concatenate(found)[places.reshape(numbers.shape)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,8 @@ class Candidates:
     @classmethod
     def of(cls, probe: Probe, capture: Capture, window: Window | None, training: bool) -> Candidates:
         row_frames, size, step = probe.frames_with_rows(capture), *((window.size, window.step) if window else (1, 1))
-        if (
-            training and not capture.share
-        ):  # under a random split, shifted windows would be near copies of held-out ones
+        # Under a random split, shifted windows would be near copies of held-out ones.
+        if training and not capture.share:
             step = min(step, max(1, size // _SHIFTS))
         starts = np.arange(0, len(row_frames) - size + 1, step)
         starts = starts[capture.counted[row_frames[starts + size - 1]]]
@@ -95,7 +95,7 @@ def collect(
         share = np.array([cap / counts[name] if counts[name] else 0 for name in own.names])
         kept = random.random(len(own.starts)) < share[own.labels]
         if kept.any():
-            rows.append(own.probe.rows(own.capture, own.row_frames[np.add.outer(own.starts[kept], offsets)]))
+            rows.append(own.probe.rows(own.capture.frames, own.row_frames[np.add.outer(own.starts[kept], offsets)]))
             labels.append(number[own.labels[kept]])
     return Examples(np.concatenate(rows), np.concatenate(labels), classes)
 

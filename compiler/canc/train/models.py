@@ -17,7 +17,7 @@ from canc.train.examples import Session
 from canc.train.fitting import fit_steps
 from canc.train.splits import Splits, non_empty
 from canc_runtime.errors import ModelError
-from canc_runtime.frames import NORMAL
+from canc_runtime.frames import NORMAL, normal_first
 from canc_runtime.replay import ANOMALY
 
 _MOST_TRAINING_ROWS = 400_000
@@ -69,7 +69,7 @@ def fit_model(
 
 
 def _classes(counts: Counter[str], augmented: bool, some_ids: bool) -> list[str]:
-    classes = sorted(counts, key=lambda name: (name != NORMAL, name))
+    classes = normal_first(counts)
     if len(classes) == 1:
         remedy = (
             "its generators added no attack frames: `suppress` leaves none, and the other kinds need longer captures"

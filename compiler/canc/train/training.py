@@ -21,11 +21,11 @@ from canc.package.host import HostDetector
 from canc.progress import Progress
 from canc.rule_stage import Learned, RuleContext
 from canc.train.augmentation import Augmenter, derive_seed, generate
-from canc.train.cache import Arrays, cached
+from canc.train.cache import Arrays
 from canc.train.capture import Capture
 from canc.train.examples import Session
-from canc.train.failures import training_of
 from canc.train.splits import Splits, load_splits, messages_by_stream
+from canc.train.stage import fit_stage
 from canc.train.thresholds import calibrate
 from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import format_id
@@ -137,21 +137,9 @@ class _Trainer:
         return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
-        session = Session(self.spec.build.seed, lambda message: self.progress(f"{stage.name}: {message}"))
-
-        def compute() -> Arrays:
+        def announced(session: Session) -> Arrays:
             session.progress("training")
-            with training_of(stage.name):
-                return fit(session)
+            return fit(session)
 
-        inputs = (
-            stage,
-            [capture.digest for capture in captures],
-            len(self.splits.train),
-            session.seed,
-            self._context({}),
-        )
-        arrays, reused = cached(inputs, compute, self.reuse)
-        if reused:
-            session.progress("unchanged, taken from the cache")
-        return arrays
+        data = [capture.digest for capture in captures], len(self.splits.train), self._context({})
+        return fit_stage(stage, data, announced, self.spec.build.seed, self.progress, self.reuse)
