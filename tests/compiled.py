@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import tempfile
 from collections.abc import Sequence
@@ -35,11 +36,12 @@ void run_rows(const float *input, float *output, float *scratch, uint32_t rows) 
 class CompiledModel:
     """`CompiledModel(lowered, "cortex-m7").run(rows)`. A row is one whole input of the model."""
 
-    def __init__(self, model: LoweredModel, target_name: str, flags: Sequence[str] = _STRICT) -> None:
+    def __init__(self, model: LoweredModel, target_name: str, flags: Sequence[str] = _STRICT, cpu: str = "") -> None:
         self._model = model
         self._inputs, self._outputs = math.prod(model.input_shape), math.prod(model.output_shape)
         self._folder = tempfile.TemporaryDirectory()
         folder, target = Path(self._folder.name), find_target(target_name)
+        target = dataclasses.replace(target, cpu=cpu or target.cpu)
         sources = {
             folder / "model.c": model.source,
             folder / "rows.c": _BATCH_LOOP.format(name=model.name, inputs=self._inputs, outputs=self._outputs),

@@ -14,7 +14,7 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from canc.export.trees import export_forest, export_xgboost
 from canc.lower.lowered import LoweredModel
-from canc.lower.trees import lower_ensemble
+from canc.lower.trees.ensemble import lower_ensemble
 from canc_runtime.errors import ModelError
 from tests.compiled import CompiledModel
 

@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from canc.emit.sources import model_sources
+from canc.importing.files import load_model
 from canc.language.arguments import Mistake
 from canc.language.blocks import Budget, c_prefix
 from canc.lower.model import lower_model
@@ -18,7 +18,7 @@ from canc.package.cost import Cost
 from canc.package.folder import require_replaceable
 from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
-from canc_runtime.errors import CancError, ModelError
+from canc_runtime.errors import CancError
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import sha256
 from canc_targets.target import HOST, find_target
@@ -44,7 +44,7 @@ def compile(
         c_prefix(prefix)
     except Mistake as mistake:
         raise CancError(f"{mistake.cause}; {mistake.suggestion}") from None
-    proto = model if isinstance(model, onnx.ModelProto) else _load(Path(model))
+    proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     sources = model_sources(lower_model(proto, f"{prefix}_predict", processor), prefix)
     entries = model_entries(sources)
 
@@ -63,12 +63,3 @@ def compile(
         exercise,
     )
     return write_artifact(contents, processor, Budget.model_construct(flash=flash, ram=ram), folder)
-
-
-def _load(path: Path) -> onnx.ModelProto:
-    try:
-        return onnx.load(path, format="protobuf")
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    except (DecodeError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"{path} is not a readable ONNX model: {error}") from None

@@ -17,7 +17,7 @@ _MOST_VLDM_COLUMNS = 20
 _VLDM_INPUT_BURSTS = (2, 4, 8)
 _VLDM_LOOP_PRODUCTS = 128  # makes the loop's two instructions negligible, for half a kilobyte of code
 _VLDM_TILE_OVERHEAD = 8
-_MOST_VECTOR_SUMS = 12  # of 16 registers
+_MOST_VECTOR_SUMS = 6
 
 
 def tile_columns(target: Target, depth: int, outputs: int) -> int:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from canc.lower.tree_graph import round_down
+from canc.lower.trees.graph import round_down
 from canc_runtime.errors import ModelError
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
@@ -149,3 +149,5 @@ def c_prefix(name: str) -> str:
 class Build(Arguments):
     seed: Seed = 0
     prefix: Annotated[str, AfterValidator(c_prefix)] = "detector"
+    optimize: Literal["speed", "size"] = "speed"
+    precision: Literal["float", "int8", "int16"] = "float"

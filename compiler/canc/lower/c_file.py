@@ -17,7 +17,6 @@ from canc.lower.c_values import c_literals, c_type
 from canc.lower.lowered import Layer, LoweredModel
 from canc.lower.program import Call, Program, Slot, Tensor
 
-_MATH_HEADER = "canc_math.h"
 _PARAMETERS = "const float *input, float *output, float *scratch"
 _VALUES_A_LINE = 8
 _VECTOR_BYTES = 32
@@ -39,7 +38,8 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
     sections = [
         f"/* Written by canc. Input {list(source.shape)}, output {list(result.shape)}, "
         f"scratch of {scratch_floats} floats. */",
-        f'#include <stdint.h>\n\n#include "{_MATH_HEADER}"',
+        "#include <stdint.h>",
+        "\n".join(f'#include "{header}"' for header in sorted(program.headers)),
         f"{signature};",
         *writer.tables,
         *(function.strip() for function in program.functions.values()),
@@ -49,7 +49,7 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
     claimed = claimed_floats(program.calls, offsets)
     placed = tuple(writer.placed(layer, claimed.get(layer.name, 0)) for layer in layers)
     text = "\n\n".join(sections) + "\n"
-    return LoweredModel(program.name, text, source.shape, result.shape, scratch_floats, (_MATH_HEADER,), placed)
+    return LoweredModel(program.name, text, source.shape, result.shape, scratch_floats, placed)
 
 
 class _Writer:

@@ -54,9 +54,9 @@ _FLOAT_FUNCTIONS = {
     # Each of these is an exactly rounded instruction on every target.
     "sqrt": "__builtin_sqrtf",
     "fabs": "__builtin_fabsf",
-    "floor": "__builtin_floorf",
-    "ceil": "__builtin_ceilf",
-    "trunc": "__builtin_truncf",
+    "floor": "canc_floorf",
+    "ceil": "canc_ceilf",
+    "trunc": "canc_truncf",
     "isnan": "__builtin_isnan",
 }
 

@@ -12,7 +12,7 @@ import onnx
 
 from canc.lower.operators import ELEMENTWISE, has_own_kernel, is_tree
 from canc.lower.static import StaticGraph
-from canc.lower.tree_reader import stored_numbers
+from canc.lower.trees.reader import stored_numbers
 
 PARAMETERS_KEY = "canc.parameters"  # in a model's metadata: each layer's trainable parameters, as a JSON object
 

@@ -19,7 +19,7 @@ class Layer:
 class LoweredModel:
     """One C file that defines `void <name>(const float *input, float *output, float *scratch)`.
 
-    Its other symbols are static and constant. It may include headers from canc_runtime/c, which `headers` names.
+    Its other symbols are static and constant. It may include headers from canc_runtime/c.
     The three arrays are aligned as floats only and do not overlap.
     """
 
@@ -28,5 +28,4 @@ class LoweredModel:
     input_shape: tuple[int, ...]
     output_shape: tuple[int, ...]
     scratch_floats: int
-    headers: tuple[str, ...] = ()
     layers: tuple[Layer, ...] = ()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gc
-import math
 import re
 from collections.abc import Iterator, Sequence
 
@@ -15,6 +14,7 @@ from canc.lower.c_file import write_c
 from canc.lower.canonical import make_canonical
 from canc.lower.copies import lower_concat, lower_gather
 from canc.lower.folding import fold_into_layers
+from canc.lower.goals import Goals
 from canc.lower.graph import read_graph, refusal
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
@@ -24,7 +24,7 @@ from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
 from canc.lower.softmax import lower_softmax
 from canc.lower.static import StaticGraph
-from canc.lower.trees import lower_ensemble
+from canc.lower.trees.ensemble import lower_trees
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
 
@@ -49,7 +49,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredModel:
+def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals | None = None) -> LoweredModel:
     """Lower a model of one float input and one float output. A symbolic batch size means 1."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise ModelError(f"{name!r} cannot name a C function; use a letter and then letters, digits or underscores")
@@ -62,7 +62,7 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target) -> LoweredMod
     put_channels_last(graph)
     fused = fold_into_layers(graph)
 
-    program = Program(name)
+    program = Program(name, target, goals or Goals())
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
     tensors[source.input] = Tensor.variable(source.input_shape)
     runs = list(fusable_runs(graph.nodes))
@@ -99,26 +99,5 @@ def _lower_run(
     if is_recurrent(node):
         return lower_recurrent(node, known, program, target)
     tensor = Tensor.variable(graph.shapes[result], graph.types[result].name)
-    _OWN_KERNELS.get(node.op_type, _lower_trees)(node, known, tensor, program)
+    _OWN_KERNELS.get(node.op_type, lower_trees)(node, known, tensor, program)
     return {result: tensor}
-
-
-def _lower_trees(node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program) -> None:
-    features = known[node.input[0]]
-    if features.dtype != "float32" or len(features.shape) not in (1, 2):
-        raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
-    rows, width = math.prod(features.shape[:-1]), features.shape[-1]
-    name = program.next_name("trees")
-    ensemble = lower_ensemble(node, name)
-    if ensemble.inputs > width:
-        raise refusal([f"{node.op_type} reads feature {ensemble.inputs - 1} of an input that has {width}"])
-
-    program.functions[name] = ensemble.source
-    if rows > 1:
-        program.functions[name] += (
-            f"\nstatic void {name}_rows(const float *input, float *output) {{\n"
-            f"  for (int32_t row = 0; row < {rows}; ++row) {{\n"
-            f"    {name}(input + row * {width}, output + row * {ensemble.outputs});\n"
-            "  }\n}"
-        )
-    program.call(f"{name}_rows" if rows > 1 else name, [features, scores], name)

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.lower.goals import Goals
+from canc_targets.target import Target
+
 
 @dataclass(frozen=True, eq=False)
 class Slot:
@@ -54,8 +57,11 @@ class Call:
 @dataclass
 class Program:
     name: str
+    target: Target
+    goals: Goals
     functions: dict[str, str] = field(default_factory=dict)  # C source by name, callees first
     calls: list[Call] = field(default_factory=list)
+    headers: set[str] = field(default_factory=lambda: {"canc_math.h"})  # of the runtime
     layer: str = ""  # that the next calls belong to
     _named: dict[str, str] = field(default_factory=dict)
 

@@ -143,7 +143,7 @@ class _Pass:
             "i",
             self._lanes,
             f"const float kept = {gate(f'gates[{2 * units} + i]')} * cell[i];",
-            f"cell[i] = __builtin_fmaf({gate('gates[i]')}, {candidate(f'gates[{3 * units} + i]')}, kept);",
+            f"cell[i] = canc_fmaf({gate('gates[i]')}, {candidate(f'gates[{3 * units} + i]')}, kept);",
             f"joined[{self._layer.width} + i] = {gate(f'gates[{units} + i]')} * {squash('cell[i]')};",
         )
 
@@ -158,7 +158,7 @@ class _Pass:
         if self._layer.settings.get("linear_before_reset"):
             yield from self._dense("from_x", "joined", of_x[:, new], x_bias[new])
             yield from self._dense("from_h", f"joined + {width}", of_h[:, new], h_bias[new])
-            total = f"__builtin_fmaf({reset}, from_h[i], from_x[i])"
+            total = f"canc_fmaf({reset}, from_h[i], from_x[i])"
         else:
             self._function.writes("gated", Tensor.variable((width + self._lanes,)))
             yield from loop("i", width, "gated[i] = joined[i];")
@@ -169,7 +169,7 @@ class _Pass:
             "i",
             self._lanes,
             f"const float fresh = {candidate(total)};",
-            f"{h} = __builtin_fmaf({gate('gates[i]')}, {h} - fresh, fresh);",
+            f"{h} = canc_fmaf({gate('gates[i]')}, {h} - fresh, fresh);",
         )
 
     def _dense(self, sums: str, source: str, matrix: NDArray[Any], bias: NDArray[Any]) -> list[str]:

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from canc.lower.graph import Graph, first_line, refusal, rewired
 from canc.lower.operators import OWN_DOMAIN, attributes, is_tree
-from canc.lower.tree_reader import declared_outputs
+from canc.lower.trees.reader import declared_outputs
 
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LONGEST_SHAPE_INPUT = 64  # larger constants are weights, which no shape depends on

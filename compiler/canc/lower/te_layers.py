@@ -21,7 +21,7 @@ SUMS_BLOCK = "tile_sums"
 PATCH_BLOCK = "patch"
 PADDED_BLOCK = "padded"
 PLANES_BLOCK = "planes"
-FUSED_MULTIPLY_ADD = "__builtin_fmaf"
+FUSED_MULTIPLY_ADD = "canc_fmaf"
 
 _FUSES_ELEMENTWISE_CONSUMERS = {"op_pattern": 4}  # TVM's kOutEWiseFusable
 _CHANNELS_LAST = {1: "NWC", 2: "NHWC", 3: "NDHWC"}

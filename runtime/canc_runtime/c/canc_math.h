@@ -13,12 +13,7 @@
 #ifndef CANC_MATH_H
 #define CANC_MATH_H
 
-#include <stdint.h>
-
-typedef union {
-  float value;
-  uint32_t bits;
-} canc_float_bits;
+#include "canc_float.h"
 
 /* A NaN in x survives. The bound must not be one. */
 static inline float canc_at_least(float x, float bound) { return x < bound ? bound : x; }
@@ -47,17 +42,17 @@ static inline float canc_exp_reduce(float x, uint32_t *n) {
   const float rounder = 0x1.8p23f; /* adding it leaves the nearest integer in the low bits */
   canc_float_bits rounded;
   float whole, r, series;
-  rounded.value = __builtin_fmaf(x, 0x1.715476p0f, rounder);
+  rounded.value = canc_fmaf(x, 0x1.715476p0f, rounder);
   *n = rounded.bits - 0x4B400000u;
   whole = rounded.value - rounder;
-  r = __builtin_fmaf(whole, -0x1.62e43p-1f, x); /* ln 2 in two parts, as one float is too coarse */
-  r = __builtin_fmaf(whole, 0x1.05c61p-29f, r);
-  series = __builtin_fmaf(r, 1.0f / 5040.0f, 1.0f / 720.0f);
-  series = __builtin_fmaf(r, series, 1.0f / 120.0f);
-  series = __builtin_fmaf(r, series, 1.0f / 24.0f);
-  series = __builtin_fmaf(r, series, 1.0f / 6.0f);
-  series = __builtin_fmaf(r, series, 0.5f);
-  return __builtin_fmaf(r * r, series, r);
+  r = canc_fmaf(whole, -0x1.62e43p-1f, x); /* ln 2 in two parts, as one float is too coarse */
+  r = canc_fmaf(whole, 0x1.05c61p-29f, r);
+  series = canc_fmaf(r, 1.0f / 5040.0f, 1.0f / 720.0f);
+  series = canc_fmaf(r, series, 1.0f / 120.0f);
+  series = canc_fmaf(r, series, 1.0f / 24.0f);
+  series = canc_fmaf(r, series, 1.0f / 6.0f);
+  series = canc_fmaf(r, series, 0.5f);
+  return canc_fmaf(r * r, series, r);
 }
 
 static inline float canc_expf(float x) {
@@ -71,14 +66,14 @@ static inline float canc_tanhf(float x) {
   uint32_t n;
   const float fraction = canc_exp_reduce(2.0f * canc_at_most(__builtin_fabsf(x), 10.0f), &n);
   const float power = canc_power_of_two(n);
-  const float growth = __builtin_fmaf(power, fraction, power - 1.0f); /* e^2x - 1, precise near zero */
+  const float growth = canc_fmaf(power, fraction, power - 1.0f); /* e^2x - 1, precise near zero */
   return __builtin_copysignf(growth / (growth + 2.0f), x);
 }
 
 static inline float canc_sigmoidf(float x) {
   uint32_t n; /* at most 128, where the power is infinite */
   const float fraction = canc_exp_reduce(-canc_at_most(canc_at_least(x, -89.0f), 20.0f), &n);
-  return 1.0f / __builtin_fmaf(1.0f + fraction, canc_power_of_two(n), 1.0f);
+  return 1.0f / canc_fmaf(1.0f + fraction, canc_power_of_two(n), 1.0f);
 }
 
 static inline float canc_logf(float x) {
@@ -93,11 +88,11 @@ static inline float canc_logf(float x) {
   f = split.value - 1.0f;
   s = f / (2.0f + f); /* ln(1 + f) = 2 atanh(s), and 2 s = f - s f */
   square = s * s;
-  series = __builtin_fmaf(square, 2.0f / 9.0f, 2.0f / 7.0f);
-  series = __builtin_fmaf(square, series, 2.0f / 5.0f);
-  series = __builtin_fmaf(square, series, 2.0f / 3.0f);
-  result = __builtin_fmaf(s, __builtin_fmaf(square, series, -f), f);
-  result = __builtin_fmaf(exponent, 0x1.62e43p-1f, __builtin_fmaf(exponent, -0x1.05c61p-29f, result));
+  series = canc_fmaf(square, 2.0f / 9.0f, 2.0f / 7.0f);
+  series = canc_fmaf(square, series, 2.0f / 5.0f);
+  series = canc_fmaf(square, series, 2.0f / 3.0f);
+  result = canc_fmaf(s, canc_fmaf(square, series, -f), f);
+  result = canc_fmaf(exponent, 0x1.62e43p-1f, canc_fmaf(exponent, -0x1.05c61p-29f, result));
   result = x < __builtin_inff() ? result : x;
   return x == 0.0f ? -__builtin_inff() : x < 0.0f ? __builtin_nanf("") : result;
 }
@@ -105,19 +100,19 @@ static inline float canc_logf(float x) {
 /* tanh of an odd polynomial that was fitted on [0, 4] for the least relative error. */
 static inline float canc_erff(float x) {
   const float bounded = canc_at_most(canc_at_least(x, -4.0f), 4.0f), square = bounded * bounded;
-  float series = __builtin_fmaf(square, 1.4187e-07f, -5.6687213e-06f);
-  series = __builtin_fmaf(square, series, 8.7638495e-05f);
-  series = __builtin_fmaf(square, series, -0.00061978697f);
-  series = __builtin_fmaf(square, series, -0.00019182896f);
-  series = __builtin_fmaf(square, series, 0.102769054f);
-  return canc_tanhf(bounded * __builtin_fmaf(square, series, 1.1283792f));
+  float series = canc_fmaf(square, 1.4187e-07f, -5.6687213e-06f);
+  series = canc_fmaf(square, series, 8.7638495e-05f);
+  series = canc_fmaf(square, series, -0.00061978697f);
+  series = canc_fmaf(square, series, -0.00019182896f);
+  series = canc_fmaf(square, series, 0.102769054f);
+  return canc_tanhf(bounded * canc_fmaf(square, series, 1.1283792f));
 }
 
 static inline float canc_powf(float x, float y) {
   const float base = __builtin_fabsf(x), half = 0.5f * y;
   const float size = y == 0.0f || base == 1.0f ? 1.0f : canc_expf(y * canc_logf(base));
-  if (__builtin_truncf(y) != y) return x < 0.0f && base < __builtin_inff() ? __builtin_nanf("") : size;
-  return __builtin_truncf(half) != half ? __builtin_copysignf(size, x) : size;
+  if (canc_truncf(y) != y) return x < 0.0f && base < __builtin_inff() ? __builtin_nanf("") : size;
+  return canc_truncf(half) != half ? __builtin_copysignf(size, x) : size;
 }
 
 /* A whole float as an index into `size` elements. Negative ones count from the end, as in ONNX. Any that is still

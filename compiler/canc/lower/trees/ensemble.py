@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 import textwrap
 from dataclasses import dataclass
 
 import onnx
 
-from canc.lower.tree_graph import Key, TreeGraph
-from canc.lower.tree_reader import read_ensemble
-from canc.lower.tree_walks import float_literal, index_table, write_walk
+from canc.lower.graph import refusal
+from canc.lower.program import Program, Tensor
+from canc.lower.trees.graph import Key, TreeGraph
+from canc.lower.trees.reader import read_ensemble
+from canc.lower.trees.walks import float_literal, index_table, write_walk
 
 _TWO_COLUMNS = {
     "complement": ("1.0f - score[0]", "score[0]"),
@@ -47,6 +50,27 @@ class Ensemble:
     source: str
     outputs: int
     inputs: int = 0
+
+
+def lower_trees(node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program) -> None:
+    features = known[node.input[0]]
+    if features.dtype != "float32" or len(features.shape) not in (1, 2):
+        raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
+    rows, width = math.prod(features.shape[:-1]), features.shape[-1]
+    name = program.next_name("trees")
+    ensemble = lower_ensemble(node, name)
+    if ensemble.inputs > width:
+        raise refusal([f"{node.op_type} reads feature {ensemble.inputs - 1} of an input that has {width}"])
+
+    program.functions[name] = ensemble.source
+    if rows > 1:
+        program.functions[name] += (
+            f"\nstatic void {name}_rows(const float *input, float *output) {{\n"
+            f"  for (int32_t row = 0; row < {rows}; ++row) {{\n"
+            f"    {name}(input + row * {width}, output + row * {ensemble.outputs});\n"
+            "  }\n}"
+        )
+    program.call(f"{name}_rows" if rows > 1 else name, [features, scores], name)
 
 
 def lower_ensemble(node: onnx.NodeProto, name: str) -> Ensemble:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from canc.lower.tree_graph import Branch, Key, Leaf, NodePool, Transform, TreeGraph, key_bounds
+from canc.lower.trees.graph import Branch, Key, Leaf, NodePool, Transform, TreeGraph, key_bounds
 from canc_runtime.errors import ModelError
 
 NodeId = tuple[int, int]  # a tree's ID and the node's ID in it

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.tree_graph import Branch, Key, Leaf, TreeGraph
+from canc.lower.trees.graph import Branch, Key, Leaf, TreeGraph
 
 _MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
 _MAX_UNROLLED_DEPTH = 48  # C99 promises only 63 nested if statements

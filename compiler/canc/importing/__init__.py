@@ -1,0 +1,1 @@
+"""Models from elsewhere, as the ONNX that lowering takes."""
