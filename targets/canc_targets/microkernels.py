@@ -35,7 +35,7 @@ def tile_columns(target: Target, depth: int, outputs: int) -> int:
 
 def tile_source(target: Target, name: str, depth: int, columns: int) -> str:
     if target.kernels == "vector":
-        body = _vector_body(depth, columns, target.vector_lanes)
+        body = _vector_body(depth, columns)
     else:
         body = _vldm_body(depth, columns)
     return "\n".join(
@@ -49,21 +49,16 @@ def tile_source(target: Target, name: str, depth: int, columns: int) -> str:
     )
 
 
-def _vector_body(depth: int, columns: int, lanes: int) -> Iterator[str]:
-    vectors = range(columns // lanes)
-    yield f"typedef float vector __attribute__((vector_size({4 * lanes}), aligned(4), may_alias));"
-    yield "const vector *row = (const vector *)w;"
-    yield from (f"vector sum{i} = row[{i}];" for i in vectors)
+def _vector_body(depth: int, columns: int) -> Iterator[str]:
+    each = ['_Pragma("GCC unroll 12")', f"for (int32_t i = 0; i < {columns} / CANC_LANES; ++i)"]
+    yield f"canc_vector held[{columns} / CANC_LANES];"
+    yield " ".join([*each, "held[i] = ((const canc_vector *)w)[i];"])
     yield f"for (int32_t k = 0; k < {depth}; ++k) {{"
-    yield f"  const vector factor = {{{', '.join(['x[k]'] * lanes)}}};"
-    yield f"  row += {len(vectors)};"
-    yield "#ifdef __clang__"
-    yield from (f"  sum{i} = __builtin_elementwise_fma(factor, row[{i}], sum{i});" for i in vectors)
-    yield "#else"
-    yield from (f"  sum{i} = __builtin_ia32_vfmaddps256(factor, row[{i}], sum{i});" for i in vectors)
-    yield "#endif"
+    yield "  const canc_vector factor = canc_broadcast(x[k]);"
+    yield f"  w += {columns};"
+    yield "  " + " ".join([*each, "held[i] = canc_vector_fma(factor, ((const canc_vector *)w)[i], held[i]);"])
     yield "}"
-    yield from (f"((vector *)sums)[{i}] = sum{i};" for i in vectors)
+    yield " ".join([*each, "((canc_vector *)sums)[i] = held[i];"])
 
 
 def _vldm_body(depth: int, columns: int) -> Iterator[str]:

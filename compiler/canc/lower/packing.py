@@ -22,5 +22,7 @@ def pack(matrix: NDArray[Any], bias: NDArray[Any], target: Target) -> NDArray[An
 
 def add_microkernel(program: Program, target: Target, depth: int, columns: int) -> str:
     name = f"{program.name}_tile_{depth}x{columns}"
+    if target.kernels == "vector":
+        program.headers.add("canc_simd.h")
     program.functions.setdefault(name, tile_source(target, name, depth, columns))
     return name
