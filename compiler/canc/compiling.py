@@ -5,23 +5,29 @@ from __future__ import annotations
 import statistics
 from os import PathLike
 from pathlib import Path
+from typing import get_args
 
 import onnx
 
 from canc.emit.sources import model_sources
 from canc.importing.files import load_model
 from canc.language.arguments import Mistake
-from canc.language.blocks import Budget, c_prefix
+from canc.language.blocks import Budget, Precision, c_prefix
+from canc.lower.goals import Goals, Optimize
+from canc.lower.graph import read_graph
 from canc.lower.model import lower_model
 from canc.package.artifact import Contents, count_inference, model_entries, write_artifact
 from canc.package.cost import Cost
 from canc.package.folder import require_replaceable
+from canc.samples import Samples, read_samples
 from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
 from canc_runtime.errors import CancError
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import sha256
 from canc_targets.target import HOST, find_target
+
+_SAMPLES_COUNTED = 256
 
 
 def compile(
@@ -32,25 +38,37 @@ def compile(
     prefix: str = "model",
     flash: int | None = None,
     ram: int | None = None,
+    precision: Precision = "float",
+    optimize: Optimize = "speed",
+    samples: Samples | None = None,
 ) -> Artifact:
-    """Compile a model to `<prefix>_predict`. `flash` and `ram` are budgets in bytes, by default the target's."""
+    """Compile a model to `<prefix>_predict`. `flash` and `ram` are budgets in bytes, by default the target's.
+
+    `samples` are inputs like those that the model will meet: an array, or the path of a .npy file or a table.
+    """
     processor = find_target(target)
     name = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
     folder = Path(output or Path("build", f"{name}-{target}"))
     require_replaceable(folder)
     if not all(size is None or (isinstance(size, int) and size > 0) for size in (flash, ram)):
         raise CancError("`flash` and `ram` are whole numbers of bytes")
+    for setting, value, choices in (("precision", precision, Precision), ("optimize", optimize, Optimize)):
+        if value not in get_args(choices):
+            raise CancError(f"`{setting}` is one of {', '.join(get_args(choices))}, and not {value!r}")
     try:
         c_prefix(prefix)
     except Mistake as mistake:
         raise CancError(f"{mistake.cause}; {mistake.suggestion}") from None
     proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
-    sources = model_sources(lower_model(proto, f"{prefix}_predict", processor), prefix)
+    rows = None if samples is None else read_samples(samples, read_graph(proto).input_shape)
+    if precision != "float":
+        raise CancError(f"precision {precision} is not available yet")
+    sources = model_sources(lower_model(proto, f"{prefix}_predict", processor, Goals(optimize, rows)), prefix)
     entries = model_entries(sources)
 
     def exercise(machine: Machine, cost: Cost) -> None:
         if isinstance(machine, Emulator):
-            counts = count_inference(machine, contents, cost, prefix)
+            counts = count_inference(machine, contents, cost, prefix, None if rows is None else rows[:_SAMPLES_COUNTED])
             cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=max(counts))
 
     serialised = proto.SerializeToString()

@@ -16,12 +16,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--prefix", default="model", help="the C function is PREFIX_predict; default: model")
     parser.add_argument("--flash", type=_size, metavar="SIZE", help="fail above this, such as 64KiB")
     parser.add_argument("--ram", type=_size, metavar="SIZE", help="fail above this")
+    parser.add_argument("--precision", choices=("float", "int8", "int16"), default="float", help="default: float")
+    parser.add_argument("--optimize", choices=("speed", "size"), default="speed", help="default: speed")
+    parser.add_argument(
+        "--samples", type=Path, metavar="FILE", help="usual inputs, as .npy or a table; int8 and int16 need them"
+    )
 
 
 def execute(options: Namespace) -> None:
-    artifact = canc.compile(
-        options.model, options.target, options.output, prefix=options.prefix, flash=options.flash, ram=options.ram
-    )
+    settings = {name: getattr(options, name) for name in ("prefix", "flash", "ram", "precision", "optimize", "samples")}
+    artifact = canc.compile(options.model, options.target, options.output, **settings)
     print(summarise(artifact))
 
 

@@ -10,10 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from canc.language.arguments import SHARE, Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed
 from canc.language.data_kinds import require_suited
 from canc.language.operator import Operator, Scope, nested
+from canc.lower.goals import Optimize
 from canc.operators.sources import ExistingFile, SourceArgument
 from canc.operators.tables import TableSource
 
 MAX_BUSES = 32
+
+Precision = Literal["float", "int8", "int16"]
 
 
 def _channel(value: object) -> object:
@@ -149,5 +152,5 @@ def c_prefix(name: str) -> str:
 class Build(Arguments):
     seed: Seed = 0
     prefix: Annotated[str, AfterValidator(c_prefix)] = "detector"
-    optimize: Literal["speed", "size"] = "speed"
-    precision: Literal["float", "int8", "int16"] = "float"
+    optimize: Optimize = "speed"
+    precision: Precision = "float"

@@ -33,7 +33,8 @@ _SEEN_SAMPLES = 128
 
 
 def table_sources(model: TableModel, prefix: str, target: Target) -> Sources:
-    sources = model_sources(lower_model(onnx.load_from_string(model.onnx), f"{prefix}_predict", target), prefix)
+    lowered = lower_model(onnx.load_from_string(model.onnx), f"{prefix}_predict", target, model.goals)
+    sources = model_sources(lowered, prefix)
     layout = model.splits.layout
     columns = constants(prefix, "column", input_names(layout))
     outputs = constants(prefix, "class", model.classes) or constants(prefix, "value", [layout["label"]])

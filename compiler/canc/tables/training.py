@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from canc.language.operator import Learner
 from canc.language.spec import Spec
+from canc.lower.goals import Goals
 from canc.progress import Progress
 from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
 from canc.train.cache import Arrays
 from canc.train.examples import Examples, Session
+from canc.train.kept_rows import kept_rows
 from canc.train.stage import fit_stage
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import NORMAL, normal_first
@@ -37,6 +39,7 @@ class TableModel:
     # Some training inputs and the training library's outputs for them. Every build checks its code against these.
     sample_rows: NDArray[np.float32]
     sample_probabilities: NDArray[np.float32]
+    goals: Goals
 
     def __str__(self) -> str:
         gives = f"classes {', '.join(self.classes)}" if self.classes else self.splits.layout["label"]
@@ -58,12 +61,15 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
         validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
         if not len(validation.rows):
             raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
-        return fit_steps(stage, train, validation, session, input_names(splits.layout))
+        labels = pl.concat([part.labels for part in splits.train])
+        kept = kept_rows(train, [int((labels == name).sum()) for name in learned] or [len(labels)], session.seed)
+        return fit_steps(stage, train, validation, session, input_names(splits.layout)) | kept
 
     digests = [[part.digest for part in parts] for parts in (splits.train, splits.validation)]
     arrays = fit_stage(stage, digests, fit, spec.build.seed, progress, reuse)
     samples = arrays["sample_rows"], arrays["sample_probabilities"]
-    return TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples)
+    goals = Goals(spec.build.optimize, arrays["usual_rows"])
+    return TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples, goals)
 
 
 def _note_what_needs_frames(spec: Spec) -> None:

@@ -15,6 +15,7 @@ from canc.train.cache import Arrays
 from canc.train.collection import Candidates, Probe, class_counts, collect
 from canc.train.examples import Session
 from canc.train.fitting import fit_steps
+from canc.train.kept_rows import kept_rows
 from canc.train.splits import Splits, non_empty
 from canc_runtime.errors import ModelError
 from canc_runtime.frames import NORMAL, normal_first
@@ -65,7 +66,8 @@ def fit_model(
     if learner.learns == "normal":
         train, validation = (replace(part, classes=[NORMAL, ANOMALY]) for part in (train, validation))
     encoded = {"encoding": np.frombuffer(encoding.model_dump_json().encode(), np.uint8)}
-    return fit_steps(pipeline, train, validation, session, encoding.features) | encoded
+    kept = kept_rows(train, [counts[name] for name in classes], session.seed)
+    return fit_steps(pipeline, train, validation, session, encoding.features) | encoded | kept
 
 
 def _classes(counts: Counter[str], augmented: bool, some_ids: bool) -> list[str]:
