@@ -65,9 +65,12 @@ class CompiledModel:
         assert (scratch[-_GUARD_FLOATS:] == _GUARD).all(), "the model wrote past its scratch"
         return outputs[:-_GUARD_FLOATS].reshape(len(inputs), self._outputs)
 
-    def instructions(self, rows: ArrayLike) -> list[int]:
+    def cycles(self, rows: ArrayLike) -> list[int]:
+        return self.instructions(rows, cycles=True)
+
+    def instructions(self, rows: ArrayLike, cycles: bool = False) -> list[int]:
         """The instructions that each row takes on an emulated target."""
         assert isinstance(self._machine, Emulator)
-        with self._machine.counting(self._model.name) as counts:
+        with self._machine.counting(self._model.name, cycles=cycles) as counts:
             self.run(rows)
         return counts[self._model.name]

@@ -1,10 +1,10 @@
-"""Running a Cortex-M firmware image in unicorn. It counts instructions; it does not model cycles."""
+"""Running a Cortex-M firmware image in unicorn, and counting what it executes."""
 
 from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -73,14 +73,14 @@ class Emulator:
         return int(self._cpu.reg_read(arm_const.UC_ARM_REG_R0))
 
     @contextmanager
-    def counting(self, *functions: str) -> Iterator[dict[str, list[int]]]:
-        """Count the instructions in each call of these functions, their callees included.
+    def counting(self, *functions: str, cycles: bool = False) -> Iterator[dict[str, list[int]]]:
+        """Count the instructions, or estimate the cycles, in each call of these functions, their callees included.
 
         The lists fill as calls run inside the `with` block.
         """
         counts: dict[str, list[int]] = {name: [] for name in functions}
         entries = {self._functions[name].start: counts[name] for name in functions}
-        block_length = functools.cache(self._instructions_in)
+        cost_of = self._cycle_meter() if cycles else functools.cache(self._instructions_in)
         current: list[int] | None = None
         return_address = 0
 
@@ -97,7 +97,7 @@ class Emulator:
             elif return_address == _RETURN_ADDRESS and address in entries:
                 current = entries[address]
                 current.append(0)
-            current[-1] += block_length(address, size)
+            current[-1] += cost_of(address, size)
 
         self._cpu.ctl_flush_tb()  # code translated without the hook would not call it
         hook = self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
@@ -122,6 +122,27 @@ class Emulator:
         for address, code in zip(addresses, codes, strict=True):
             self._cpu.mem_write(address, code)
         self._cpu.ctl_flush_tb()
+
+    def _cycle_meter(self) -> Callable[[int, int], int]:
+        """Gives the cycles that each block adds to those before it."""
+        from canc_runtime.cycles import State, advance  # capstone is slow to import
+
+        numbers = {State(): 0}  # a number is quicker to hash than a state
+        states, last = list(numbers), 0
+
+        @functools.cache
+        def after(address: int, size: int, number: int) -> tuple[int, int]:
+            cycles, state = advance(bytes(self._cpu.mem_read(address, size)), states[number])
+            if numbers.setdefault(state, len(states)) == len(states):
+                states.append(state)
+            return cycles, numbers[state]
+
+        def meter(address: int, size: int) -> int:
+            nonlocal last
+            cycles, last = after(address, size, last)
+            return cycles
+
+        return meter
 
     def _instructions_in(self, address: int, size: int) -> int:
         code, offset, count = self._cpu.mem_read(address, size), 0, 0
