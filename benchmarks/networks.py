@@ -1,141 +1,219 @@
-"""canc's networks beside emx-onnx-cgen's: Cortex-M7 instructions and flash, and x86-64 time.
+"""canc's networks beside emx-onnx-cgen, emlearn and onnxruntime, on Cortex-M7 and x86-64.
 
-Run it from the repository's root as `python -m benchmarks.networks`. docs/lowering.md gives the method.
+Run it from the repository's root as `python -m benchmarks.networks`. docs/speed.md gives the method.
 """
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import shutil
+import argparse
+import ctypes
+import itertools
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import emlearn
 import numpy as np
 import onnx
-from elftools.elf.constants import SH_FLAGS
-from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
-from canc.lower.lowered import LoweredModel
-from canc.lower.model import lower_model
-from canc_targets.target import Target, find_target
-from tests.compiled import CompiledModel
-from tests.onnx_models import cnn, mlp, reference
+import canc
+from benchmarks import report, timing
+from benchmarks.c_builds import COMPILERS, device_image, flash_bytes, host_library
+from benchmarks.network_models import models, reference_models
+from benchmarks.network_peers import emlearn_source, emx_source
+from canc_runtime.artifact import Artifact
+from canc_runtime.emulator import Emulator
+from tests.onnx_models import reference
 
-MODELS = {
-    "MLP 16-64-32-5": mlp([16, 64, 32, 5]),
-    "MLP 11-37-19-3": mlp([11, 37, 19, 3]),
-    "MLP 78-127-61-15": mlp([78, 127, 61, 15]),
-    "MLP 29-17-9-17-29, tanh": mlp([29, 17, 9, 17, 29], "Tanh"),
-    "CNN 12x12, 7 filters, 23 hidden": cnn(side=12, filters=7, hidden=23, classes=4),
-    "CNN 24x24, 20 filters, 128 hidden": cnn(side=24, filters=20, hidden=128, classes=5),
-}
-PEER_FLAGS = [
-    [*level, *arithmetic]
-    for level in (["-Os"], ["-O2"], ["-O3", "-funroll-loops"])
-    for arithmetic in (["-ffp-contract=fast"], ["-ffp-contract=fast", "-ffast-math"])
-]
-CHECKED_INPUTS = 4
-TIMED_SECONDS = 0.004  # short, so that some of the repeats run undisturbed
-TIMED_REPEATS = 40
+PEER_FLAGS = (["-Os", "-ffast-math"], ["-O2", "-ffast-math"], ["-O3", "-funroll-loops", "-ffast-math"], ["-O3"])
+# Measured beforehand in the same emulator: instructions, flash bytes and RAM bytes.
+CMSIS_NN_INT8 = {"Reference MLP": (11_100, 6_500, 500), "Reference CNN": (1_754_000, 383_000, 15_000)}
+COUNTED_ROWS = 2
+TIMED_ROWS = 256
+ONNXRUNTIME_BATCHES = (16, TIMED_ROWS)
+CALIBRATION_ROWS = 512
+TOLERANCE = 2e-4
 
-# There is no C library, so the peer gets canc's tanh, which inlines, and a memcpy that moves whole floats.
-PEER_LIBRARY = """
-#pragma clang fp reassociate(off)
-#include "canc_math.h"
-#ifdef __FAST_MATH__
-#pragma clang fp reassociate(on)
-#endif
-#define tanhf canc_tanhf
-static inline void memcpy(void *to, const void *from, unsigned long size) {
-  for (unsigned long i = 0; i < size / sizeof(float); ++i) ((float *)to)[i] = ((const float *)from)[i];
-}
-"""
-PEER_ENTRY = """
-void net(const float *input, float *output, float *scratch) { peer((const void *)input, (void *)output); }
-"""
+Floats = NDArray[np.float32]
+Result = tuple[list[str], dict[str, float]]  # a table's cells, and the best peer's costs over canc's
 
 
-class GccModel(CompiledModel):
-    """gcc often vectorises plain C better than clang does, so the peer is timed with both."""
+class Case:
+    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+        self.model, self._folder = model, folder
+        shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+        drawn = np.random.default_rng(0).standard_normal((TIMED_ROWS + CALIBRATION_ROWS, *shape), np.float32)
+        self.inputs, self.samples = np.split(drawn, [TIMED_ROWS])
+        (self.expected,) = reference(model, self.inputs[None])
 
-    def build(self, sources: list[Path], target: Target, flags: list[str]) -> Path:
-        library = sources[0].with_suffix(".so")
-        command = ["gcc", "-march=x86-64-v3", "-shared", "-fPIC", "-fno-semantic-interposition", *flags]
-        subprocess.run([*command, *sources, "-o", library, "-lm"], check=True)
-        return library
+    def compiled(self, target: str, precision: str = "float") -> Artifact:
+        settings = {} if precision == "float" else {"precision": precision, "samples": self.samples}
+        return canc.compile(self.model, target, self._folder / f"{target}-{precision}", **settings)
 
+    def agrees(self, outputs: Floats) -> bool:
+        return np.allclose(outputs, self.expected[: len(outputs)], rtol=TOLERANCE, atol=TOLERANCE)
 
-def peer_source(model: onnx.ModelProto) -> str:
-    """Weights in the source and temporaries on the stack, as a microcontroller needs."""
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, Path(folder, "model.onnx"))
-        command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "model.onnx", "model.c", "--model-name", "peer"]
-        options = ["--large-temp-threshold=0", "--large-weight-threshold=0", "--fp32-accumulation-strategy=simple"]
-        subprocess.run([*command, *options], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-        return Path(folder, "model.c").read_text(encoding="utf-8") + PEER_ENTRY
-
-
-def flash_bytes(compiled: CompiledModel) -> int:
-    with compiled.object.open("rb") as file:
-        sections = ELFFile(file).iter_sections("SHT_PROGBITS")
-        return sum(section["sh_size"] for section in sections if section["sh_flags"] & SH_FLAGS.SHF_ALLOC)
-
-
-def nanoseconds(builds: list[CompiledModel], inputs: NDArray[np.float32]) -> list[float]:
-    """The best time a call for each build. They take turns, so that all meet the same load on the machine."""
-
-    def seconds_a_call(build: CompiledModel, rows: NDArray[np.float32]) -> float:
-        start = time.perf_counter()
-        build.run(rows)
-        return (time.perf_counter() - start) / len(rows)
-
-    estimate = min(seconds_a_call(builds[0], np.repeat(inputs, 100, axis=0)) for _ in range(3))
-    rows = np.resize(inputs, (math.ceil(TIMED_SECONDS / estimate), *inputs.shape[1:]))
-    times = [[seconds_a_call(build, rows) for build in builds] for _ in range(TIMED_REPEATS)]
-    return list(1e9 * np.min(times, axis=0))
+    def peers(self, build) -> Iterator[tuple[str, Path]]:
+        """Each peer, built in each way."""
+        sources = {"emx": emx_source(self.model), "emlearn": emlearn_source(self.model)}
+        ways = list(itertools.product(filter(sources.get, sources), COMPILERS, PEER_FLAGS))
+        with ThreadPoolExecutor(2) as pool:
+            built = [
+                pool.submit(build, sources[peer], cc, [*flags, f"-I{emlearn.includedir}"]) for peer, cc, flags in ways
+            ]
+        for (peer, compiler, flags), future in zip(ways, built, strict=True):
+            try:
+                yield f"{peer}, {compiler} {flags[0]}", future.result()
+            except subprocess.CalledProcessError as error:
+                print(f"{peer} does not build with {compiler}: {error.stderr[:300]}", file=sys.stderr)
 
 
-def measure(model: onnx.ModelProto) -> list[str]:
-    ours = {target: lower_model(model, "net", find_target(target)) for target in ("cortex-m7", "x86-64")}
-    inputs = np.random.default_rng(0).normal(size=(CHECKED_INPUTS, *ours["x86-64"].input_shape)).astype(np.float32)
-    expected = reference(model, inputs).reshape(CHECKED_INPUTS, -1)
+def counted(machine: Emulator, function: str, case: Case, scratch_floats: int = 0) -> tuple[float, float, Floats]:
+    """Mean instructions, mean estimated cycles, and the outputs."""
+    outputs, costs = np.zeros_like(case.expected[:COUNTED_ROWS]), []
+    for cycles in (False, True):
+        with machine.counting(function, cycles=cycles) as counts:
+            for row, output in zip(case.inputs, outputs, strict=False):
+                machine.call(function, row, output, np.zeros(scratch_floats, np.float32))
+        costs.append(float(np.mean(counts[function])))
+    return *costs, outputs
 
-    def checked(build: CompiledModel) -> CompiledModel:
-        np.testing.assert_allclose(build.run(inputs), expected, rtol=1e-4, atol=1e-4)
-        return build
 
-    def peer_builds(source: str, target: str, kind: type[CompiledModel] = CompiledModel) -> list[CompiledModel]:
-        peer: LoweredModel = dataclasses.replace(ours[target], source=source, scratch_floats=0)
-        return [checked(kind(peer, target, ["-std=c11", "-w", *flags])) for flags in PEER_FLAGS]
+def counted_artifact(artifact: Artifact, case: Case) -> tuple[float, float, Floats]:
+    (entry,) = artifact.manifest["models"].values()
+    return counted(artifact.machine, entry["function"], case, entry["scratch_floats"])
 
-    hosted = peer_source(model)
-    freestanding = hosted.replace("#include <math.h>", PEER_LIBRARY).replace("#include <string.h>", "")
 
-    devices = [checked(CompiledModel(ours["cortex-m7"], "cortex-m7")), *peer_builds(freestanding, "cortex-m7")]
-    counts = [np.mean(build.instructions(inputs)) for build in devices]
-    quickest = 1 + int(np.argmin(counts[1:]))
+def on_device(case: Case) -> Result:
+    artifact = case.compiled("cortex-m7")
+    instructions, cycles, outputs = counted_artifact(artifact, case)
+    assert case.agrees(outputs)
+    peers = []
+    for name, image in case.peers(lambda *how: device_image(*how, entry="net")):
+        *costs, outputs = counted(Emulator(image, artifact.manifest["emulator"]), "net", case)
+        if is_right(name, outputs, case):
+            peers.append((*costs, flash_bytes(image), name))
+    fewest, _, flash, name = min(peers)
+    quickest = min(peer[1] for peer in peers)
+    pairs = (instructions, fewest), (cycles, quickest), (artifact.manifest["cost"]["flash_bytes"], flash)
+    ratios = {"Cortex-M7 instructions": fewest / instructions, "Cortex-M7 estimated cycles": quickest / cycles}
+    return [*(compared(*pair) for pair in pairs), name], ratios
 
-    hosts = [checked(CompiledModel(ours["x86-64"], "x86-64")), *peer_builds(freestanding, "x86-64")]
-    with_gcc = peer_builds(hosted, "x86-64", GccModel) if shutil.which("gcc") else []
-    times = nanoseconds(hosts + with_gcc, inputs)
+
+def on_host(case: Case) -> Result:
+    ours = host_jobs(case.compiled("x86-64"), case)
+    assert all(case.agrees(job.result()) for job in ours)
+    blank = np.zeros_like(case.expected)
+    singles = [
+        (name, timing.single_calls(ctypes.CDLL(str(library)).net, case.inputs, blank))
+        for name, library in case.peers(host_library)
+    ]
+    singles.append(("onnxruntime", timing.onnxruntime_calls(case.model, case.inputs, blank)))
+    singles = [(name, job) for name, job in singles if is_right(name, job.result(), case)]
+    batches = [
+        ("onnxruntime", timing.onnxruntime_calls(case.model, case.inputs, blank, n)) for n in ONNXRUNTIME_BATCHES
+    ]
+    assert all(case.agrees(job.result()) for _, job in batches)
+
+    names, jobs = zip(*singles, *batches, strict=True)
+    single, batch, *others = timing.nanoseconds([*ours, *jobs])
+    peers = list(zip(others, names, strict=True))
+    (peer_single, by), (peer_batch, batch_by) = min(peers[: len(singles)]), min(peers)
+    ratios = {"x86-64 single calls": peer_single / single, "x86-64 batches": peer_batch / batch}
+    return [compared(single, peer_single), by, compared(batch, peer_batch), batch_by], ratios
+
+
+def host_jobs(artifact: Artifact, case: Case) -> list[timing.Job]:
+    """Single calls, and a batch."""
+    (entry,) = artifact.manifest["models"].values()
+    library, blank = ctypes.CDLL(str(artifact.folder / artifact.manifest["binary"])), np.zeros_like(case.expected)
     return [
-        f"{counts[0]:,.0f} / {counts[quickest]:,.0f}",
-        f"{flash_bytes(devices[0]):,} / {flash_bytes(devices[quickest]):,}",
-        f"{times[0]:,.0f} / {min(times[1 : len(hosts)]):,.0f}",
-        f"{min(times[len(hosts) :]):,.0f}" if with_gcc else "no gcc",
+        timing.single_calls(library[entry["function"]], case.inputs, blank, entry["scratch_floats"]),
+        timing.batch_call(library[f"{entry['function']}_batch"], case.inputs, blank, entry["batch_scratch_floats"]),
     ]
 
 
+def quantised(case: Case) -> Result:
+    """Against canc's own float code."""
+    costs = {}
+    for precision in ("float", "int8", "int16"):
+        device, host = (case.compiled(target, precision) for target in ("cortex-m7", "x86-64"))
+        error = np.abs(host.predict(case.inputs) - case.expected).max() / np.abs(case.expected).max()
+        memory = (device.manifest["cost"][key] for key in ("flash_bytes", "ram_bytes"))
+        costs[precision] = [
+            *counted_artifact(device, case)[:2],
+            *memory,
+            *timing.nanoseconds(host_jobs(host, case)),
+            error,
+        ]
+    cells = [" / ".join(f"{cost:,.0f}" for cost in column) for column in list(zip(*costs.values(), strict=True))[:-1]]
+    measures = {
+        "Cortex-M7 instructions": 0,
+        "Cortex-M7 estimated cycles": 1,
+        "x86-64 single calls": 4,
+        "x86-64 batches": 5,
+    }
+    ratios = {
+        f"{measure}, canc's float / {precision}": costs["float"][place] / costs[precision][place]
+        for precision in ("int8", "int16")
+        for measure, place in measures.items()
+    }
+    return [*cells, f"{costs['int8'][-1]:.2%} / {costs['int16'][-1]:.3%}"], ratios
+
+
+def beside_cmsis_nn() -> Iterator[str]:
+    yield report.heading(["int8, canc / CMSIS-NN", "Instructions", "Flash bytes", "RAM bytes"])
+    for name, model in reference_models().items():
+        with tempfile.TemporaryDirectory() as folder:
+            cost = Case(model, Path(folder)).compiled("cortex-m7", "int8").manifest["cost"]
+        ours = (cost[key] for key in ("instructions", "flash_bytes", "ram_bytes"))
+        yield report.row([name, *itertools.starmap(compared, zip(ours, CMSIS_NN_INT8[name], strict=True))])
+
+
+def is_right(peer: str, outputs: Floats, case: Case) -> bool:
+    if not case.agrees(outputs):
+        print(f"{peer} is left out: it disagrees with onnxruntime", file=sys.stderr)
+    return case.agrees(outputs)
+
+
+def compared(ours: float, theirs: float) -> str:
+    return f"{ours:,.0f} / {theirs:,.0f} ({theirs / ours:.1f}x)"
+
+
+TABLES = {
+    "cortex-m7": (on_device, ["canc / peer", "Instructions", "Estimated cycles", "Flash bytes", "Fewest instructions"]),
+    "x86-64": (on_host, ["canc / peer", "Single, ns", "Best peer", "Batch, ns a row", "Best peer"]),
+    "precision": (
+        quantised,
+        ["float / int8 / int16", "Instructions", "Cycles", "Flash", "RAM", "Single, ns", "Batch, ns", "Worst error"],
+    ),
+}
+
+
 def main() -> None:
-    print("| canc / emx-onnx-cgen | Cortex-M7 instructions | Cortex-M7 flash bytes | x86-64 ns | Peer with gcc, ns |")
-    print("|---|---|---|---|---|")
-    for name, model in MODELS.items():
-        print(f"| {' | '.join([name, *measure(model)])} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", metavar="TEXT", help="the models with this in their name")
+    parser.add_argument("--target", choices=TABLES, action="append", help="default: every table")
+    parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
+    options = parser.parse_args()
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
+    for table in options.target or TABLES:
+        measure, columns = TABLES[table]
+        print(report.heading(columns))
+        for name, model in models(options.seed, options.only):
+            with tempfile.TemporaryDirectory() as folder:
+                cells, own = measure(Case(model, Path(folder)))
+            print(report.row([name, *cells]), flush=True)
+            for key, ratio in own.items():
+                ratios[key][name] = ratio
+        if measure is quantised:
+            print("\n".join(beside_cmsis_nn()))
+    print(report.summary(ratios))
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ typedef void *ort_run(void *, void *, const char **, void **, size_t, const char
 void *each_value(ort_run *run, void *session, size_t calls, const char *input, void **inputs, const char *output,
                  void **outputs) {
   void *failure = NULL;
-  for (size_t i = 0; i < calls && !failure; ++i) failure = run(session, NULL, &input, inputs + i, 1, &output, 1, outputs + i);
+  for (size_t i = 0; i < calls && !failure; ++i)
+    failure = run(session, NULL, &input, inputs + i, 1, &output, 1, outputs + i);
   return failure;
 }
 """

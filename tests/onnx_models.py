@@ -73,7 +73,7 @@ class Builder:
         return onnx.shape_inference.infer_shapes(model, data_prop=True) if shape is None else model
 
 
-def mlp(sizes: Sequence[int], activation: str = "Relu", rows: int = 1) -> onnx.ModelProto:
+def mlp(sizes: Sequence[int], activation: str = "Relu", rows: int | str = 1) -> onnx.ModelProto:
     builder, value = Builder([rows, sizes[0]]), "x"
     for index, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
         value = builder.dense(builder.node(activation, value) if index else value, inputs, outputs)
