@@ -1,0 +1,1 @@
+"""Quantised graphs: reading their QuantizeLinear and DequantizeLinear nodes, and lowering layers to integers."""
