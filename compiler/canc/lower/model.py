@@ -16,6 +16,7 @@ from canc.lower.copies import lower_concat, lower_gather
 from canc.lower.folding import fold_into_layers
 from canc.lower.goals import Goals
 from canc.lower.graph import read_graph, refusal
+from canc.lower.integer.reading import read_quantization
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
 from canc.lower.lowered import Layer, LoweredModel
@@ -55,7 +56,7 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
         raise ModelError(f"{name!r} cannot name a C function; use a letter and then letters, digits or underscores")
     source = read_graph(model)
     name_after_layers(source.nodes)
-    graph = StaticGraph(source)
+    graph = StaticGraph(read_quantization(source))
     parameters = stored_parameters(model) or count_constants(graph)
     names = dict.fromkeys([*(node.name for node in graph.nodes), *parameters])
     make_canonical(graph)
