@@ -8,6 +8,13 @@
  *   canc_erff      within 8 ulp
  *   canc_powf      within 3 (1 + |y ln x|) ulp; zeros, infinities and negative bases as in C's powf
  *
+ * Networks use the quick forms, which take half the instructions or fewer:
+ *
+ *   canc_quick_expf      within 1e-6 of its value; 0 below -86.6, infinity above 88.72
+ *   canc_quick_sigmoidf  within 1e-6 of its value; 0 below -85
+ *   canc_quick_tanhf     within 2e-6, and within 3e-6 of its value; exactly -1 or 1 beyond 7
+ *   canc_quick_erff      within 3e-6, and within 4e-6 of its value; exactly -1 or 1 beyond 3.45
+ *
  * Each returns a NaN for a NaN, and only canc_canonical fixes its bits.
  */
 #ifndef CANC_MATH_H
@@ -113,6 +120,59 @@ static inline float canc_powf(float x, float y) {
   const float size = y == 0.0f || base == 1.0f ? 1.0f : canc_expf(y * canc_logf(base));
   if (canc_truncf(y) != y) return x < 0.0f && base < __builtin_inff() ? __builtin_nanf("") : size;
   return canc_truncf(half) != half ? __builtin_copysignf(size, x) : size;
+}
+
+/* A branch is the shortest test for a scalar processor. A vectorised loop selects instead. */
+#define CANC_RARELY(condition) __builtin_expect(condition, 0)
+
+/* e^x = 2^n above / below, where `exponent` is n in the place that it has in a float. */
+typedef struct {
+  float above, below;
+  uint32_t exponent;
+} canc_exp_ratio;
+
+static inline canc_exp_ratio canc_exp_as_ratio(float x) {
+  const float rounder = 0x1.8p23f;
+  const canc_float_bits rounded = {x * 0x1.715476p0f + rounder};
+  const float r = canc_fmaf(rounded.value - rounder, -0x1.62e43p-1f, x);
+  const float even = r * r + 12.030136f, odd = 6.0150304f * r; /* Pade's 12 and 6, moved to level the error */
+  const canc_exp_ratio ratio = {even + odd, even - odd, rounded.bits << 23};
+  return ratio;
+}
+
+static inline float canc_add_exponent(float x, uint32_t exponent) {
+  canc_float_bits scaled = {x};
+  scaled.bits += exponent;
+  return scaled.value;
+}
+
+static inline float canc_quick_expf(float x) {
+  const canc_exp_ratio ratio = canc_exp_as_ratio(x);
+  const float result = canc_add_exponent(ratio.above / ratio.below, ratio.exponent);
+  return CANC_RARELY(!(__builtin_fabsf(x - 1.06f) <= 87.66f)) ? (x < 0.0f ? 0.0f : x * __builtin_inff()) : result;
+}
+
+static inline float canc_quick_sigmoidf(float x) {
+  const canc_exp_ratio ratio = canc_exp_as_ratio(x);
+  const float above = canc_add_exponent(ratio.above, ratio.exponent), result = above / (above + ratio.below);
+  return CANC_RARELY(__builtin_fabsf(x) > 85.0f) ? (x < 0.0f ? 0.0f : 1.0f) : result;
+}
+
+/* x times a ratio of cubics in x^2. As a continued fraction, the two cubics share most of their work. */
+static inline float canc_quick_tanhf(float x) {
+  const float square = x * x, linear = square + 14.648103f;
+  const float quadratic = canc_fmaf(square + 50.29173f, linear, -165.25752f);
+  const float cubic = canc_fmaf(linear, -2739.528f, (square + 82.43928f) * quadratic);
+  const float result = x * canc_fmaf(quadratic, 11.874587f, 0.027690237f * cubic) / cubic;
+  return CANC_RARELY(square > 49.0f) ? __builtin_copysignf(1.0f, x) : result;
+}
+
+static inline float canc_quick_erff(float x) {
+  const float square = x * x;
+  float below = canc_fmaf(square, square - 83.487336f, 4815.3735f), result;
+  below = canc_fmaf(square, canc_fmaf(square, canc_fmaf(square, below, 53446.555f), 280038.76f), 623445.73f);
+  result = 25450.77f * x * canc_fmaf(square, square + 3.2007176f, 27.640978f) / below;
+  return CANC_RARELY(square > 11.9f) ? __builtin_copysignf(1.0f, x) : result;
 }
 
 /* A whole float as an index into `size` elements. Negative ones count from the end, as in ONNX. Any that is still

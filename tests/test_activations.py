@@ -1,0 +1,73 @@
+"""The quick activations keep their stated errors, and give the same bits on every target."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+
+from canc.lower.lowered import LoweredModel
+from tests.compiled import CompiledModel
+
+BUILDS = (("cortex-m7", ""), ("x86-64", "x86_64"), ("x86-64", "x86_64_v3"), ("x86-64", "x86_64_v4"))
+_ROW = 64
+_EDGES = (math.inf, math.nan, 0.0, 3.45, 7.0, 85.0, 86.59, 88.719, 88.73, 3e38)
+
+
+def same_bits(device: LoweredModel, host: LoweredModel, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The outputs, on Cortex-M7 and at every level of x86-64 that this processor has."""
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    results = [
+        CompiledModel(host if cpu else device, target, cpu=cpu).run(inputs)
+        for target, cpu in BUILDS
+        if cpu != "x86_64_v4" or features["AVX512_SKX"]
+    ]
+    for other in results[1:]:
+        np.testing.assert_array_equal(other.view(np.uint32), results[0].view(np.uint32))
+    return results[0]
+
+
+def _applied(functions: Sequence[str], x: NDArray[np.float32]) -> NDArray[np.float32]:
+    loops = "".join(
+        f"for (int i = 0; i < {_ROW}; ++i) y[{at * _ROW} + i] = canc_canonical({function}(x[i]));"
+        for at, function in enumerate(functions)
+    )
+    source = f'#include "canc_math.h"\nvoid f(const float *x, float *restrict y, float *s) {{ (void)s; {loops} }}'
+    model = LoweredModel("f", source, (_ROW,), (len(functions), _ROW), 0)
+    return same_bits(model, model, x).reshape(-1, len(functions), _ROW).swapaxes(0, 1).reshape(len(functions), -1)
+
+
+@pytest.fixture(scope="module")
+def quick() -> dict[str, NDArray[Any]]:
+    patterns = np.arange(0, 2**32, 400_009, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    ranges = [np.linspace(-end, end, 20_001, dtype=np.float32) for end in (8, 90)]
+    x = np.concatenate([np.array(_EDGES, np.float32), -np.array(_EDGES, np.float32), *ranges, patterns])
+    x = x[: len(x) // _ROW * _ROW]
+    names = ("exp", "sigmoid", "tanh", "erf")
+    results = _applied([f"canc_quick_{name}f" for name in names], x)
+    with np.errstate(invalid="ignore"):
+        return {"x": x.astype(np.float64), **dict(zip(names, results, strict=True))}
+
+
+def test_small_probabilities_keep_their_digits(quick: dict[str, NDArray[Any]]) -> None:
+    x = quick["x"]
+    with np.errstate(all="ignore"):
+        exp = np.where(x < -86.6, 0.0, np.where(x > 88.72, math.inf, np.exp(x)))
+        sigmoid = np.where(x < -85, 0.0, 1 / (1 + np.exp(-x)))
+    np.testing.assert_allclose(quick["exp"], exp, rtol=1e-6)
+    np.testing.assert_allclose(quick["sigmoid"], sigmoid, rtol=1e-6)
+    assert np.nanmax(quick["sigmoid"]) == 1
+    assert set(quick["sigmoid"][x == 0]) == {0.5}
+    assert set(quick["exp"][x == 0]) == {1}
+
+
+@pytest.mark.parametrize(("name", "error"), [("tanh", 2e-6), ("erf", 3e-6)])
+def test_odd_functions_keep_their_stated_error(quick: dict[str, NDArray[Any]], name: str, error: float) -> None:
+    exact = np.array([getattr(math, name)(x) for x in quick["x"]])
+    np.testing.assert_allclose(quick[name], exact, rtol=0, atol=error)
+    np.testing.assert_allclose(quick[name], exact, rtol=error + 1e-6, atol=1e-44)
+    assert np.nanmax(abs(quick[name])) == 1
