@@ -20,6 +20,7 @@ _OTHERS = (
     "AveragePool MaxPool GlobalAveragePool GlobalMaxPool ReduceMax ReduceMean ReduceMin ReduceSum",
     "Identity Constant ConstantOfShape Shape Reshape Flatten Squeeze Unsqueeze Transpose",
     "Concat Split Slice Gather GatherElements Pad Expand",
+    "QuantizeLinear DequantizeLinear",
 )
 TENSOR_OPERATORS = frozenset(" ".join([*_ELEMENTWISE, *_OTHERS]).split())
 
