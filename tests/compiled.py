@@ -16,6 +16,7 @@ from canc.lower.lowered import LoweredModel
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import open_machine
 from canc_targets import toolchain
+from canc_targets.dispatch import host_level
 from canc_targets.target import Target, find_target
 
 _HEADERS = Path(canc_runtime.__file__).parent / "c"
@@ -25,7 +26,7 @@ _GUARD = np.float32(-12345.0)
 
 _BATCH_LOOP = """#include <stdint.h>
 void {name}(const float *input, float *output, float *scratch);
-void run_rows(const float *input, float *output, float *scratch, uint32_t rows) {{
+void run_rows(uint32_t rows, const float *input, float *output, float *scratch) {{
   for (uint32_t row = 0; row < rows; ++row) {{
     {name}(input + row * {inputs}u, output + row * {outputs}u, scratch);
   }}
@@ -41,7 +42,7 @@ class CompiledModel:
         self._inputs, self._outputs = math.prod(model.input_shape), math.prod(model.output_shape)
         self._folder = tempfile.TemporaryDirectory()
         folder, target = Path(self._folder.name), find_target(target_name)
-        target = dataclasses.replace(target, cpu=cpu or target.cpu)
+        target = dataclasses.replace(target, cpu=cpu or (host_level() if target.levels else target).cpu)
         sources = {
             folder / "model.c": model.source,
             folder / "rows.c": _BATCH_LOOP.format(name=model.name, inputs=self._inputs, outputs=self._outputs),
@@ -57,10 +58,17 @@ class CompiledModel:
 
     def run(self, rows: ArrayLike) -> NDArray[np.float32]:
         """One flat output a row. Fails if the model writes past its output or its scratch."""
+        return self._guarded("run_rows", rows, self._model.scratch_floats)
+
+    def run_batch(self, rows: ArrayLike) -> NDArray[np.float32]:
+        """The same through the model's own batch function."""
+        return self._guarded(f"{self._model.name}_batch", rows, self._model.batch_scratch_floats)
+
+    def _guarded(self, function: str, rows: ArrayLike, scratch_floats: int) -> NDArray[np.float32]:
         inputs = np.ascontiguousarray(rows, np.float32).reshape(-1, self._inputs)
         outputs = np.full(len(inputs) * self._outputs + _GUARD_FLOATS, _GUARD)
-        scratch = np.full(self._model.scratch_floats + _GUARD_FLOATS, _GUARD)
-        self._machine.call("run_rows", inputs, outputs, scratch, len(inputs))
+        scratch = np.full(scratch_floats + _GUARD_FLOATS, _GUARD)
+        self._machine.call(function, len(inputs), inputs, outputs, scratch)
         assert (outputs[-_GUARD_FLOATS:] == _GUARD).all(), "the model wrote past its output"
         assert (scratch[-_GUARD_FLOATS:] == _GUARD).all(), "the model wrote past its scratch"
         return outputs[:-_GUARD_FLOATS].reshape(len(inputs), self._outputs)

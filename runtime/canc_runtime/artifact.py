@@ -16,7 +16,7 @@ from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.logs import read_chunks, read_log
-from canc_runtime.machine import Machine, open_machine, require_host_features
+from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
 from canc_runtime.table_inputs import Keep, TableInputs, numeric_columns, picked_rows, predictions, table_inputs
@@ -36,7 +36,6 @@ class Artifact:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = read_manifest(folder)
-        require_host_features(self.manifest["host_features"])
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
 
     def run(self, log: StrPath | Frames, channels: Channels | None = None, modes: Modes | None = None) -> Result:
@@ -96,11 +95,11 @@ def predict(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.
         raise CancError(f"the model takes inputs of shape {one_input}, or a batch of them, not {inputs.shape}")
     inputs = inputs.reshape(-1, math.prod(one_input))
     outputs = np.empty((len(inputs), math.prod(one_output)), np.float32)
-    scratch = np.empty(model["scratch_floats"], np.float32)
+    scratch = np.empty(model["batch_scratch_floats"], np.float32)
     step = max(1, _FLOATS_A_CALL // max(inputs.shape[1], outputs.shape[1]))
     for start in range(0, len(inputs), step):
         part = inputs[start : start + step]
-        machine.call(f"{model['function']}_rows", len(part), part, outputs[start : start + step], scratch)
+        machine.call(f"{model['function']}_batch", len(part), part, outputs[start : start + step], scratch)
     return outputs.reshape(*batch, *one_output)
 
 

@@ -24,6 +24,8 @@ class Machine(Protocol):
 
 class NativeMachine:
     def __init__(self, library: Path) -> None:
+        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+            raise CancError("this code needs x86-64 Linux")
         # dlopen goes by name, so it would hand back the old code of an artifact that was rebuilt in place.
         copy = os.memfd_create(library.name)
         with open(copy, "wb", closefd=False) as file:
@@ -42,15 +44,6 @@ class NativeMachine:
 def _unload(handle: int, descriptor: int) -> None:
     ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
     os.close(descriptor)
-
-
-def require_host_features(features: list[str]) -> None:
-    """Refuse to run native code that this processor would die on."""
-    if not features:
-        return
-    on_x86_linux = (platform.system(), platform.machine()) == ("Linux", "x86_64")
-    if not on_x86_linux or set(features) - set(Path("/proc/cpuinfo").read_text(encoding="ascii").split()):
-        raise CancError(f"this code needs x86-64 Linux and a processor with {', '.join(features)}")
 
 
 def open_machine(binary: Path, emulator: str | None) -> Machine:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MANIFEST = "manifest.json"
 FORMAT = "canc-artifact"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _REBUILD = "build it again, or restore it from a copy"
 
 
@@ -43,6 +43,7 @@ class ModelEntry(TypedDict):
     input_shape: list[int]
     output_shape: list[int]
     scratch_floats: int
+    batch_scratch_floats: int
     inputs: NotRequired[list[str]]
     classes: NotRequired[list[str]]
 
@@ -53,7 +54,7 @@ class Manifest(Interface):
     kind: str  # "detector" or "model"
     target: str
     emulator: str | None
-    host_features: list[str]
+    levels: list[str]  # of processors that its models were compiled for, best first
     binary: str
     prefix: str
     models: dict[str, ModelEntry]
@@ -104,6 +105,10 @@ def read_manifest(folder: Path) -> Manifest:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ArtifactError(
             f"{folder} has format version {version}, newer than this canc reads ({FORMAT_VERSION}); upgrade canc"
+        )
+    if isinstance(version, int) and version < FORMAT_VERSION:
+        raise ArtifactError(
+            f"{folder} has format version {version}, older than this canc reads ({FORMAT_VERSION}); build it again"
         )
     if manifest.get("digest") != _digest(dict(manifest)):
         raise ArtifactError(f"{folder} is damaged: {MANIFEST} was changed after the build; {_REBUILD}")

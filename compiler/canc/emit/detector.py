@@ -8,7 +8,7 @@ import math
 from canc.detector import Detector
 from canc.emit.c_text import constants, lines, render
 from canc.emit.profile import ProfileCode
-from canc.emit.sources import Sources, batch_loop, runtime_file, with_runtime_headers
+from canc.emit.sources import Sources, runtime_file, with_runtime_headers
 from canc.emit.step import StepCode
 from canc.emit.window import WindowCode
 from canc.language.cascade import Line
@@ -63,7 +63,6 @@ class _Emitter:
         calls = [
             '#include "canc_harness.h"\n',
             f"void canc_state_sizes(uint32_t *sizes) {{\n{lines(['sizes[0] = sizeof(CANC_STATE);', *sizes])}\n}}\n",
-            *map(batch_loop, self._models.values()),
         ]
         reports = [f"(state)->{stage}_window.reports_all = true" for stage in self._windows]
         files = {

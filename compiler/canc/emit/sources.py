@@ -38,11 +38,6 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
 
 
-def batch_loop(model: LoweredModel) -> str:
-    inputs, outputs = math.prod(model.input_shape), math.prod(model.output_shape)
-    return render("rows.c", function=model.name, inputs=inputs, outputs=outputs)
-
-
 def model_sources(model: LoweredModel, prefix: str) -> Sources:
     header = render(
         "model.h",
@@ -53,10 +48,7 @@ def model_sources(model: LoweredModel, prefix: str) -> Sources:
         input_shape=list(model.input_shape),
         output_shape=list(model.output_shape),
         scratch=max(1, model.scratch_floats),
+        batch_scratch=max(1, model.batch_scratch_floats),
     )
-    files = {
-        f"src/{prefix}.h": header,
-        f"src/{prefix}.c": model.source,
-        "harness/canc_calls.c": f'#include <stdint.h>\n\n#include "../src/{prefix}.h"\n\n{batch_loop(model)}',
-    }
+    files = {f"src/{prefix}.h": header, f"src/{prefix}.c": model.source}
     return Sources(prefix, with_runtime_headers(files), {prefix: model}, [model.name])

@@ -7,19 +7,17 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
-
-from numpy.typing import NDArray
 
 from canc.lower.arena import claimed_floats, plan_arena
+from canc.lower.batch import batch_body
 from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_literals, c_type
-from canc.lower.lowered import Layer, LoweredModel
+from canc.lower.c_values import c_bytes, c_pointer, c_table, c_type
+from canc.lower.lowered import LINKED_TABLES, Layer, LoweredModel
 from canc.lower.program import Call, Program, Slot, Tensor
+from canc_targets.toolchain import TABLE_ALIGNMENT
 
 _PARAMETERS = "const float *input, float *output, float *scratch"
-_VALUES_A_LINE = 8
-_VECTOR_BYTES = 32
+_LARGE_TABLE_BYTES = 4096  # the C compiler can make use of a smaller one's values
 
 
 def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[Layer]) -> LoweredModel:
@@ -35,26 +33,39 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
     body = [f"{name}(input, output, scratch);" for name in writer.parts] or ["(void)input, (void)scratch;"]
     body += loop("i", math.prod(result.shape), f"output[i] = canc_canonical({writer.address(result)}[i]);")
     signature = f"void {program.name}({_PARAMETERS})"
+    batch_signature = f"void {program.name}_batch(uint32_t rows, {_PARAMETERS})"
+    batch, batch_floats = batch_body(program, source, result, writer.table)
     sections = [
         f"/* Written by canc. Input {list(source.shape)}, output {list(result.shape)}, "
         f"scratch of {scratch_floats} floats. */",
         "#include <stdint.h>",
         "\n".join(f'#include "{header}"' for header in sorted(program.headers)),
-        f"{signature};",
+        f"{signature};\n{batch_signature};",
         *writer.tables,
         *(function.strip() for function in program.functions.values()),
         *writer.parts.values(),
-        "\n".join(block(signature, body)),
+        "\n".join(block(f"__attribute__((noinline))\n{signature}", body)),
+        "\n".join(block(batch_signature, batch)),
     ]
     claimed = claimed_floats(program.calls, offsets)
     placed = tuple(writer.placed(layer, claimed.get(layer.name, 0)) for layer in layers)
     text = "\n\n".join(sections) + "\n"
-    return LoweredModel(program.name, text, source.shape, result.shape, scratch_floats, placed)
+    return LoweredModel(
+        program.name,
+        text,
+        source.shape,
+        result.shape,
+        scratch_floats,
+        placed,
+        max(scratch_floats, batch_floats),
+        writer.large_tables,
+    )
 
 
 class _Writer:
     def __init__(self, name: str, places: dict[Slot, str]) -> None:
         self.tables: list[str] = []
+        self.large_tables: dict[str, bytes] = {}
         self.parts: dict[str, str] = {}
         self._name, self._places = name, places
         self._constants: dict[tuple[str, bytes], str] = {}
@@ -62,14 +73,23 @@ class _Writer:
 
     def address(self, tensor: Tensor, layer: str = "") -> str:
         if isinstance(tensor.storage, Slot):
-            place = self._places[tensor.storage]
-            return place if tensor.dtype == "float32" else f"({c_type(tensor.dtype)} *)({place})"
-        key = (tensor.dtype, tensor.storage.tobytes())
-        if key not in self._constants:
-            self._constants[key] = f"{self._name}_constant{len(self._constants)}"
-            self.tables.append(_table(self._constants[key], tensor.storage))
-        self._users[self._constants[key]].add(layer)
-        return self._constants[key]
+            return c_pointer(self._places[tensor.storage], tensor.dtype)
+        name = self.table(tensor)
+        self._users[name].add(layer)
+        return name
+
+    def table(self, tensor: Tensor) -> str:
+        content = c_bytes(tensor.values)
+        if (tensor.dtype, content) not in self._constants:
+            name = self._constants[tensor.dtype, content] = f"{self._name}_constant{len(self._constants)}"
+            text = c_table(name, tensor.values)
+            if len(content) >= _LARGE_TABLE_BYTES:
+                self.large_tables[name] = content
+                attributes = f'__attribute__((aligned({TABLE_ALIGNMENT}), visibility("hidden")))'
+                declaration = f"extern const {c_type(tensor.dtype)} {name}[{tensor.values.size}] {attributes};"
+                text = f"#ifdef {LINKED_TABLES}\n{declaration}\n#else\n{text}\n#endif"
+            self.tables.append(text)
+        return self._constants[tensor.dtype, content]
 
     def add_part(self, layer: str, calls: list[Call]) -> None:
         """A part stays a function in the binary, so that its size and its instructions can be measured."""
@@ -87,11 +107,3 @@ class _Writer:
         return dataclasses.replace(
             layer, fused_into=fused_into, functions=functions, symbols=symbols, scratch_floats=scratch_floats
         )
-
-
-def _table(name: str, array: NDArray[Any]) -> str:
-    values = c_literals(array) or ["0"]  # C has no empty array
-    rows = (", ".join(values[at : at + _VALUES_A_LINE]) for at in range(0, len(values), _VALUES_A_LINE))
-    alignment = f" __attribute__((aligned({_VECTOR_BYTES})))" if array.nbytes >= _VECTOR_BYTES else ""
-    head = f"static const {c_type(array.dtype.name)} {name}[{len(values)}]{alignment} = {{ /* {list(array.shape)} */"
-    return "\n".join([head, *(f"  {row}," for row in rows), "};"])

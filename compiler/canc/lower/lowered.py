@@ -1,6 +1,9 @@
 """What lowering hands to the rest of the compiler."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+# With this macro a model's file leaves its large tables to the linker.
+LINKED_TABLES = "CANC_LINKED_TABLES"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Layer:
 class LoweredModel:
     """One C file that defines `void <name>(const float *input, float *output, float *scratch)`.
 
+    `void <name>_batch(uint32_t rows, ...)` does the same for many rows, with a scratch of its own size.
     Its other symbols are static and constant. It may include headers from canc_runtime/c.
     The three arrays are aligned as floats only and do not overlap.
     """
@@ -29,3 +33,9 @@ class LoweredModel:
     output_shape: tuple[int, ...]
     scratch_floats: int
     layers: tuple[Layer, ...] = ()
+    batch_scratch_floats: int = 0
+    tables: dict[str, bytes] = field(default_factory=dict)  # the large ones, by name
+
+    @property
+    def exports(self) -> list[str]:
+        return [self.name, f"{self.name}_batch"]

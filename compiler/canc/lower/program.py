@@ -54,6 +54,22 @@ class Call:
     symbol: str  # the key in `Program.functions` of the source that defines the function
 
 
+@dataclass(frozen=True)
+class BatchForm:
+    """`void function(int32_t rows, arguments..., temporaries...)`, which does some calls' work for several rows.
+
+    It gives the bits that they give. The rows of a variable argument lie its slot's `floats` apart. Constants and
+    temporaries are passed once.
+    """
+
+    function: str  # defined in `Program.functions`
+    arguments: list[Tensor]  # every tensor that those calls share with others, and any constants
+    temporaries: list[Tensor]
+    most_rows: int  # that one call is given; a power of two
+    least_rows: int = 1  # for fewer in all, single calls are quicker
+    calls: int = 1  # how many it stands for
+
+
 @dataclass
 class Program:
     name: str
@@ -62,6 +78,7 @@ class Program:
     functions: dict[str, str] = field(default_factory=dict)  # C source by name, callees first
     calls: list[Call] = field(default_factory=list)
     headers: set[str] = field(default_factory=lambda: {"canc_math.h"})  # of the runtime
+    batch_forms: dict[int, BatchForm] = field(default_factory=dict)  # by the first call that each stands for
     layer: str = ""  # that the next calls belong to
     _named: dict[str, str] = field(default_factory=dict)
 
@@ -73,6 +90,10 @@ class Program:
         name = self._named.setdefault(definition, self.next_name(kind))
         self.functions[name] = f"static void {name}{definition}"
         self.call(name, arguments)
+
+    def offer_batch(self, form: BatchForm) -> None:
+        """Let batches run this in place of the latest calls."""
+        self.batch_forms[len(self.calls) - form.calls] = form
 
     def next_name(self, kind: str) -> str:
         """A name for the function of the next call. The prefix lets several models share a file."""

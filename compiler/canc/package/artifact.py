@@ -21,7 +21,7 @@ from canc.versions import library_versions
 from canc_runtime.artifact import Artifact, predict
 from canc_runtime.emulator import Emulator
 from canc_runtime.frames import Frames
-from canc_runtime.machine import Machine, open_machine, require_host_features
+from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import Interface, ModelEntry, write_manifest
 from canc_runtime.replay import Replay
 from canc_targets.target import Target
@@ -49,13 +49,13 @@ def model_entries(sources: Sources) -> dict[str, ModelEntry]:
             "input_shape": list(model.input_shape),
             "output_shape": list(model.output_shape),
             "scratch_floats": model.scratch_floats,
+            "batch_scratch_floats": model.batch_scratch_floats,
         }
         for stage, model in sources.models.items()
     }
 
 
 def write_artifact(contents: Contents, target: Target, budget: Budget, output: Path) -> Artifact:
-    require_host_features(target.host_features)
     if Path.cwd().is_relative_to(output.resolve()):  # the working folder is about to be replaced
         output = output.resolve()
     with staged(output) as folder, tempfile.TemporaryDirectory() as objects:
@@ -71,7 +71,7 @@ def write_artifact(contents: Contents, target: Target, budget: Budget, output: P
         description = {
             "target": target.name,
             "emulator": target.emulator,
-            "host_features": target.host_features,
+            "levels": [level.name for level in target.levels],
             "binary": binary.path.name,
             "prefix": contents.sources.prefix,
             **contents.interface,

@@ -6,21 +6,51 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from canc.emit.sources import Sources
+from canc.lower.lowered import LINKED_TABLES, LoweredModel
+from canc_targets.dispatch import dispatcher_source, symbol_at
 from canc_targets.target import Target
-from canc_targets.toolchain import compile_objects, link
+from canc_targets.toolchain import Job, link, run_jobs, tables_job
 
 
 @dataclass(frozen=True)
 class Binary:
     path: Path
-    objects: list[Path]  # of src/ alone: what a firmware would link
+    objects: list[Path]  # of src/ alone, and of the best level alone: what a firmware would link
+    symbols: dict[str, str]  # the functions that have another name in those objects
 
 
 def build_binary(sources: Sources, target: Target, folder: Path, object_folder: Path) -> Binary:
-    for name, text in sources.files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
-    units = [folder / name for name in sources.files if name.endswith(".c")]
-    objects = compile_objects(units, target, object_folder)
+    """Models are compiled for each level. A detector's rules gain nothing from that, and are compiled once."""
+    files = dict(sources.files)
+    exports = [function for model in sources.models.values() for function in model.exports]
+    if exports and target.levels:
+        files["harness/canc_dispatch.c"] = dispatcher_source(target.levels, exports)
+    models = {model.source: model for model in sources.models.values()}
+    counted: list[Job] = []
+    others: list[Job] = []
+    for name, text in files.items():
+        source = folder / name
+        source.parent.mkdir(exist_ok=True)
+        source.write_text(text, encoding="utf-8")
+        output = object_folder / f"{source.stem}.o"
+        if model := models.get(text):
+            best, *older = _model_jobs(model, source, output, target)
+            counted.append(best)
+            others += older
+            if model.tables:
+                counted.append(tables_job(model.tables, target, object_folder / "tables" / output.name))
+        elif source.suffix == ".c":
+            (counted if source.parent.name == "src" else others).append(Job(source, output, target.cpu))
+    objects = run_jobs([*counted, *others], target)
     path = link(objects, target, folder / (sources.prefix if target.emulator else f"lib{sources.prefix}"))
-    return Binary(path, [built for unit, built in zip(units, objects, strict=True) if unit.parent.name == "src"])
+    symbols = {function: symbol_at(level, function) for level in target.levels[:1] for function in exports}
+    return Binary(path, objects[: len(counted)], symbols)
+
+
+def _model_jobs(model: LoweredModel, source: Path, output: Path, target: Target) -> list[Job]:
+    jobs = []
+    for level in target.levels:
+        renamed = [f"-D{function}={symbol_at(level, function)}" for function in model.exports]
+        flags = [f"-D{LINKED_TABLES}", *renamed, *level.flags]
+        jobs.append(Job(source, output.parent / level.name / output.name, level.cpu, flags))
+    return jobs or [Job(source, output, target.cpu, [f"-D{LINKED_TABLES}"])]

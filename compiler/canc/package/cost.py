@@ -47,7 +47,9 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
             floats = math.prod(model.input_shape) + math.prod(model.output_shape) + model.scratch_floats
             ram[stage] = FLOAT_BYTES * floats
     # step can interrupt poll, so their stacks add up.
-    stack = sum(stack_bytes(binary.objects, function) for function in sources.entry_points)
+    stack = sum(
+        stack_bytes(binary.objects, binary.symbols.get(function, function)) for function in sources.entry_points
+    )
     by_stage: dict[str, Cost] = {
         stage: {"flash_bytes": flash[stage], "ram_bytes": ram[stage]}
         for stage in (*stages, _SHARED)

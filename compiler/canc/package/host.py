@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,16 +15,16 @@ from canc.emit.detector import detector_sources
 from canc.emit.sources import Sources
 from canc.package.binary import build_binary
 from canc_runtime.frames import Frames
-from canc_runtime.machine import NativeMachine, require_host_features
+from canc_runtime.machine import NativeMachine
 from canc_runtime.replay import Replay, Result
+from canc_targets.dispatch import host_level
 from canc_targets.target import HOST, find_target
 
 _FRAMES_TRACED_AT_ONCE = 1 << 16
 
 
 def load_on_host(sources: Sources) -> NativeMachine:
-    target = find_target(HOST)
-    require_host_features(target.host_features)
+    target = dataclasses.replace(find_target(HOST), levels=(host_level(),) if sources.models else ())
     with tempfile.TemporaryDirectory() as name:
         return NativeMachine(build_binary(sources, target, Path(name), Path(name)).path)
 

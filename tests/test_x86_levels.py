@@ -1,0 +1,130 @@
+"""One x86-64 library runs on any processor, and gives the same bits on all."""
+
+import dataclasses
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx_models import Builder, reference
+
+import canc
+import canc_runtime
+from canc_runtime.machine import open_machine
+from canc_targets import toolchain
+from canc_targets.dispatch import host_level
+from canc_targets.target import find_target
+
+ROWS = 70
+WIDTH = 40
+
+CALLER = """#include <stdio.h>
+#include "model.h"
+uint32_t canc_level(void);
+static float input[ROWS * MODEL_INPUT_FLOATS], output[2 * ROWS * MODEL_OUTPUT_FLOATS];
+static float scratch[MODEL_SCRATCH_FLOATS], batch_scratch[MODEL_BATCH_SCRATCH_FLOATS];
+int main(void) {
+  if (fread(input, sizeof input, 1, stdin) != 1) return 1;
+  for (int row = 0; row < ROWS; ++row)
+    model_predict(input + row * MODEL_INPUT_FLOATS, output + row * MODEL_OUTPUT_FLOATS, scratch);
+  model_predict_batch(ROWS, input, output + ROWS * MODEL_OUTPUT_FLOATS, batch_scratch);
+  putchar((int)canc_level());
+  return fwrite(output, sizeof output, 1, stdout) != 1;
+}
+"""
+
+OPERATIONS = """#include "canc_float.h"
+void operate(uint32_t count, const float *in, float *out) {
+  for (; count > 0u; --count, in += 3, out += 4) {
+    out[0] = canc_fmaf(in[0], in[1], in[2]);
+    out[1] = canc_floorf(in[0]), out[2] = canc_ceilf(in[0]), out[3] = canc_truncf(in[0]);
+  }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def network():
+    builder = Builder([1, WIDTH])
+    value = builder.node("Tanh", builder.dense(builder.node("Floor", "x"), WIDTH, 300))
+    return builder.model(builder.node("Softmax", builder.dense(value, 300, 3)))
+
+
+@pytest.fixture(scope="module")
+def artifact(network, tmp_path_factory):
+    return canc.compile(network, output=tmp_path_factory.mktemp("levels") / "model")
+
+
+@pytest.fixture(scope="module")
+def caller(artifact):
+    if not shutil.which("qemu-x86_64") or not shutil.which("gcc"):
+        pytest.skip("needs qemu-user and gcc")
+    folder, program = artifact.folder, artifact.folder.with_name("caller")
+    flags = [f"-DROWS={ROWS}", f"-I{folder}/src", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lmodel"]
+    subprocess.run(["gcc", "-xc", "-", *flags, "-o", program], input=CALLER.encode(), check=True)
+    return program
+
+
+@pytest.mark.parametrize(
+    ("processor", "level"),
+    [
+        ("Opteron_G1", "baseline"),
+        ("Nehalem", "baseline"),
+        ("SandyBridge", "baseline"),
+        ("Haswell,-xsave", "baseline"),  # it has AVX2, but the system does not save its registers
+        ("Haswell,-fma", "baseline"),
+        ("Haswell", "avx2"),
+    ],
+)
+def test_a_c_program_gets_the_same_bits_on_an_older_processor(network, artifact, caller, processor, level):
+    rows = 3 * np.random.default_rng(0).standard_normal((ROWS, WIDTH), np.float32)
+    command = ["qemu-x86_64", "-cpu", processor, caller]
+    printed = subprocess.run(command, input=rows.tobytes(), capture_output=True, check=True).stdout
+    assert artifact.manifest["levels"][printed[0]] == level
+    assert printed[1:] == 2 * artifact.predict(rows).tobytes()
+    np.testing.assert_allclose(artifact.predict(rows), reference(network, rows[:, None])[:, 0], atol=1e-5)
+
+
+def test_this_processor_gets_the_best_level_that_linux_reports(artifact):
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    best = "avx512" if {"avx512_vnni", "avx512vbmi"} <= flags else "avx2" if {"avx2", "fma"} <= flags else "baseline"
+    assert artifact.manifest["levels"][artifact.machine.call("canc_level")] == host_level().name == best
+
+
+def test_the_library_holds_the_weights_once(artifact):
+    weights = 4 * 300 * (WIDTH + 3)
+    assert weights < artifact.manifest["cost"]["flash_bytes"] < 2 * weights
+    assert (artifact.folder / "libmodel.so").stat().st_size < 3 * weights
+
+
+def hard_operands(count=40_000):
+    random = np.random.default_rng(0)
+    edges = np.float32([0, 1e-45, 1e-38, 0.5, 1, 1.5, 2**23 - 0.5, 2**23, 2**24, 3.4028235e38, np.inf, np.nan])
+    any_bits = random.integers(0, 2**32, (count, 3), np.uint32).view(np.float32)
+    cancelling = random.standard_normal((count, 3), np.float32) * 100
+    cancelling[:, 2] = -cancelling[:, 0] * cancelling[:, 1]
+    # (1 + e)(1 - e) is a hair under half of c's last place, which a sum of doubles rounds to a tie.
+    step, signs = random.integers(1, 200, count) * 2.0**-23, random.choice([-1, 1], (count, 3))
+    ties = np.stack([1 + step, (1 - step) * 2.0**-24, random.uniform(1, 2, count)], 1) * signs
+    tiny = np.stack([(1 + step) * 2.0**-75, (1 - step) * 2.0**-75, random.integers(0, 2**23, count) * 2.0**-149], 1)
+    mixed = random.choice(np.concatenate([edges, -edges]), (count, 3))
+    return np.concatenate([any_bits, cancelling, ties, tiny * signs, mixed], dtype=np.float32)
+
+
+def test_operations_in_software_equal_the_hardware(tmp_path):
+    operands, results = hard_operands(), []
+    (tmp_path / "operations.c").write_text(OPERATIONS)
+    for name, cpu in [("cortex-m7", ""), ("x86-64", host_level().cpu), ("x86-64", "x86_64")]:
+        target = dataclasses.replace(find_target(name), cpu=cpu or find_target(name).cpu)
+        flags = [f"-I{Path(canc_runtime.__file__).parent}/c"]
+        objects = toolchain.compile_objects([tmp_path / "operations.c"], target, tmp_path, flags)
+        result = np.empty((len(operands), 4), np.float32)
+        machine = open_machine(toolchain.link(objects, target, tmp_path / "operations"), target.emulator)
+        machine.call("operate", len(operands), operands, result)
+        results.append(np.where(np.isnan(result), np.float32(np.nan), result).view(np.uint32))
+    for result in results[1:]:
+        np.testing.assert_array_equal(result, results[0])
+    with np.errstate(all="ignore"):
+        twice_rounded = (operands[:, 0].astype(float) * operands[:, 1] + operands[:, 2]).astype(np.float32)
+    assert (np.isfinite(twice_rounded) & (twice_rounded.view(np.uint32) != results[0][:, 0])).sum() > 10_000
