@@ -16,7 +16,7 @@ _ELEMENTWISE = (
     "Where IsNaN IsInf Equal Less LessOrEqual Greater GreaterOrEqual And Or Not Cast",
 )
 _OTHERS = (
-    "Gemm MatMul Conv LSTM GRU BatchNormalization LayerNormalization Dropout PRelu Softmax",
+    "Gemm MatMul Conv LSTM GRU RNN BatchNormalization LayerNormalization Dropout PRelu Softmax",
     "AveragePool MaxPool GlobalAveragePool GlobalMaxPool ReduceMax ReduceMean ReduceMin ReduceSum",
     "Identity Constant ConstantOfShape Shape Reshape Flatten Squeeze Unsqueeze Transpose",
     "Concat Split Slice Gather GatherElements Pad Expand",
@@ -28,7 +28,7 @@ OWN_DOMAIN = "canc"  # of the nodes that lowering makes: Layer, Pool and Truncat
 ELEMENTWISE = frozenset([*" ".join(_ELEMENTWISE).split(), "Truncate"])
 
 RECURRENT_ACTIVATIONS = {"sigmoid": "canc_sigmoidf({})", "tanh": "canc_tanhf({})", "relu": "canc_at_least({}, 0.0f)"}
-_USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"]}
+_USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 _DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
 _PEEPHOLES = 7  # the place of an LSTM's input P
 
