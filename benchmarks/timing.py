@@ -26,6 +26,9 @@ void each_row(void (*f)(const char *, char *, void *), size_t rows, const char *
               size_t out_step, void *scratch) {
   for (size_t row = 0; row < rows; ++row) f(in + row * in_step, out + row * out_step, scratch);
 }
+void each_class(int (*f)(const char *, void *), size_t rows, const char *in, size_t in_step, int *out, void *scratch) {
+  for (size_t row = 0; row < rows; ++row) out[row] = f(in + row * in_step, scratch);
+}
 typedef void *ort_run(void *, void *, const char **, void **, size_t, const char **, size_t, void **);
 void *each_value(ort_run *run, void *session, size_t calls, const char *input, void **inputs, const char *output,
                  void **outputs) {
@@ -74,6 +77,12 @@ def single_calls(function: Any, inputs: NDArray[Any], outputs: NDArray[Any], scr
     inputs, outputs, scratch = map(aligned, (inputs, outputs, np.zeros(scratch_floats + 1, np.float32)))
     arguments = (function, len(inputs), inputs, inputs[:1].nbytes, outputs, outputs[:1].nbytes, scratch)
     return Job(_bound(_loops().each_row, *arguments), outputs)
+
+
+def single_decisions(function: Any, inputs: NDArray[Any], outputs: NDArray[np.int32], scratch_floats: int = 0) -> Job:
+    """What `function(input, scratch)` returns for each row."""
+    inputs, outputs, scratch = map(aligned, (inputs, outputs, np.zeros(scratch_floats + 1, np.float32)))
+    return Job(_bound(_loops().each_class, function, len(inputs), inputs, inputs[:1].nbytes, outputs, scratch), outputs)
 
 
 def batch_call(function: Any, inputs: NDArray[Any], outputs: NDArray[Any], scratch_floats: int = 0) -> Job:
