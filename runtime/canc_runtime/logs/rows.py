@@ -187,7 +187,7 @@ def _codes(table: pl.DataFrame, column: str, source: Source) -> tuple[NDArray[np
     spellings = [values[0]] if uniform else values.unique(maintain_order=True).to_list()
     if len(spellings) > MAX_NAMES:
         raise source.error(f"there are more than {MAX_NAMES} different values of `{column}`, which is canc's limit")
-    meanings = [(_label if is_label else _bus)(text.strip().removeprefix("'")) for text in spellings]
+    meanings = [(_label if is_label else bus_name)(text.strip().removeprefix("'")) for text in spellings]
     for text, name in zip(spellings, meanings, strict=True):
         if not name.isprintable() or len(name) > _LONGEST_NAME:
             line = table.filter(values == text)["line"][0]
@@ -201,7 +201,7 @@ def _label(text: str) -> str:
     return _LABELS.get(text.lower(), text.lower())
 
 
-def _bus(text: str) -> str:
+def bus_name(text: str) -> str:
     text = text.removesuffix(".0") if text[:-2].isdecimal() else text  # a spreadsheet's whole number
     return channel_name(int(text)) if text.isdecimal() and len(text) < _LONGEST_NAME else text or DEFAULT_CHANNEL
 

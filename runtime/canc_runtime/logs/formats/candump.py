@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import string
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import BinaryIO
@@ -14,14 +13,11 @@ import polars as pl
 
 from canc_runtime.frames import BIT_RATE_SWITCH, ERROR, ERROR_PASSIVE, EXTENDED, FD, REMOTE, TRANSMITTED, Frames
 from canc_runtime.logs import spelling
-from canc_runtime.logs.delimited import read_plain
-from canc_runtime.logs.rows import flag, flawless_frames, microseconds, to_frames
+from canc_runtime.logs.formats.candump_blocks import ERROR_BIT, classic_frames
+from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
 
-_ERROR_BIT = 0x20000000
 _BUS_ERROR = 0x80  # the class to write for an error frame from a format that has no classes
-_WORD_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
-_HASH_TO_SPACE = bytes.maketrans(b"#", b" ")
 _HEX = "[0-9A-Fa-f]"
 _ID = f"(?:{_HEX}{{1,3}}|{_HEX}{{8}})"
 _START = r"^\(-?[0-9]+(?:\.[0-9]+)?\) [!-~]+ " + _ID
@@ -59,35 +55,18 @@ def _has_deltas(lines: list[str]) -> bool:
 
 
 def _chunks(source: Source) -> Iterator[Frames]:
-    for part in source.frames_or_lines(lambda block: _classic_frames(block, source)):
+    for part in source.frames_or_lines(classic_frames):
         yield part if isinstance(part, Frames) else to_frames(_any_rows(part, source), source)
-
-
-def _classic_frames(block: bytes, source: Source) -> Frames | None:
-    """A block of nothing but classic data frames is a table: `(1.5) can0 123#AB` is `1.5 can0 123 AB`."""
-    schema: dict[str, type[pl.DataType]] = {"time": pl.Float64, "bus": pl.String, "id": pl.String, "data": pl.String}
-    if directed := block.endswith((b" R\n", b" T\n")):
-        schema["direction"] = pl.String
-    marks, pattern = block.translate(None, _WORD_CHARACTERS), b"(.)  # \n" if directed else b"(.)  #\n"
-    if marks != pattern * (len(marks) // len(pattern)):
-        return None
-    if (cells := read_plain(block.translate(_HASH_TO_SPACE, b"()"), " ", schema)) is None:
-        return None
-    digits = pl.col("id").str.len_bytes()
-    usual = ((digits == 3) | (digits == 8)) & (pl.col("data").str.len_bytes() <= 16)
-    usual &= pl.col("direction").is_in(["R", "T"]) if directed else pl.col("bus") != ""
-    rows = cells.lazy() if directed else cells.lazy().with_columns(direction=pl.lit("R"))
-    return flawless_frames(_decoded(rows), source) if cells.select(usual.all()).item() else None
 
 
 def _decoded(cells: pl.LazyFrame) -> pl.LazyFrame:
     number = pl.col("number")
-    is_error = (number & _ERROR_BIT) != 0
+    is_error = (number & ERROR_BIT) != 0
     return (
         cells.with_columns(number=pl.col("id").str.to_integer(base=16, dtype=pl.UInt32, strict=False))
         .with_columns(
             time_us=microseconds(pl.col("time")),
-            id=number & ~pl.lit(_ERROR_BIT, pl.UInt32),
+            id=number & ~pl.lit(ERROR_BIT, pl.UInt32),
             flags=flag(ERROR, is_error)
             | flag(EXTENDED, pl.col("id").str.len_bytes() > 3)
             | flag(TRANSMITTED, pl.col("direction") == "T"),
@@ -162,7 +141,7 @@ def _tidy(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
 def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
     for frames in chunks:
         flags = frames.flags
-        errors = np.where(flags & ERROR, np.where(frames.id, _ERROR_BIT, _ERROR_BIT | _BUS_ERROR), 0)
+        errors = np.where(flags & ERROR, np.where(frames.id, ERROR_BIT, ERROR_BIT | _BUS_ERROR), 0)
         fd_bits = ((flags & BIT_RATE_SWITCH) != 0) + 2 * ((flags & ERROR_PASSIVE) != 0)
         markers = ["", "#0", "#1", "#2", "#3", "R", *(f"R{length}" for length in range(1, 9))]
         marker = np.select([(flags & REMOTE) != 0, (flags & FD) != 0], [5 + np.minimum(frames.length, 8), 1 + fd_bits])
