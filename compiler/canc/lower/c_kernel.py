@@ -45,12 +45,12 @@ _BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT}
 _FLOAT_EXTREMES = {tirx.Min: "canc_minf", tirx.Max: "canc_maxf"}
 _FLOAT_BOUNDS = {tirx.Min: "canc_at_most", tirx.Max: "canc_at_least"}  # quicker, where one side cannot be NaN
 _FLOAT_FUNCTIONS = {
-    "exp": "canc_expf",
+    "exp": "canc_quick_expf",
     "log": "canc_logf",
     "pow": "canc_powf",
-    "erf": "canc_erff",
-    "tanh": "canc_tanhf",
-    "sigmoid": "canc_sigmoidf",
+    "erf": "canc_quick_erff",
+    "tanh": "canc_quick_tanhf",
+    "sigmoid": "canc_quick_sigmoidf",
     # Each of these is an exactly rounded instruction on every target.
     "sqrt": "__builtin_sqrtf",
     "fabs": "__builtin_fabsf",
