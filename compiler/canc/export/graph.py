@@ -54,6 +54,11 @@ class Graph:
         """The batch takes up what `shape` leaves."""
         return self.add("Reshape", self.value, np.array([-1, *shape], np.int64))
 
+    def mark_as_bits(self) -> None:
+        """Changes no 0 or 1, and proves to lowering that there is nothing else, so that it can use look-up tables."""
+        with self.layer("bits"):
+            self.add("Cast", self.add("Greater", self.value, 0.5), to=onnx.TensorProto.FLOAT)
+
     def names(self, count: int) -> list[str]:
         """Of the `count` columns on the newest result's last axis. They are numbered once their names are lost."""
         return self._names if len(self._names) == count else [f"column {n + 1}" for n in range(count)]

@@ -25,11 +25,16 @@ _SAMPLE_FLOATS = 1 << 15  # large inputs mean large models, which are slow to em
 
 
 def fit_steps(
-    pipeline: Pipeline, train: Examples, validation: Examples, session: Session, names: Sequence[str] = ()
+    pipeline: Pipeline,
+    train: Examples,
+    validation: Examples,
+    session: Session,
+    names: Sequence[str] = (),
+    binary: bool = False,
 ) -> Arrays:
     """Fit every step after the encoder. With a `window`, the rows are already windows of the encoder's rows.
 
-    `names` are those of the encoder's features, for progress lines and errors.
+    `names` are those of the encoder's features, for progress lines and errors. `binary` says that each is a bit.
     """
     _, *steps, learner = pipeline.steps
     features = pipeline.types[-2]
@@ -38,6 +43,8 @@ def fit_steps(
     sample = _sample(train)
     raw_sample = train.rows[sample]
     graph = Graph(train.rows.shape[1:], names)
+    if binary and not isinstance(learner, TreeLearner):
+        graph.mark_as_bits()
     whole = (train, validation)
     per_row = pipeline.window is not None and steps[0] is not pipeline.window
     if per_row:

@@ -67,7 +67,8 @@ def fit_model(
         train, validation = (replace(part, classes=[NORMAL, ANOMALY]) for part in (train, validation))
     encoded = {"encoding": np.frombuffer(encoding.model_dump_json().encode(), np.uint8)}
     kept = kept_rows(train, [counts[name] for name in classes], session.seed)
-    return fit_steps(pipeline, train, validation, session, encoding.features) | encoded | kept
+    binary = all(column.bits for column in encoding.columns)
+    return fit_steps(pipeline, train, validation, session, encoding.features, binary) | encoded | kept
 
 
 def _classes(counts: Counter[str], augmented: bool, some_ids: bool) -> list[str]:
