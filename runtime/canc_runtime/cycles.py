@@ -1,6 +1,7 @@
 """An estimate of Cortex-M7 cycles: two instructions a cycle, in order, waiting for units and operands.
 
-Latencies are those of LLVM's scheduling model. Memory never waits, and every branch is predicted.
+Latencies are those of LLVM's scheduling model. Memory never waits, every branch is predicted and, unlike in llvm-mca,
+a quick instruction may finish ahead of a slow one.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import capstone
 
 _WIDTH = 2
+_FOR_ALU = "late "  # the ALUs work a stage after the other units, and so get a loaded value a cycle sooner
 _UNITS = {"alu": 2, "load": 2, "store": 1, "mac": 1, "simd": 1, "float": 1, "float port": 2, "branch": 1}
 _CONDITION = "(?:eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
 _ALIASES = {"sb": "r9", "sl": "r10", "fp": "r11", "ip": "r12", "apsr_nzcv": "flags"}
@@ -89,7 +91,8 @@ def advance(code: bytes, state: State) -> tuple[int, State]:
             start += 1
         issued, now = (issued if start == now else 0) + 1, start
         busy = [entry for entry in busy if entry[1] > now] + [(unit, now + step.holds) for unit in step.units]
-        ready |= {name: now + latency for name, latency in step.writes}
+        for name, latency in step.writes:
+            ready[name], ready[_FOR_ALU + name] = now + latency, now + latency - ("load" in step.units)
     pending = sorted((name, at - now) for name, at in ready.items() if at > now)
     return now, State(issued, tuple((unit, until - now) for unit, until in busy), tuple(pending))
 
@@ -127,7 +130,7 @@ def _split(mnemonic: str, operands: str) -> Iterator[_Step]:
     parts = operands.split(",")
     written, read = (_registers(",".join(part)) for part in (parts[: kind.results], parts[kind.results :]))
     in_place = len(parts) == 2 and kind is _KINDS[-2]
-    reads = [(name, 0) for name in read + written * in_place]
+    reads = [(_FOR_ALU * (kind.units == ("alu",)) + name, 0) for name in read + written * in_place]
     if kind.units == ("mac",) and len(read) == 3:
         reads[2] = (read[2], 1)  # a sum is needed last
     if kind.units[:1] == ("store",):

@@ -93,14 +93,16 @@ def count_inference(machine: Emulator, contents: Contents, cost: Cost, stage: st
     entry, model = contents.models[stage], contents.sources.models[stage]
     if rows is None:
         rows = np.random.default_rng(0).standard_normal((_INFERENCES_COUNTED, *model.input_shape))
-    with machine.counting(model.name) as counts:
+    with machine.counting(model.name) as counts, machine.counting(model.name, cycles=True) as cycles:
         totals = counts[model.name]
         for row in rows:
             if sum(totals) < _INSTRUCTIONS_COUNTED:
                 predict(machine, entry, row)
     with machine.counting(*(function for layer in model.layers for function in layer.functions)) as counts:
         predict(machine, entry, rows[np.argmax(totals)])
-    cost["stages"][stage]["worst_instructions"] = max(totals)
+    cost["stages"][stage] |= {"worst_instructions": max(totals), "worst_cycles": max(cycles[model.name])}
+    if contents.description["kind"] == "model":
+        cost["cycles"] = round(statistics.fmean(cycles[model.name]))
     add_instructions(cost["stages"][stage]["layers"], model, counts, max(totals))
     return totals
 
@@ -112,14 +114,21 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
     # Emulating every window would take minutes, so each is charged the inference that `cost` already holds.
     windowed = {stage: contents.models[stage]["function"] for stage in interface.get("windows", {})}
     with machine.skipping(*windowed.values()), machine.counting(step, poll) as counts:
-        judged_by = Replay(machine, interface).run(usual).windows["stage"].tolist()
-        inferring = sum(cost["stages"][interface["stages"][stage]]["worst_instructions"] for stage in judged_by)
-        settled = counts[step][len(usual) // 4 :]  # each ID's first frames take the long way through the rules
-        mean_step, polling = statistics.fmean(settled), (sum(counts[poll]) + inferring) / len(counts[step])
+        with machine.counting(step, poll, cycles=True) as cycles:
+            judged_by = Replay(machine, interface).run(usual).windows["stage"].tolist()
+        stages = [cost["stages"][interface["stages"][stage]] for stage in judged_by]
+
+        def means(calls: dict[str, list[int]], inference: str) -> tuple[float, float]:
+            settled = calls[step][len(usual) // 4 :]  # each ID's first frames take the long way through the rules
+            polling = sum(calls[poll]) + sum(stage[inference] for stage in stages)
+            return statistics.fmean(settled), polling / len(calls[step])
+
+        mean_step, mean_poll = means(counts, "worst_instructions")
         for frames in attacked:
             Replay(machine, contents.interface).run(frames)
     return {
-        "instructions": round(mean_step + polling),
+        "instructions": round(mean_step + mean_poll),
+        "cycles": round(sum(means(cycles, "worst_cycles"))),
         "step_instructions": round(mean_step),
         "worst_step_instructions": max(counts[step]),
         "frames_counted": len(counts[step]),
