@@ -14,6 +14,7 @@ from canc.lower.lowered import LoweredModel
 from tests.compiled import CompiledModel
 
 BUILDS = (("cortex-m7", ""), ("x86-64", "x86_64"), ("x86-64", "x86_64_v3"), ("x86-64", "x86_64_v4"))
+_HEADERS = '#include "canc_math.h"\n#include "canc_tanh_table.h"'
 _ROW = 64
 _EDGES = (math.inf, math.nan, 0.0, 3.45, 7.0, 85.0, 86.59, 88.719, 88.73, 3e38)
 
@@ -36,7 +37,7 @@ def _applied(functions: Sequence[str], x: NDArray[np.float32]) -> NDArray[np.flo
         f"for (int i = 0; i < {_ROW}; ++i) y[{at * _ROW} + i] = canc_canonical({function}(x[i]));"
         for at, function in enumerate(functions)
     )
-    source = f'#include "canc_math.h"\nvoid f(const float *x, float *restrict y, float *s) {{ (void)s; {loops} }}'
+    source = f"{_HEADERS}\nvoid f(const float *x, float *restrict y, float *s) {{ (void)s; {loops} }}"
     model = LoweredModel("f", source, (_ROW,), (len(functions), _ROW), 0)
     return same_bits(model, model, x).reshape(-1, len(functions), _ROW).swapaxes(0, 1).reshape(len(functions), -1)
 
@@ -48,9 +49,9 @@ def quick() -> dict[str, NDArray[Any]]:
     x = np.concatenate([np.array(_EDGES, np.float32), -np.array(_EDGES, np.float32), *ranges, patterns])
     x = x[: len(x) // _ROW * _ROW]
     names = ("exp", "sigmoid", "tanh", "erf")
-    results = _applied([f"canc_quick_{name}f" for name in names], x)
+    results = _applied([*(f"canc_quick_{name}f" for name in names), "canc_table_tanhf"], x)
     with np.errstate(invalid="ignore"):
-        return {"x": x.astype(np.float64), **dict(zip(names, results, strict=True))}
+        return {"x": x.astype(np.float64), **dict(zip((*names, "table"), results, strict=True))}
 
 
 def test_small_probabilities_keep_their_digits(quick: dict[str, NDArray[Any]]) -> None:
@@ -71,3 +72,9 @@ def test_odd_functions_keep_their_stated_error(quick: dict[str, NDArray[Any]], n
     np.testing.assert_allclose(quick[name], exact, rtol=0, atol=error)
     np.testing.assert_allclose(quick[name], exact, rtol=error + 1e-6, atol=1e-44)
     assert np.nanmax(abs(quick[name])) == 1
+
+
+def test_the_table_of_recurrent_cells_keeps_its_stated_error(quick: dict[str, NDArray[Any]]) -> None:
+    exact = np.where(np.isinf(quick["x"]), np.nan, np.tanh(quick["x"] / 2))
+    np.testing.assert_allclose(quick["table"], exact, rtol=0, atol=1.1e-6)
+    assert np.nanmax(abs(quick["table"])) == 1

@@ -11,6 +11,7 @@ import pytest
 from canc_targets.footprint import section_sizes
 from tests.compiled import CompiledModel
 from tests.onnx_models import Builder, reference
+from tests.test_activations import same_bits
 from tests.test_lower_networks import AWKWARD_SIZES, TARGETS, check, joined, lower, refusal, run_everywhere
 
 
@@ -41,6 +42,28 @@ def random_layers(seed: int, batch_first: bool = False) -> onnx.ModelProto:
 @pytest.mark.parametrize("seed", range(4))
 def test_random_layers(seed: int) -> None:
     check(random_layers(seed))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_size_gives_the_same_bits_everywhere(seed: int) -> None:
+    """Sizes on both sides of what registers and the cache hold, and inputs that saturate or are not finite."""
+    random = np.random.default_rng(seed)
+    steps, width = (1, 3, 4, 9, 6, 11)[seed], int(random.choice([1, 5, 17, 40]))
+    b, values = Builder([steps, 1, width], seed), []
+    for index, (kind, gates, functions) in enumerate([("LSTM", 4, 3), ("GRU", 3, 2), ("RNN", 1, 1)]):
+        units = (2, 13, 32, 37, 67, 131)[(seed + 2 * index) % 6]
+        settings: dict[str, Any] = {"linear_before_reset": seed % 2} if kind == "GRU" else {}
+        if seed in (1, 2):
+            settings["activations"] = [("Sigmoid", "Tanh", "Relu")[(seed + at) % 3] for at in range(functions)]
+        weights = [b.weights(1, gates * units, depth, fan_in=4 * depth) for depth in (width, units)]
+        values.append(b.node(kind, "x", *weights, b.weights(1, 2 * gates * units), hidden_size=units, **settings))
+    model = joined(b, values)
+    inputs = random.normal(size=(6, steps, 1, width)).astype(np.float32)
+    inputs[2] *= 1 if seed in (1, 2) else 30
+    inputs[3:, -1, 0, 0] = [np.nan, np.inf, -3e38]
+    results = same_bits(lower(model), lower(model, "x86-64"), inputs)
+    np.testing.assert_allclose(results[:3], reference(model, inputs[:3]), rtol=1e-4, atol=2e-5)
+    assert np.isnan(results[3, -1])
 
 
 def test_the_batch_may_come_first() -> None:

@@ -26,10 +26,10 @@ class Function:
 
 
 def block(head: str, body: Iterable[str]) -> list[str]:
-    return [f"{head} {{", *(f"  {line}" for line in body), "}"]
+    return [f"{head} {{".lstrip(), *(f"  {line}" for line in body), "}"]
 
 
-def loop(index: str, count: int, *body: str, rolled: bool = False) -> list[str]:
+def loop(index: str, count: int | str, *body: str, rolled: bool = False) -> list[str]:
     """`rolled` stops the C compiler from copying the body."""
     pragma = ["#pragma GCC unroll 1"] if rolled else []
     return [*pragma, *block(f"for (int32_t {index} = 0; {index} < {count}; ++{index})", body)]

@@ -25,6 +25,7 @@
 /* A NaN in x survives. The bound must not be one. */
 static inline float canc_at_least(float x, float bound) { return x < bound ? bound : x; }
 static inline float canc_at_most(float x, float bound) { return x > bound ? bound : x; }
+static inline float canc_relu(float x) { return canc_at_least(x, 0.0f); }
 
 /* A NaN on either side survives, as in ONNX and unlike fmaxf. */
 static inline float canc_maxf(float a, float b) {
