@@ -1,6 +1,6 @@
 """An estimate of Cortex-M7 cycles: two instructions a cycle, in order, waiting for units and operands.
 
-Latencies are those of LLVM's scheduling model. Memory never waits, every branch is predicted and, unlike in llvm-mca,
+Latencies follow LLVM's scheduling model. Memory never waits, every branch is predicted and, unlike in llvm-mca,
 a quick instruction may finish ahead of a slow one.
 """
 
@@ -35,7 +35,7 @@ _KINDS = (  # the first that matches
     _Kind(r"v(fn?m|n?ml)[as].*f64", _FLOAT, 11, late_sum=3, holds=4),
     _Kind(r"v(fn?m|n?ml)[as]", _FLOAT, 6, late_sum=3),
     _Kind(r"v(div|sqrt).*f64", _FLOAT, 30, holds=29),
-    _Kind(r"v(div|sqrt)", _FLOAT, 16, holds=14),
+    _Kind(r"v(div|sqrt)", _FLOAT, 14, holds=14),
     _Kind(r"vcmp", _FLOAT, 1, results=0),
     _Kind(r"vmrs", _FLOAT, 1),
     _Kind(r"vldr|vldm|vpop", ("load", "float port"), 2),
