@@ -1,0 +1,229 @@
+"""A row of a layer's positions with SMLAD, which adds two products of 16-bit halves in one instruction.
+
+Weights of 8 bits stay bytes, and half of them are never unpacked. Each half of a word is 256 * odd + even, the weights
+of two neighbouring outputs. One sum takes the word as it is, and another takes its low bytes by SXTB16. The second is
+the even output, and their difference is 256 times the odd one. So four products cost three instructions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from canc.lower.c_function import block
+from canc.lower.goals import Goals
+from canc.lower.integer.finishing import store_result
+from canc.lower.integer.steps import Layer, extremes
+
+_REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
+_MOST_SUMS = 6
+_ROUND_WORDS = {"speed": 64, "size": 8}  # of weights, in one round of a loop
+_MOST_WIDENED_WEIGHTS = 256  # so few that unpacking the sums would cost more than the flash is worth
+_ODD_SUM_LIMIT = 2**23
+_FARTHEST_LOAD = 1016  # bytes, that LDRD reaches
+
+Run = tuple[int, int]  # an offset in levels, and a number of words
+
+
+class DspTiles:
+    header = "canc_integer_dsp.h"
+    spare_levels = _MOST_SUMS
+
+    def __init__(self, layer: Layer, goals: Goals) -> None:
+        self._layer, self._round_words = layer, _ROUND_WORDS[goals.optimize]
+        windows, finish = layer.windows, layer.finish
+        moves = [step for count, step in zip(windows.places, windows.steps, strict=True) if count > 1]
+        moves += [math.prod(windows.shape[1:])] * (windows.shape[0] > 1)
+        self._is_aligned = not any(offset % 2 for offset in (*moves, *layer.run_offsets()))
+        is_tiny = layer.weights.size <= _MOST_WIDENED_WEIGHTS and goals.optimize == "speed"
+        can_share = layer.source.is_bytes and np.abs(layer.weights).max() <= 127 and not finish.is_wide
+        self._shares_words = bool(can_share and layer.outputs > 1 and not layer.is_depthwise and not is_tiny)
+        self._words_a_sum = 1 + finish.is_wide
+        unit = 2 if self._shares_words or layer.is_depthwise else 1
+        self._columns = min(range(unit, _MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
+        self._sums = _REGISTERS[: self._columns * self._words_a_sum]
+        self._pairs = layer.paired_weights(self._columns)
+        self._starts = np.pad(finish.starts, (0, -layer.outputs % self._columns))
+        self._chunk = self._longest_chunk()
+
+    def _cost(self, columns: int) -> float:
+        """Instructions and load cycles, roughly."""
+        layer, burst = self._layer, len(_REGISTERS) - 2 - columns * self._words_a_sum
+        words = columns / 2 if self._shares_words or layer.is_depthwise else columns
+        loads = (words if layer.is_depthwise else 1) * (1 if self._is_aligned else 2) + 2.5 * words / burst
+        steps = len(layer.weights) / (1 if layer.is_depthwise else 2)
+        return math.ceil(layer.outputs / columns) * (steps * (2 * columns + loads) + 8 * columns + 16)
+
+    def _longest_chunk(self) -> int:
+        """The pairs after which odd sums must be unpacked, lest they lose their top bits. 0 if never."""
+        odd, source = self._pairs[:, 1::2].transpose(0, 2, 1), self._layer.source
+
+        def fits(pairs: NDArray[Any], starts: Any = 0) -> bool:
+            return bool(np.abs(extremes(pairs.reshape(-1, odd.shape[2]), source) + starts).max() < _ODD_SUM_LIMIT)
+
+        if not self._shares_words or fits(odd, self._starts[1::2]):
+            return 0
+        length = len(odd)
+        while not all(fits(odd[at : at + length]) for at in range(0, len(odd), length)):
+            length = length * 3 // 8 * 2
+        return length
+
+    def constants(self) -> NDArray[np.int32]:
+        """For each tile in turn: its starts, its weights in the order of their use, and what finishes its sums."""
+        halves, starts = self._pairs, self._starts.copy()
+        tiles = len(starts) // self._columns
+        if self._shares_words:
+            halves = halves[:, 1::2] * 256 + halves[:, ::2]
+            if not self._chunk:
+                starts[1::2] = starts[1::2] * 256 + starts[::2]
+        elif self._layer.is_depthwise:
+            halves = halves[:, :, 0]
+        words = np.ascontiguousarray(halves.reshape(len(halves), tiles, -1).transpose(1, 0, 2)).view(np.int32)
+        ends = [np.pad(row, (0, len(starts) - len(row))) for row in self._layer.finish.constants()]
+        first = starts.view(np.int32) if self._layer.finish.is_wide else starts.astype(np.int32)
+        return np.hstack([part.reshape(tiles, -1) for part in (first, words, *ends)])
+
+    def row(self, places: int) -> list[str]:
+        """Reads `in` and `constants`, and writes `out`."""
+        layer, columns = self._layer, self._columns
+        tiles, kinds = math.ceil(layer.outputs / columns), len(layer.finish.constants())
+        tile = list(self._summing())
+        for column, total in enumerate(self._totals()):
+            if column == layer.outputs - (tiles - 1) * columns:
+                tile.append("if (w == last) break;")
+            constants = [f"w[{kind * columns + column}]" for kind in range(kinds)]
+            tile.append(store_result(layer.finish, total, constants, f"y + {column}", "1"))
+        tile += ["if (w == last) break;"] * (layer.outputs % columns == 0)
+        tile += [f"w += {kinds * columns}, y += {columns};", *[f"x += {columns};"] * layer.is_depthwise]
+        place = [
+            "const int32_t *w = constants;",
+            f"const canc_level *x = in + place * {layer.windows.steps[1]};",
+            f"__typeof__(out) y = out + place * {layer.outputs};",
+            *block("for (;;)", tile),
+        ]
+        return [
+            f"const int32_t *const last = constants + {self.constants().size - kinds * columns};",
+            "#pragma GCC unroll 1",
+            *block(f"for (int32_t place = 0; place < {places}; ++place)", place),
+        ]
+
+    def _totals(self) -> list[str]:
+        sums = [f"sum{number}" for number in range(len(self._sums))]
+        if self._layer.finish.is_wide:
+            return [f"{low}, {high}" for low, high in zip(sums[::2], sums[1::2], strict=True)]
+        if self._chunk:
+            return [f"(int32_t)total{column}" for column in range(self._columns)]
+        return [f"({self._unpacked(column)})" for column in range(self._columns)]
+
+    def _unpacked(self, column: int) -> str:
+        is_odd = self._shares_words and column % 2
+        return f"(int32_t)(sum{column} - sum{column - 1}) >> 8" if is_odd else f"(int32_t)sum{column}"
+
+    def _summing(self) -> Iterator[str]:
+        layer, columns = self._layer, range(self._columns)
+        words = self._columns // 2 if layer.is_depthwise else (layer.runs()[1] + 1) // 2
+        runs = [(offset, words) for offset in layer.run_offsets()]
+        yield f"uint32_t {', '.join(f'sum{number}' for number in range(len(self._sums)))};"
+        if not self._chunk:
+            yield from self._statement([_burst(self._sums)], runs)
+            return
+        yield from (f"uint32_t total{column} = (uint32_t)*w++;" for column in columns)
+        for chunk in _chunks(runs, self._chunk):
+            yield from self._statement([f"mov {register},#0" for register in self._sums], chunk)
+            yield from (f"total{column} += (uint32_t)({self._unpacked(column)});" for column in columns)
+
+    def _statement(self, assembly: list[str], runs: Sequence[Run]) -> list[str]:
+        """Leaves `w` after the weights that it used, and `x` where it was."""
+        self._cursor = 0  # in bytes, where r1 points
+        words_a_round = max(2, self._round_words * 2 // self._columns // (2 - self._shares_words) // 4 * 4)
+        straight: list[tuple[int, int]] = []
+        for offset, words in runs:
+            rounds = words // words_a_round if words * len(runs) > words_a_round * 3 // 2 else 0
+            done = rounds * words_a_round if rounds > 1 else 0
+            if done:
+                assembly += [*self._products(straight), *self._move(2 * offset), f"movw r12,#{rounds & 0xFFFF}"]
+                assembly += [f"movt r12,#{rounds >> 16}"] * (rounds > 0xFFFF)
+                assembly += ["1:", *self._products([(2 * offset + 4 * word, word) for word in range(words_a_round)])]
+                assembly += [*self._move(2 * offset + 4 * words_a_round), "subs r12,#1", "bne 1b"]
+                straight, self._cursor = [], 2 * offset + 4 * done
+            straight += [(2 * offset + 4 * word, word) for word in range(done, words)]
+        assembly += self._products(straight)
+        clobbered = ["cc", "memory", *_REGISTERS[len(self._sums) :], *["r12"] * ("1:" in assembly)]
+        lines = [
+            'register const int32_t *r0 __asm__("r0") = w;',
+            'register const canc_level *r1 __asm__("r1") = x;',
+            *(f'register uint32_t {register} __asm__("{register}");' for register in self._sums),
+            "__asm__(",
+            *(f'    "{"; ".join(assembly[at : at + 4])}\\n"' for at in range(0, len(assembly), 4)),
+            '    : "+r"(r0), "+r"(r1), ' + ", ".join(f'"=r"({register})' for register in self._sums),
+            "    : : " + ", ".join(f'"{name}"' for name in clobbered) + ");",
+            f"w = r0, x = r1 - {self._cursor // 2};",
+            *(f"sum{number} = {register};" for number, register in enumerate(self._sums)),
+        ]
+        return block("", lines)
+
+    def _move(self, to: int) -> list[str]:
+        """An immediate holds 12 low bits, or any one byte."""
+        distance, self._cursor = to - self._cursor, to
+        verb, size = "add" if distance > 0 else "sub", abs(distance)
+        parts = [(f"{verb}w", size & 0xFFF), *((verb, size & 0xFF << shift) for shift in (12, 20, 28))]
+        return [f"{name} r1,r1,#{part}" for name, part in parts if part]
+
+    def _products(self, inputs: Sequence[tuple[int, int]]) -> list[str]:
+        """Each input is a word's offset in bytes, and its number in its run."""
+        first, second, *weights = _REGISTERS[len(self._sums) :]
+        each = 1 if self._layer.is_depthwise else self._columns // (1 + self._shares_words)
+        assembly: list[str] = []
+        is_loaded = False
+        for index, (offset, word) in enumerate(inputs):
+            if is_loaded:
+                x, is_loaded = second, False
+            else:
+                assembly += [] if 0 <= offset - self._cursor <= _FARTHEST_LOAD else self._move(offset)
+                x, near = first, offset - self._cursor
+                following = inputs[index + 1][0] - offset if index + 1 < len(inputs) else -1
+                is_loaded = 0 <= following <= _FARTHEST_LOAD
+                if following == 4 and self._is_aligned:
+                    assembly.append(f"ldrd {first},{second},[r1,#{near}]")
+                else:
+                    assembly += [f"ldr {first},[r1,#{near}]", *[f"ldr {second},[r1,#{near + following}]"] * is_loaded]
+            for number in range(index * each, (index + 1) * each):
+                if number % len(weights) == 0:
+                    assembly.append(_burst(weights[: len(inputs) * each - number]))
+                assembly += self._multiply(x, weights[number % len(weights)], number % each, word)
+        return assembly
+
+    def _multiply(self, x: str, weight: str, column: int, word: int) -> list[str]:
+        def add(halves: str, column: int) -> str:
+            if self._layer.finish.is_wide:
+                return f"smlal{halves} {self._sums[2 * column]},{self._sums[2 * column + 1]},{x},{weight}"
+            return f"smla{halves} {self._sums[column]},{x},{weight},{self._sums[column]}"
+
+        if self._layer.is_depthwise:
+            return [add("bb", 2 * word), add("tt", 2 * word + 1)]
+        if self._shares_words:
+            return [add("d", 2 * column + 1), f"sxtb16 {weight},{weight}", add("d", 2 * column)]
+        return [add("d", column)]
+
+
+def _burst(registers: Sequence[str]) -> str:
+    return f"ldm r0!,{{{','.join(registers)}}}" if registers[1:] else f"ldr {registers[0]},[r0],#4"
+
+
+def _chunks(runs: Sequence[Run], length: int) -> list[list[Run]]:
+    """The runs, cut after every `length` words."""
+    chunks: list[list[Run]] = []
+    room = 0
+    for offset, words in runs:
+        while words:
+            if not room:
+                chunks.append([])
+                room = length
+            taken = min(room, words)
+            chunks[-1].append((offset, taken))
+            offset, words, room = offset + 2 * taken, words - taken, room - taken
+    return chunks

@@ -1,0 +1,77 @@
+/* Quantised arithmetic with Arm's DSP extension. canc_integer_simd.h has the same calls, and gives the same bits.
+ * A level is a quantised value. A count says how many lanes are left, and may exceed those of one call. */
+#ifndef CANC_INTEGER_DSP_H
+#define CANC_INTEGER_DSP_H
+
+#include "canc_float.h"
+
+#define CANC_SUM_LANES 1
+#define CANC_LEVEL_LANES 2
+#define CANC_INTEGER_CALL __attribute__((always_inline)) static inline
+
+typedef int16_t canc_level __attribute__((may_alias));
+typedef uint32_t canc_levels __attribute__((aligned(2), may_alias));
+typedef int32_t canc_sums;
+typedef float canc_reals;
+
+CANC_INTEGER_CALL canc_sums canc_all_sums(int32_t x) { return x; }
+CANC_INTEGER_CALL canc_reals canc_all_reals(float x) { return x; }
+CANC_INTEGER_CALL canc_levels canc_all_levels(int32_t x) { return (uint16_t)x * 0x10001u; }
+CANC_INTEGER_CALL canc_sums canc_widen(const canc_level *from) { return *from; }
+CANC_INTEGER_CALL canc_reals canc_reals_of(canc_sums x) { return (float)x; }
+CANC_INTEGER_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_float_bits){.bits = (uint32_t)x}.value; }
+CANC_INTEGER_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_fmaf(a, b, c); }
+CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) { return (void)count, *from; }
+CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) { (void)count, *to = x; }
+CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) { (void)count, *to = (int16_t)x; }
+
+CANC_INTEGER_CALL void canc_store_levels(canc_level *to, canc_levels x, int32_t count) {
+  if (count > 1) *(canc_levels *)to = x;
+  else *to = (int16_t)x;
+}
+
+CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
+  canc_levels larger;
+  __asm__("ssub16 %0, %1, %2; sel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+  return larger;
+}
+
+/* x * multiplier / 2^32 + zero, with halves rounded up. */
+CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
+  __asm__("smmlar %0, %1, %2, %3" : "=r"(x) : "r"(x), "r"(multiplier), "r"(zero));
+  return x;
+}
+
+CANC_INTEGER_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
+  const int32_t end = low >= -128 && high <= 127 ? 128 : 32768, floor = low == 0 ? 0 : -end;
+  if (end == 128 && floor) __asm__("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+  else if (end == 128) __asm__("usat %0, #7, %1" : "=r"(x) : "r"(x));
+  else if (floor) __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+  else __asm__("usat %0, #15, %1" : "=r"(x) : "r"(x));
+  if (low > floor && x < low) x = low;
+  return high < end - 1 && x > high ? high : x;
+}
+
+/* Halves go to the even integer, and NaN gives the zero point. */
+CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
+  canc_float_bits whole;
+  __asm__("vcvtr.s32.f32 %0, %1" : "=t"(whole.value) : "t"(steps));
+  canc_sums x = (int32_t)whole.bits;
+  if (zero) __asm__("qadd %0, %1, %2" : "=r"(x) : "r"(x), "r"(zero));
+  return canc_limit(x, low, high);
+}
+
+/* A 48-bit sum, given as its two words. */
+CANC_INTEGER_CALL canc_reals canc_reals_of_wide(uint32_t low, uint32_t high) {
+  return canc_fmaf((float)(int32_t)(high << 16 | low >> 16), 65536.0f, (float)(int32_t)(low & 0xFFFFu));
+}
+
+/* The table has an entry for each level from -128 to 127. */
+CANC_INTEGER_CALL void canc_look_up(canc_level *to, const canc_level *from, const int8_t *table, int32_t count) {
+  const int8_t *middle = table + 128;
+  __asm__("" : "+r"(middle)); /* or the compiler adds the 128 to every index */
+#pragma GCC unroll 4
+  for (int32_t i = 0; i < count; ++i) to[i] = middle[from[i]];
+}
+
+#endif

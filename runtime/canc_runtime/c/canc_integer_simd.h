@@ -1,0 +1,140 @@
+/* Quantised arithmetic in vectors, and in plain C away from x86-64. See canc_integer_dsp.h for what the calls mean.
+ * Loads of levels always read a whole vector, so tensors of levels have room to spare after their end. */
+#ifndef CANC_INTEGER_SIMD_H
+#define CANC_INTEGER_SIMD_H
+
+#include "canc_simd.h"
+
+#define CANC_SUM_LANES CANC_LANES
+#define CANC_LEVEL_LANES CANC_LANES
+#define CANC_INTEGER_CALL __attribute__((always_inline)) static inline
+#define CANC_PACKED(bytes_a_lane) __attribute__((vector_size((bytes_a_lane) * CANC_LANES), aligned(1), may_alias))
+
+typedef int16_t canc_level __attribute__((may_alias));
+typedef int32_t canc_level_pair __attribute__((aligned(2), may_alias));
+typedef int16_t canc_levels CANC_PACKED(2);
+typedef int16_t canc_pairs CANC_PACKED(4);
+typedef int8_t canc_byte_pairs CANC_PACKED(2);
+typedef uint32_t canc_wrapping_sums CANC_PACKED(4);
+typedef canc_int_vector canc_sums;
+typedef canc_vector canc_reals;
+
+CANC_INTEGER_CALL canc_sums canc_all_sums(int32_t x) { return x + (canc_sums){0}; }
+CANC_INTEGER_CALL canc_reals canc_all_reals(float x) { return canc_broadcast(x); }
+CANC_INTEGER_CALL canc_levels canc_all_levels(int32_t x) { return (int16_t)x + (canc_levels){0}; }
+CANC_INTEGER_CALL canc_reals canc_reals_of(canc_sums x) { return __builtin_convertvector(x, canc_reals); }
+CANC_INTEGER_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_reals)x; }
+CANC_INTEGER_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_vector_fma(a, b, c); }
+CANC_INTEGER_CALL canc_sums canc_pick(canc_sums mask, canc_sums yes, canc_sums no) { return (mask & yes) | (~mask & no); }
+
+CANC_INTEGER_CALL canc_sums canc_widen(const canc_level *from) {
+  return __builtin_convertvector(*(const canc_levels *)from, canc_sums);
+}
+
+CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) {
+  canc_reals x = {0.0f};
+  if (count >= CANC_LANES) return *(const canc_reals *)from;
+#if CANC_LANES == 16
+  x = __builtin_ia32_loadups512_mask(from, x, (uint16_t)((1u << count) - 1));
+#else
+  for (int32_t lane = 0; lane < count; ++lane) x[lane] = from[lane];
+#endif
+  return x;
+}
+
+/* The first lanes of a vector, in pieces whose sizes the compiler knows. */
+CANC_INTEGER_CALL void canc_store_lanes(void *to, const void *vector, int32_t lane_bytes, int32_t count) {
+  int32_t at = 0;
+  if (count <= 0) return;
+#define CANC_PIECE(lanes)                                                                    \
+  if ((lanes) < CANC_LANES && (count & (lanes))) {                                           \
+    __builtin_memcpy((char *)to + at, (const char *)vector + at, (lanes) * (uint32_t)lane_bytes); \
+    at += (lanes) * lane_bytes;                                                              \
+  }
+  CANC_PIECE(8) CANC_PIECE(4) CANC_PIECE(2) CANC_PIECE(1)
+#undef CANC_PIECE
+}
+
+CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) {
+  if (count >= CANC_LANES) *(canc_reals *)to = x;
+  else canc_store_lanes(to, &x, 4, count);
+}
+
+CANC_INTEGER_CALL void canc_store_levels(canc_level *to, canc_levels x, int32_t count) {
+  if (count >= CANC_LANES) *(canc_levels *)to = x;
+  else canc_store_lanes(to, &x, 2, count);
+}
+
+CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) {
+  canc_store_levels(to, __builtin_convertvector(x, canc_levels), count);
+}
+
+CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
+  const canc_levels mask = a > b;
+  return (mask & a) | (~mask & b);
+}
+
+/* In each lane, the sum of two products. No weight is -32768, so it fits. */
+CANC_INTEGER_CALL canc_wrapping_sums canc_products(canc_pairs x, canc_pairs weights) {
+#if CANC_LANES == 16 && defined(__clang__)
+  return (canc_wrapping_sums)__builtin_ia32_pmaddwd512(x, weights);
+#elif CANC_LANES == 16
+  return (canc_wrapping_sums)__builtin_ia32_pmaddwd512_mask(x, weights, (canc_sums){0}, 0xFFFF);
+#elif CANC_LANES == 8
+  return (canc_wrapping_sums)__builtin_ia32_pmaddwd256(x, weights);
+#elif defined(__SSE2__)
+  return (canc_wrapping_sums)__builtin_ia32_pmaddwd128(x, weights);
+#else
+  canc_sums sums = {0};
+  for (int i = 0; i < CANC_LANES; ++i) sums[i] = x[2 * i] * weights[2 * i] + x[2 * i + 1] * weights[2 * i + 1];
+  return (canc_wrapping_sums)sums;
+#endif
+}
+
+CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
+  typedef int64_t longs CANC_PACKED(4);
+  typedef uint64_t bits CANC_PACKED(4);
+  const uint64_t addend = ((uint64_t)zero << 32) + 0x80000000u;
+  const bits even = (bits)(((longs)((bits)x << 32) >> 32) * ((longs)((bits)multiplier << 32) >> 32)) + addend;
+  const bits odd = (bits)(((longs)x >> 32) * ((longs)multiplier >> 32)) + addend;
+  return (canc_sums)(even >> 32 | (odd & 0xFFFFFFFF00000000u));
+}
+
+CANC_INTEGER_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
+  x = canc_pick(x > low, x, canc_all_sums(low));
+  return canc_pick(x < high, x, canc_all_sums(high));
+}
+
+CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
+  const canc_reals least = canc_broadcast(-131072.0f), most = canc_broadcast(131072.0f);
+  const canc_float_bits rounder = {.value = 12582912.0f}; /* so large that a sum with it has no fraction */
+  steps = (canc_reals)((canc_sums)steps & (steps == steps));
+  steps = (canc_reals)canc_pick(steps > least, (canc_sums)steps, (canc_sums)least);
+  steps = (canc_reals)canc_pick(steps < most, (canc_sums)steps, (canc_sums)most);
+  return canc_limit((canc_sums)(steps + rounder.value) + (zero - (int32_t)rounder.bits), low, high);
+}
+
+/* A 48-bit sum, given modulo 2^32 and as the sum of its terms' upper halves. */
+CANC_INTEGER_CALL canc_reals canc_reals_of_wide(canc_wrapping_sums low, canc_wrapping_sums upper) {
+  const canc_wrapping_sums rest = low - (upper << 16);
+  const canc_reals top = canc_reals_of((canc_sums)(upper + (rest >> 16)));
+  return canc_vector_fma(top, canc_broadcast(65536.0f), canc_reals_of((canc_sums)(rest & 0xFFFFu)));
+}
+
+CANC_INTEGER_CALL void canc_look_up(canc_level *to, const canc_level *from, const int8_t *table, int32_t count) {
+#if defined(__AVX512VBMI__) && defined(__clang__)
+  typedef char bytes CANC_PACKED(4);
+  typedef uint16_t halves CANC_PACKED(4);
+  const bytes *part = (const bytes *)table;
+  for (int32_t i = 0; i < count; i += 32) { /* may write past the end, into the room to spare */
+    const canc_pairs levels = *(const canc_pairs *)(from + i), mask = levels < 0;
+    const canc_pairs below = (canc_pairs)__builtin_ia32_vpermi2varqi512(part[0], (bytes)levels, part[1]);
+    const canc_pairs above = (canc_pairs)__builtin_ia32_vpermi2varqi512(part[2], (bytes)levels, part[3]);
+    *(canc_pairs *)(to + i) = (canc_pairs)((halves)((mask & below) | (~mask & above)) << 8) >> 8;
+  }
+#else
+  for (int32_t i = 0; i < count; ++i) to[i] = table[from[i] + 128];
+#endif
+}
+
+#endif
