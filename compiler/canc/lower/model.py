@@ -16,6 +16,8 @@ from canc.lower.copies import lower_concat, lower_gather
 from canc.lower.folding import fold_into_layers
 from canc.lower.goals import Goals
 from canc.lower.graph import read_graph, refusal
+from canc.lower.integer.fusing import fuse_integers
+from canc.lower.integer.kernels import lower_step
 from canc.lower.integer.reading import read_quantization
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
@@ -56,12 +58,14 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
         raise ModelError(f"{name!r} cannot name a C function; use a letter and then letters, digits or underscores")
     source = read_graph(model)
     name_after_layers(source.nodes)
-    graph = StaticGraph(read_quantization(source))
+    source, quantization = read_quantization(source)
+    graph = StaticGraph(source)
     parameters = stored_parameters(model) or count_constants(graph)
     names = dict.fromkeys([*(node.name for node in graph.nodes), *parameters])
     make_canonical(graph)
     put_channels_last(graph)
     fused = fold_into_layers(graph)
+    integer_steps = fuse_integers(graph, quantization, fused)
 
     program = Program(name, target, goals or Goals())
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
@@ -73,7 +77,9 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
         program.layer = run[0].name
         fused |= {node.name: program.layer for node in run if node.name != program.layer}
         results = [value for node in run for value in node.output if value and last_read.get(value, 0) > index]
-        if results:
+        if step := integer_steps.get(run[0].output[0]):
+            tensors[results[0]] = lower_step(step, tensors[run[0].input[0]], graph.shapes[results[0]], program)
+        elif results:
             tensors |= _lower_run(run, results, graph, tensors, program, target)
     layers = [Layer(layer, parameters.get(layer, 0), fused.get(layer)) for layer in names]
     return write_c(program, tensors[source.input], tensors[graph.output], layers)
