@@ -62,10 +62,11 @@ def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProt
         reads_last = bool(run) and any(run[-1].output[0] in node.input for node in layer)
         fuses = reads_last and run[-1].op_type != "Reshape" and all(node.op_type in ELEMENTWISE for node in layer)
         for index, node in enumerate(layer):
-            if run and (has_own_kernel(node) or len(run) == _LONGEST_RUN or not (index or fuses)):
+            stands_alone = has_own_kernel(node) or node.op_type == "Product"
+            if run and (stands_alone or len(run) == _LONGEST_RUN or not (index or fuses)):
                 yield run
                 run = []
-            if has_own_kernel(node) or (node.op_type == "Reshape" and not run):
+            if stands_alone or (node.op_type == "Reshape" and not run):
                 yield [node]
             else:
                 run.append(node)

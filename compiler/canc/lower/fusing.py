@@ -1,0 +1,111 @@
+"""Making one Product node of a layer with constant weights, the activation after it, and a small pool."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from canc.lower.operators import attributes
+from canc.lower.static import StaticGraph
+from canc_targets.products.product import LARGEST_WINDOW
+
+_MOST_POOLED_AXES = 2
+
+
+def fuse_products(graph: StaticGraph) -> dict[str, str]:
+    """Returns the names of the fused nodes, each with the name of the layer that took it in."""
+    readers = Readers(graph)
+    fused: dict[str, str] = {}
+    taken: set[str] = set()
+    for node in graph.take_nodes():
+        if is_plain_layer(node) and node.input[1] in graph.constants:
+            for follower in _fuse(graph, node, readers):
+                fused[follower.name] = node.name
+                taken.add(follower.output[0])
+        elif taken.intersection(node.output):
+            continue
+        graph.nodes.append(node)
+    return {name: layer for name, layer in fused.items() if name != layer}
+
+
+def is_plain_layer(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Layer" and attributes(node).get("group", 1) == 1
+
+
+class Readers:
+    """The nodes that read each value."""
+
+    def __init__(self, graph: StaticGraph) -> None:
+        self._output = graph.output
+        self._nodes: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in graph.nodes:
+            for name in node.input:
+                self._nodes[name].append(node)
+
+    def only(self, value: str) -> onnx.NodeProto | None:
+        """The node that alone reads a value, once, as its first input."""
+        nodes = self._nodes[value]
+        return nodes[0] if len(nodes) == 1 and value != self._output and nodes[0].input[0] == value else None
+
+
+def activation_settings(graph: StaticGraph, node: onnx.NodeProto) -> dict[str, Any]:
+    """The fields of an Activation, if the node is one. All of them rise with their input."""
+    if node.op_type in ("Tanh", "Sigmoid"):
+        return {"kind": node.op_type.lower()}
+    if node.op_type == "Relu":
+        return {"kind": "clip", "low": 0.0}
+    if node.op_type == "LeakyRelu" and 0 < (slope := attributes(node).get("alpha", 0.01)) < 1:
+        return {"kind": "leaky", "slope": slope}
+    bounds = {
+        key: graph.constants.get(name) for key, name in zip(("low", "high"), node.input[1:], strict=False) if name
+    }
+    if node.op_type == "Clip" and all(b is not None and b.size == 1 and not np.isnan(b) for b in bounds.values()):
+        return {"kind": "clip"} | {key: np.asarray(bound).item() + 0.0 for key, bound in bounds.items()}
+    return {}
+
+
+def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[onnx.NodeProto]:
+    followers: list[onnx.NodeProto] = []
+    activation: dict[str, Any] = {}
+    pool: dict[str, Any] = {}
+    while (node := readers.only(layer.output[0])) is not None:
+        if not activation and not pool.get("average") and (activation := activation_settings(graph, node)):
+            pass
+        elif pool or not (pool := _pool_settings(graph, layer, node)):
+            break
+        followers.append(node)
+        layer.output[0] = node.output[0]
+    if activation.get("low") == 0 and activation.get("high", math.inf) > 0:
+        activation["drops_nan"] = _spreads_nan(graph, layer.output[0], readers)
+    layer.op_type = "Product"
+    layer.attribute.extend(helper.make_attribute(key, value) for key, value in (activation | pool).items())
+    return followers
+
+
+def _pool_settings(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto) -> dict[str, Any]:
+    """A pool fuses if its windows are small, lie wholly inside its input and do not overlap."""
+    if node.op_type != "Pool" or "strides" not in attributes(layer):
+        return {}
+    pool = attributes(node)
+    window, strides = pool["kernel_shape"], pool["strides"]
+    sizes = zip(graph.shapes[node.input[0]][1:-1], pool["shape"][1:-1], window, strides, strict=True)
+    is_simple = not any(pool["pads"]) and set(pool["dilations"]) == {1}
+    is_small = len(window) <= _MOST_POOLED_AXES and 1 < math.prod(window) <= LARGEST_WINDOW
+    if is_simple and is_small and all(k <= step and (after - 1) * step + k <= n for n, after, k, step in sizes):
+        return {"pool_window": window, "pool_strides": strides, "average": pool["average"]}
+    return {}
+
+
+def _spreads_nan(graph: StaticGraph, value: str, readers: Readers) -> bool:
+    """Whether a NaN in channel 0 spoils every sum that a NaN in another channel would."""
+    channels = graph.shapes[value][-1]
+    while (node := readers.only(value)) is not None and graph.shapes[value][-1] % channels == 0:
+        if node.op_type not in ("Reshape", "Pool"):
+            return is_plain_layer(node)
+        value = node.output[0]
+    return False

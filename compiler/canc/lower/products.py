@@ -1,0 +1,143 @@
+"""Dense and convolution layers with constant weights, and what fusing.py joined to them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from canc.lower.c_function import Function, loop
+from canc.lower.c_values import c_literal
+from canc.lower.operators import attributes
+from canc.lower.packing import pack_bursts, pack_panels
+from canc.lower.padding import padded
+from canc.lower.program import Program, Tensor
+from canc.lower.tuning import best_schedule
+from canc_targets.products import vector, vldm
+from canc_targets.products.product import Activation, Axis, Product, merged, size_of
+
+_BATCH_ROWS = 48
+_BATCH_TILE_ROWS = 12
+_CALLED = ("tanh", "sigmoid")  # activations that are left to C after a kernel in assembly
+
+
+def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:
+    settings = attributes(node)
+    x, weights, bias = (known[name] for name in node.input)
+    if any(pads := settings.get("pads", ())):
+        x = padded(x, [0, *pads[: len(pads) // 2], 0], [0, *pads[len(pads) // 2 :], 0], program)
+    product = _product(settings, x.shape, weights.shape, result.shape)
+    write = _in_vectors if program.target.kernels == "vector" else _in_bursts
+    kind = "conv" if "strides" in settings else "dense"
+    write(product, kind, x, weights.values.reshape(-1, product.outputs), bias.values, result, program)
+
+
+def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> Product:
+    *window, channels, outputs = weights
+    pitches = [math.prod(x[axis + 1 :]) for axis in range(1, 1 + len(window))]
+    taps = [
+        Axis(k, step * pitch) for k, step, pitch in zip(window, settings.get("dilations", ()), pitches, strict=True)
+    ]
+    run, *reversed_taps = merged([*taps, Axis(channels, 1)])[::-1] or [Axis(1, 1)]
+    if run.stride != 1:
+        run, reversed_taps = Axis(1, 1), [run, *reversed_taps]
+    if window:
+        steps = [stride * pitch for stride, pitch in zip(settings["strides"], pitches, strict=True)]
+        apart = np.multiply(steps, settings.get("pool_strides", 1)).tolist()
+        places = [Axis(x[0], math.prod(x[1:])), *map(Axis, result[1:-1], apart)]
+        pooled = list(map(Axis, settings.get("pool_window", ()), steps))
+    else:
+        places, pooled = [Axis(math.prod(result[:-1]), channels)], []
+    is_alone = size_of([*places, *pooled]) == 1
+    return Product(
+        outputs,
+        run.size,
+        tuple(reversed_taps[::-1]),
+        merged(places),
+        merged(pooled),
+        bool(settings.get("average")),
+        vector.best_partials(outputs, run.size, size_of(reversed_taps), is_alone),
+        read_activation(settings),
+    )
+
+
+def read_activation(settings: Mapping[str, Any]) -> Activation | None:
+    if "kind" not in settings:
+        return None
+    given = {field.name: settings[field.name] for field in dataclasses.fields(Activation) if field.name in settings}
+    return Activation(**given | {"kind": settings["kind"].decode()})
+
+
+def _function(x: Tensor, table: NDArray[Any], result: Tensor) -> Function:
+    function = Function()
+    function.reads("x", x)
+    function.reads("w", Tensor.constant(table))
+    function.writes("y", result)
+    return function
+
+
+def _in_vectors(
+    product: Product, kind: str, x: Tensor, matrix: NDArray[Any], bias: NDArray[Any], result: Tensor, program: Program
+) -> None:
+    panel = vector.panel_width(product)
+    program.headers.add("canc_tiles.h")
+    function = _function(x, pack_panels(product, matrix, bias, panel), result)
+    function.call(program, kind, vector.statements(product, panel, c_literal))
+
+
+def _in_bursts(
+    product: Product, kind: str, x: Tensor, matrix: NDArray[Any], bias: NDArray[Any], result: Tensor, program: Program
+) -> None:
+    called = product.activation.kind if product.activation and product.activation.kind in _CALLED else ""
+    # The sums of an average wait in a strip for their activation, one line of places at a time.
+    in_strips = bool(called and product.average)
+    outer = product.places[: -1 if in_strips else -vldm.MOST_PLACE_AXES]
+    inner = dataclasses.replace(product, places=product.places[len(outer) :])
+    size = size_of(inner.places) * product.outputs
+    if in_strips:
+        inner = dataclasses.replace(inner, places=(*product.window, *inner.places), window=(), average=False)
+    if called:
+        inner = dataclasses.replace(inner, activation=None)
+    planes = inner.places[: -vldm.MOST_PLACE_AXES]
+    inner = dataclasses.replace(inner, places=inner.places[len(planes) :])
+
+    schedule = best_schedule(inner, program.goals.optimize)
+    function = _function(x, pack_bursts(inner, matrix, bias, vldm.tile_widths(inner, schedule)), result)
+    start, at = (
+        "x" + _offset("i", outer, [axis.stride for axis in outer]),
+        "y" + _offset("i", outer, _pitches(outer, size)),
+    )
+    sums = "strip" if in_strips else at
+    pointers = {
+        "x": start + _offset("p", planes, [axis.stride for axis in planes]),
+        "w": "w",
+        "y": sums + _offset("p", planes, _pitches(planes, size_of(inner.places) * product.outputs)),
+    }
+    body = _nested("p", planes, vldm.assemble(inner, schedule).statement(pointers))
+    if in_strips:
+        window = size_of(product.window)
+        function.writes("strip", Tensor.variable((window * size,)))
+        total = " + ".join(f"canc_quick_{called}f(strip[{plane * size} + i])" for plane in range(window))
+        body += loop("i", size, f"({at})[i] = ({total}) * {c_literal(1 / window)};", rolled=True)
+    elif called:
+        body += loop("i", size, f"({at})[i] = canc_quick_{called}f(({at})[i]);")
+    function.call(program, kind, _nested("i", outer, body))
+
+
+def _pitches(axes: Sequence[Axis], size: int) -> list[int]:
+    return [size * size_of(axes[number + 1 :]) for number in range(len(axes))]
+
+
+def _offset(index: str, axes: Sequence[Axis], strides: Sequence[int]) -> str:
+    return "".join(f" + {index}{number} * {stride}" for number, stride in enumerate(strides))
+
+
+def _nested(index: str, axes: Sequence[Axis], body: list[str]) -> list[str]:
+    for number in reversed(range(len(axes))):
+        body = loop(f"{index}{number}", axes[number].size, *body, rolled=True)
+    return body

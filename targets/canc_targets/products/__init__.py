@@ -1,0 +1,1 @@
+"""Microkernels for a whole dense or convolution layer, with its activation and pool."""

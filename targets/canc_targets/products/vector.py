@@ -1,0 +1,261 @@
+"""A layer in C with canc_tiles.h, written once for each width of vector over one table of weights.
+
+A row of weights has the parts of output 0, then those of output 1, and so on. The first row holds the biases, and each
+other row takes `partials` inputs. Rows are cut into panels of equal width, and -0 fills the gaps, as adding it changes
+nothing. Tiles are chosen by a model of a processor that loads two 256-bit vectors and multiplies two in a cycle.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
+
+BLOCK = 16  # floats in the widest vector
+
+_REGISTERS = {16: 32, 8: 16}  # by lanes
+_BASELINE_LANES = 4
+_WIDEST_PANEL = {True: 96, False: 64}  # by whether there is only one row of sums
+_MOST_ROWS = 12
+_LATENCY = 4  # cycles of a fused multiply-add
+_PAIR_SUM_LATENCY = 8
+_UNROLLED_PRODUCTS = 48
+_LEAST_PRODUCTS_AN_ADD = 9  # what joining parts may cost a processor without vectors
+
+Literal = Callable[[float], str]
+
+
+class _Shape(NamedTuple):
+    """A tile takes all of the `inner` axes of places, and `places` of the next."""
+
+    vectors: int
+    places: int
+    inner: int
+
+
+def best_partials(outputs: int, run: int, runs: int, is_alone: bool) -> int:
+    """Parts fill the lanes of a narrow layer. They also shorten the wait for a sum, if there are no others to work on."""
+
+    def cycles(partials: int) -> float:
+        vectors, joins = ceil_div(outputs * partials, BLOCK), partials.bit_length() - 1
+        steps = runs * (ceil_div(run, partials) + bool(run % partials))
+        if is_alone:
+            return steps * max(_LATENCY, vectors + 0.5) + joins * _PAIR_SUM_LATENCY
+        return steps * (vectors + 0.25) + 2 * joins * vectors
+
+    best = 1
+    for partials in (2, 4, 8, 16):
+        is_cheap = partials <= run and (partials - 1) * _LEAST_PRODUCTS_AN_ADD <= run * runs
+        if is_cheap and cycles(partials) < 0.8 * cycles(best):
+            best = partials
+    return best
+
+
+def panel_width(product: Product) -> int:
+    blocks = ceil_div(product.outputs * product.partials, BLOCK)
+    widest = _WIDEST_PANEL[not product.places and not product.window]
+    return BLOCK * ceil_div(blocks, ceil_div(blocks * BLOCK, widest))
+
+
+def statements(product: Product, panel: int, literal: Literal) -> list[str]:
+    """They read `x` and `w`, and write `y`."""
+    wide, narrow, baseline = (_Nest(product, panel, lanes, literal).lines() for lanes in (*_REGISTERS, _BASELINE_LANES))
+    return ["#if CANC_LANES == 16", *wide, "#elif CANC_LANES == 8", *narrow, "#else", *baseline, "#endif"]
+
+
+def _for(index: str, count: int, body: Iterable[str], unrolled: int = 1) -> list[str]:
+    head = [f"#pragma GCC unroll {unrolled}", f"for (intptr_t {index} = 0; {index} < {count}; ++{index}) {{"]
+    return [*(head if count > 1 else ["{"]), *(f"  {line}" for line in body), "}"]
+
+
+def _moved(index: str, count: int, stride: int) -> str:
+    return f" + {index} * {stride}" if count > 1 else ""
+
+
+class _Nest:
+    def __init__(self, product: Product, panel: int, lanes: int, literal: Literal) -> None:
+        self._product, self._panel, self._lanes, self._literal = product, panel, lanes, literal
+        self._steps = ceil_div(product.run, product.partials)
+        self._span = ceil_div(product.partials, lanes)  # the vectors that one output takes
+        self._vectors = ceil_div(product.outputs * product.partials, lanes)
+        self._shape = min(self._shapes(), key=self._cycles) if lanes in _REGISTERS else _Shape(self._span, 1, 0)
+
+    def _axes(self, inner: int) -> tuple[list[Axis], Axis, list[Axis]]:
+        """The outer axes of places, the one that is cut into tiles, and the inner ones."""
+        axes = list(self._product.places) or [Axis(1, 0)]
+        return axes[: -1 - inner], axes[-1 - inner], axes[len(axes) - inner :]
+
+    def _shapes(self) -> Iterator[_Shape]:
+        in_panel = self._panel // self._lanes
+        for inner, vectors in itertools.product(range(max(1, len(self._product.places))), range(1, in_panel + 1)):
+            _, line, inside = self._axes(inner)
+            is_aligned = vectors % self._span == 0 and (self._vectors <= in_panel or in_panel % vectors == 0)
+            for places in range(1, min(line.size, _MOST_ROWS) + 1):
+                rows = places * size_of([*self._product.window, *inside])
+                held = rows * vectors + (min(rows, vectors) + 1 if rows > 1 else self._span + 1)
+                if is_aligned and rows <= _MOST_ROWS and held <= _REGISTERS[self._lanes]:
+                    yield _Shape(min(vectors, self._vectors), places, inner)
+
+    def _cycles(self, shape: _Shape) -> float:
+        _, line, inside = self._axes(shape.inner)
+        rows, halves = shape.places * size_of([*self._product.window, *inside]), self._lanes // 8
+        steps, tiles = self._steps * size_of(self._product.taps), ceil_div(line.size, shape.places) / size_of(inside)
+
+        def tile(vectors: int) -> float:
+            products, loads = rows * vectors * halves / 2, (vectors * halves + rows) / 2
+            return steps * (max(products, loads, _LATENCY) + loads / 8) + rows * vectors + _LATENCY
+
+        whole, rest = divmod(self._vectors, shape.vectors)
+        return tiles * (whole * tile(shape.vectors) + (tile(rest) if rest else 0))
+
+    def lines(self) -> Iterator[str]:
+        product, vectors = self._product, self._shape.vectors
+        width, in_panel = vectors * self._lanes, self._panel // (vectors * self._lanes)
+        outputs = width // product.partials
+        whole, rest = divmod(product.outputs, outputs)
+        panel_size = (1 + self._steps * size_of(product.taps)) * self._panel
+        is_one_panel = self._vectors * self._lanes <= self._panel
+        if whole:
+            if is_one_panel or in_panel == 1:
+                weights = _moved("tile", whole, width if is_one_panel else panel_size)
+            else:
+                weights = f" + tile / {in_panel} * {panel_size} + tile % {in_panel} * {width}" * (whole > 1)
+            sweep = self._sweep(weights, _moved("tile", whole, outputs), outputs, "tile == 0" if whole > 1 else "1")
+            yield from _for("tile", whole, sweep)
+        if rest:
+            panels, tiles = (0, whole) if is_one_panel else divmod(whole, in_panel)
+            weights = f" + {panels * panel_size + tiles * width}"
+            yield from self._sweep(weights, f" + {whole * outputs}", rest, "" if whole else "1")
+
+    def _sweep(self, weights: str, first_output: str, outputs: int, is_first: str) -> list[str]:
+        """Some outputs at every place. The last tile of a line steps back over places that are done."""
+        product, places = self._product, self._shape.places
+        outer, line, inside = self._axes(self._shape.inner)
+        tiles, pitch = ceil_div(line.size, places), product.outputs * size_of(inside)
+        x, y = _moved("at", tiles, line.stride), first_output + _moved("at", tiles, pitch)
+        for number, (size, stride) in enumerate(outer):
+            x += _moved(f"i{number}", size, stride)
+            y += _moved(f"i{number}", size, size_of(outer[number + 1 :]) * line.size * pitch)
+        last = f"j < {tiles - 1} ? j * {places} : {line.size - places}" if line.size % places else f"j * {places}"
+        body = [f"const intptr_t at = {last};"] if tiles > 1 else []
+        body += [f"const float *in = x{x}, *row = w{weights};", f"float *out = y{y};"]
+        body += self._tile([Axis(places, line.stride), *inside], outputs, is_first)
+        body = _for("j", tiles, body)
+        for number in reversed(range(len(outer))):
+            body = _for(f"i{number}", outer[number].size, body)
+        return body
+
+    def _tile(self, places: Sequence[Axis], outputs: int, is_first: str) -> Iterator[str]:
+        product, lanes = self._product, self._lanes
+        rows = offsets_of([*product.window, *places])
+        vectors = range(ceil_div(outputs * product.partials, lanes))
+        for v in vectors:
+            yield (
+                f"canc_vector s0_{v} = ((const canc_vector *)row)[{v}]"
+                + "".join(f", s{r}_{v} = s0_{v}" for r in range(1, len(rows)))
+                + ";"
+            )
+        yield from self._sums(rows, vectors)
+
+        totals = [[f"s{r}_{v}" for v in vectors] for r in range(len(rows))]
+        for names in totals:
+            for _ in range(product.partials.bit_length() - 1):
+                yield from (
+                    f"{a} = canc_pair_sums({a}, {b});"
+                    for a, b in zip(names[::2], [*names[1::2], names[-1]], strict=False)
+                )
+                names[:] = names[::2]
+        count = size_of(places)
+        for place, v in itertools.product(range(count), range(len(totals[0]))):
+            pooled = [names[v] for names in totals[place::count]]
+            yield from self._finish(pooled, "" if v else is_first)
+            start = place * product.outputs + v * lanes
+            # Spare lanes may spill over results that this tile writes later.
+            spills = outputs == product.outputs and start + lanes <= count * outputs
+            yield from self._store(pooled[0], start, lanes if spills else min(lanes, outputs - v * lanes))
+
+    def _sums(self, rows: Sequence[int], vectors: range) -> list[str]:
+        product = self._product
+        whole, rest = divmod(product.run, product.partials)
+        start = "in" + "".join(_moved(f"t{number}", *axis) for number, axis in enumerate(product.taps))
+        room = max(1, _UNROLLED_PRODUCTS // (len(rows) * len(vectors))) if self._lanes in _REGISTERS else 1
+
+        def step(offset: str, inputs: int) -> Iterator[str]:
+            yield f"const float *run = {start}{offset};"
+            yield f"row += {self._panel};"
+            for r, row in enumerate(rows):
+                for part in range(self._span):
+                    factor = self._factor(row + part * self._lanes, inputs - part * self._lanes)
+                    yield f"const canc_vector f{r}_{part} = {factor};"
+                for v in vectors:
+                    yield f"s{r}_{v} = canc_vector_fma(f{r}_{v % self._span}, ((const canc_vector *)row)[{v}], s{r}_{v});"
+
+        first = step(_moved("k", whole, product.partials), product.partials)
+        body = _for("k", whole, first, whole if whole <= room else min(4, ceil_div(room, 4)))
+        body += _for("", 1, step(f" + {whole * product.partials}", rest)) if rest else []
+        steps = self._steps
+        for number in reversed(range(len(product.taps))):
+            size = product.taps[number].size
+            steps *= size
+            body = _for(f"t{number}", size, body, size if steps <= room else 1)
+        return body
+
+    def _factor(self, offset: int, inputs: int) -> str:
+        group = min(self._product.partials, self._lanes)
+        if group == 1:
+            return f"canc_broadcast(run[{offset}])"
+        if inputs >= group:
+            return f"CANC_REPEATED({group}, *(const canc_floats{group} *)(run + {offset}))"
+        values = ", ".join(f"run[{offset + index}]" for index in range(inputs)) or "0.0f"
+        return f"CANC_REPEATED({group}, (canc_floats{group}){{{values}}})"
+
+    def _finish(self, sums: Sequence[str], is_first: str) -> Iterator[str]:
+        """Leaves the result in the first sum. `is_first` is C that says whether lane 0 is output 0, unless it never is."""
+        result, *others = sums
+        activation = self._product.activation
+        if self._product.average:
+            yield from (line for value in sums for line in self._activated([value], is_first))
+            yield f"{result} = ({' + '.join(sums)}) * {self._literal(1 / len(sums))};"
+        elif activation and activation.drops_nan:
+            yield from self._activated(sums, is_first)
+        else:
+            yield from (f"{result} = canc_where(({s} > {result}) | ({s} != {s}), {s}, {result});" for s in others)
+            yield from self._activated([result], is_first)
+
+    def _activated(self, sums: Sequence[str], is_first: str) -> Iterator[str]:
+        """Of the largest sum. There are several only if NaNs are dropped."""
+        activation, value = self._product.activation, sums[0]
+        if activation is None:
+            return
+        low, high = (
+            None if b is None else f"canc_broadcast({self._literal(b)})" for b in (activation.low, activation.high)
+        )
+        if activation.drops_nan:
+            largest = low
+            for other in sums:
+                largest = f"canc_larger({other}, {largest})"
+            for other in sums if is_first else ():
+                largest = f"canc_with_nan_of({largest}, {other}, (canc_int_vector){{-({is_first})}})"
+            yield f"{value} = {largest};"
+        elif low:
+            yield f"{value} = canc_where({low} >= {value}, {low}, {value});"
+        if high:
+            yield f"{value} = canc_smaller({high}, {value});"
+        if activation.kind == "leaky":
+            yield f"{value} = canc_larger({value} * {self._literal(activation.slope)}, {value});"
+        elif activation.kind != "clip":
+            yield f"{value} = canc_vector_{activation.kind}({value});"
+
+    def _store(self, value: str, start: int, count: int) -> Iterator[str]:
+        """In pieces, because the next layer's loads would wait for a masked store."""
+        done = 0
+        for piece in (16, 8, 4, 2):
+            if count & piece:
+                lanes = ", ".join(map(str, range(done, done + piece)))
+                part = value if piece == self._lanes else f"__builtin_shufflevector({value}, {value}, {lanes})"
+                yield f"*(canc_floats{piece} *)(out + {start + done}) = {part};"
+                done += piece
+        if count & 1:
+            yield f"out[{start + done}] = {value}[{done}];"

@@ -1,0 +1,306 @@
+"""A layer in assembly, for processors with 32 single floats in registers that load and store in bursts.
+
+A tile holds the sums of some places by some outputs. The registers above them take the inputs, and the rest the weights.
+Pointer `w` reads, for each tile of outputs: its biases, its weights as [depth, outputs], and the `constants`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from canc_targets.products.assembly import CORE_REGISTERS, FLOAT_REGISTERS, Assembly, Burst, Step, repeated
+from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
+
+MOST_PLACE_AXES = 2  # each takes a register, so the caller loops over any others
+
+_MOST_SUMS = 24
+_MOST_PLACES = 6
+_MOST_INPUT_POINTERS = 4
+_INPUT_BURSTS = (1, 2, 3, 4, 6, 8, 12)
+_SUM_LATENCY = 3  # cycles before a sum can take its next product
+_ZERO_REGISTERS = 8
+
+
+class Schedule(NamedTuple):
+    places: int
+    outputs: int
+    burst: int  # the inputs that each place loads at once
+    unrolled: int  # about how many products a loop's body has
+
+
+class _Cluster(NamedTuple):
+    """Rows whose inputs overlap or touch, so that one burst loads them all."""
+
+    offset: int
+    spread: int
+    first: int  # register
+
+
+def tile_widths(product: Product, schedule: Schedule) -> list[int]:
+    """An odd tile comes first, as output 0 may need code of its own anyway."""
+    whole = (product.outputs - 1) // schedule.outputs
+    return [product.outputs - whole * schedule.outputs, *[schedule.outputs] * whole]
+
+
+def constants(product: Product) -> dict[str, float]:
+    found: dict[str, float | None] = {"share": 1 / size_of(product.window) if product.average else None}
+    if activation := product.activation:
+        found |= {"low": activation.low, "high": activation.high, "slope": activation.slope or None}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def schedules(product: Product, unrolled: int) -> list[Schedule]:
+    """All that fit in the registers, the most promising first."""
+    line = _line(product)
+    bursts = sorted({min(burst, product.run) for burst in (*_INPUT_BURSTS, min(product.run, 16))})
+    rated = []
+    for places, burst in itertools.product(range(1, min(line.size, _MOST_PLACES) + 1), bursts):
+        rows = _rows(product, places)
+        for outputs in range(1, min(product.outputs, _MOST_SUMS // (len(rows) * product.partials)) + 1):
+            tiles = itertools.product(_pieces(line.size, places), _pieces(product.outputs, outputs))
+            cost = sum(m * n * _guess(product, some, wide, burst) for (m, some), (n, wide) in tiles)
+            if math.isfinite(cost):
+                rated.append((cost, Schedule(places, outputs, burst, unrolled)))
+    return [schedule for _, schedule in sorted(rated)]
+
+
+def assemble(product: Product, schedule: Schedule) -> Assembly:
+    """Pointers `x` and `y` start at the input and the result."""
+    first, *others = tile_widths(product, schedule)
+    rows = 1 + product.depth
+    stands_apart = first != schedule.outputs or bool(product.activation and product.activation.drops_nan)
+    steps: list[Step] = []
+    weights = output = 0
+    for tiles, width in [(1, first), (len(others), schedule.outputs)] if stands_apart else [(1 + len(others), first)]:
+        size = rows * width + len(constants(product))
+        if tiles:
+            steps += repeated(tiles, {"w": size, "y": width}, _sweep(product, schedule, width, weights, output))
+        weights, output = weights + tiles * size, output + tiles * width
+    assembly = Assembly.of(steps)
+    assert assembly.core_registers <= CORE_REGISTERS
+    return assembly
+
+
+def assemble_padding(shape: Sequence[int], before: Sequence[int], after: Sequence[int]) -> tuple[Assembly, int]:
+    """Copies `x` to `y` with zeros round it. Also returns how many zeros `w` must point to."""
+    padded = [sum(sizes) for sizes in zip(shape, before, after, strict=True)]
+
+    def zeros(y: int, count: int) -> list[Step]:
+        rounds, rest = divmod(count, _ZERO_REGISTERS)
+        last = [Burst("y", y + count - rest, 0, rest, stores=True)] if rest else []
+        return [*repeated(rounds, {"y": _ZERO_REGISTERS}, [Burst("y", y, 0, _ZERO_REGISTERS, stores=True)]), *last]
+
+    def moved(x: int, y: int, count: int) -> list[Step]:
+        return [Burst("x", x, _ZERO_REGISTERS, count), Burst("y", y, _ZERO_REGISTERS, count, stores=True)]
+
+    def fill(axis: int, y: int) -> list[Step]:
+        size, pitch = shape[axis], math.prod(padded[axis + 1 :])
+        start = y + before[axis] * pitch
+        if axis + 1 < len(shape):
+            inside = repeated(size, {"x": math.prod(shape[axis + 1 :]), "y": pitch}, fill(axis + 1, start))
+        else:
+            burst = FLOAT_REGISTERS - _ZERO_REGISTERS
+            rounds, rest = divmod(size, burst)
+            inside = repeated(rounds, {"x": burst, "y": burst}, moved(0, start, burst))
+            inside += moved(size - rest, start + size - rest, rest) if rest else []
+        return [*zeros(y, start - y), *inside, *zeros(start + size * pitch, after[axis] * pitch)]
+
+    return Assembly.of([Burst("w", 0, 0, _ZERO_REGISTERS), *fill(0, 0)]), _ZERO_REGISTERS
+
+
+def _line(product: Product) -> Axis:
+    return product.places[-1] if product.places else Axis(1, 0)
+
+
+def _pieces(total: int, size: int) -> list[tuple[int, int]]:
+    """How many there are of each size."""
+    return [(count, piece) for count, piece in ((total // size, size), (1, total % size)) if count and piece]
+
+
+def _rows(product: Product, places: int) -> list[int]:
+    """Where the inputs of each row of sums start. The first rows end up holding the results."""
+    return offsets_of([*product.window, Axis(places, _line(product).stride)])
+
+
+def _clusters(rows: Sequence[int], burst: int, first: int) -> tuple[list[_Cluster], int]:
+    """Also returns the first register after them."""
+    clusters: list[_Cluster] = []
+    for offset in sorted(rows):
+        if clusters and offset <= clusters[-1].offset + clusters[-1].spread + burst:
+            clusters[-1] = clusters[-1]._replace(spread=offset - clusters[-1].offset)
+        else:
+            clusters.append(
+                _Cluster(offset, 0, clusters[-1].first + clusters[-1].spread + burst if clusters else first)
+            )
+    return clusters, clusters[-1].first + clusters[-1].spread + burst
+
+
+def _guess(product: Product, places: int, outputs: int, burst: int) -> float:
+    """Roughly a tile's instructions, with a share for its cycles. It only has to rank the good schedules high."""
+    rows = _rows(product, places)
+    sums = len(rows) * outputs * product.partials
+    clusters, first_weight = _clusters(rows, burst, sums)
+    if first_weight >= FLOAT_REGISTERS or len(clusters) > _MOST_INPUT_POINTERS:
+        return math.inf
+    runs, bursts, weights = size_of(product.taps), ceil_div(product.run, burst), product.depth * outputs
+    seeks = sum(bursts if cluster.spread else 1 for cluster in clusters) if product.places else 0
+    stores = 1 if outputs == product.outputs else 2 * places
+    others = runs * (bursts * len(clusters) + seeks) + ceil_div(weights, FLOAT_REGISTERS - first_weight)
+    words = weights + runs * sum(bursts * cluster.spread + product.run for cluster in clusters)
+    stalls = weights * len(rows) * max(0, _SUM_LATENCY / sums - 1)
+    return others + len(rows) + stores + 4 + (words / 2 + stalls) / 4
+
+
+def _sweep(product: Product, schedule: Schedule, width: int, weights: int, output: int) -> list[Step]:
+    """One tile of outputs at every place."""
+    line, pitch = _line(product), product.outputs
+    steps: list[Step] = []
+    done = 0
+    for count, places in _pieces(line.size, schedule.places):
+        tile = _Tile(product, schedule, places, width)
+        body = tile.steps(done * line.stride, weights, output + done * pitch, is_first=output == 0)
+        steps += repeated(count, {"x": places * line.stride, "y": places * pitch}, body)
+        done += count * places
+    for size, stride in product.places[-MOST_PLACE_AXES:-1]:
+        steps = repeated(size, {"x": stride, "y": line.size * pitch}, steps)
+    return steps
+
+
+class _Tile:
+    """The sum for part p of row r and output c is in register (p * rows + r) * width + c."""
+
+    def __init__(self, product: Product, schedule: Schedule, places: int, width: int) -> None:
+        self._product, self._schedule, self._places, self._width = product, schedule, places, width
+        self._rows = _rows(product, places)
+        self._part = len(self._rows) * width
+        self._sums = self._part * product.partials
+        self._clusters, self._first_weight = _clusters(self._rows, schedule.burst, self._sums)
+        self._inputs = [
+            next(c.first + row - c.offset for c in reversed(self._clusters) if c.offset <= row) for row in self._rows
+        ]
+
+    def steps(self, x: int, w: int, y: int, is_first: bool) -> list[Step]:
+        product, width = self._product, self._width
+        steps: list[Step] = [Burst("w", w, row * width, width) for row in range(len(self._rows))]
+        w += width
+        is_unrolled = product.depth * self._part <= 2 * self._schedule.unrolled
+        if product.partials > 1 and not is_unrolled and product.taps:
+            # No product is the first of its part in every round, and adding -0 changes nothing.
+            steps += self._cleared_parts()
+        if is_unrolled:
+            steps += self._products([x + tap for tap in offsets_of(product.taps)], product.run, w, begins=True)
+        else:
+            steps += self._loops(x, w)
+        if count := len(constants(product)):
+            steps.append(Burst("w", w + product.depth * width, self._sums, count))
+        steps += self._finish(is_first)
+        if width == product.outputs:
+            return [*steps, Burst("y", y, 0, self._places * width, stores=True)]
+        return steps + [Burst("y", y + at * product.outputs, at * width, width, True) for at in range(self._places)]
+
+    def _cleared_parts(self) -> Iterator[str]:
+        spare = f"s{self._sums}"
+        yield from (f"vmov.f32 {spare},#1.0", f"vsub.f32 {spare},{spare},{spare}")
+        yield from (f"vneg.f32 s{number},{spare}" for number in range(self._part, self._sums))
+
+    def _loops(self, x: int, w: int) -> list[Step]:
+        product, width = self._product, self._width
+        begins = product.partials > 1 and not product.taps
+        head = math.lcm(self._schedule.burst, product.partials)
+        length = self._round_length(head)
+        head = min(head, product.run) if begins else 0
+        rounds = (product.run - head) // length
+        if rounds < 2:
+            steps = self._products([x], product.run, w, begins)
+        else:
+            done = head + rounds * length
+            body = self._products([x + head], length, w + head * width)
+            steps = self._products([x], head, w, begins) + repeated(rounds, {"x": length, "w": length * width}, body)
+            steps += self._products([x + done], product.run - done, w + done * width)
+        size = product.run * width
+        for taps, stride in reversed(product.taps):
+            steps, size = repeated(taps, {"x": stride, "w": size}, steps), size * taps
+        return steps
+
+    def _round_length(self, unit: int) -> int:
+        """The inputs that a loop takes in a round. Some lengths use up their last burst of weights better."""
+        longest = max(1, self._schedule.unrolled // (unit * self._part))
+        burst = FLOAT_REGISTERS - self._first_weight
+        lengths = range(unit * ceil_div(longest, 2), unit * longest + 1, unit)
+        return min(lengths, key=lambda length: (ceil_div(length * self._width, burst) + 2) / length)
+
+    def _products(self, starts: Sequence[int], length: int, w: int, begins: bool = False) -> list[Step]:
+        """Runs of this length. `begins` says that the parts after the first hold nothing yet."""
+        width, partials, burst = self._width, self._product.partials, self._schedule.burst
+        room, weights = FLOAT_REGISTERS - self._first_weight, len(starts) * length * width
+        steps: list[Step] = []
+        for index, (start, k, column) in enumerate(itertools.product(starts, range(length), range(width))):
+            if column == 0 and k % burst == 0:
+                steps += (
+                    Burst(f"x{number}", start + k + offset, first, spread + min(burst, length - k))
+                    for number, (offset, spread, first) in enumerate(self._clusters)
+                )
+            if index % room == 0:
+                steps.append(Burst("w", w + index, self._first_weight, min(room, weights - index)))
+            name = "vmul" if begins and 0 < index // width < partials else "vfma"
+            total, weight = k % partials * self._part + column, self._first_weight + index % room
+            steps += (
+                f"{name}.f32 s{total + row * width},s{first + k % burst},s{weight}"
+                for row, first in enumerate(self._inputs)
+            )
+        return steps
+
+    def _finish(self, is_first: bool) -> list[str]:
+        product, results = self._product, self._places * self._width
+        lines = []
+        apart = self._part
+        while apart < self._sums:
+            parts = range(0, self._sums, 2 * apart)
+            lines += [f"vadd.f32 s{at + i},s{at + i},s{at + apart + i}" for at in parts for i in range(self._part)]
+            apart *= 2
+        drops_nan = bool(product.activation and product.activation.drops_nan)
+        chains = [
+            list(self._pooled(range(at, self._part, results), drops_nan and not (is_first and at % self._width == 0)))
+            for at in range(results)
+        ]
+        # Taking turns hides each one's latency. The lines of one entry share the flags or a spare register.
+        return lines + [
+            line for turn in itertools.zip_longest(*chains, fillvalue=()) for entry in turn for line in entry
+        ]
+
+    def _pooled(self, numbers: Sequence[int], drops_nan: bool) -> Iterator[tuple[str, ...]]:
+        """Leaves the result in the first register."""
+        result, *others = (f"s{number}" for number in numbers)
+        if self._product.average:
+            for value in (result, *others):
+                yield from self._activated(value, drops_nan)
+            yield from ((f"vadd.f32 {result},{result},{other}",) for other in others)
+            yield (f"vmul.f32 {result},{result},{self._constant('share')}",)
+            return
+        for other in others:
+            if drops_nan:
+                yield (f"vmaxnm.f32 {result},{result},{other}",)
+            else:
+                yield *_choice("gt", other, result, result, other), "it vs", f"vaddvs.f32 {result},{result},{other}"
+        yield from self._activated(result, drops_nan)
+
+    def _activated(self, value: str, drops_nan: bool) -> Iterator[tuple[str, ...]]:
+        if low := self._constant("low"):
+            yield (f"vmaxnm.f32 {value},{value},{low}",) if drops_nan else _choice("ge", low, value, value, low)
+        if high := self._constant("high"):
+            yield (f"vminnm.f32 {value},{value},{high}",) if drops_nan else _choice("gt", value, high, value, high)
+        if slope := self._constant("slope"):
+            spare = f"s{self._sums + len(constants(self._product))}"
+            yield f"vmul.f32 {spare},{value},{slope}", f"vmaxnm.f32 {value},{value},{spare}"
+
+    def _constant(self, name: str) -> str:
+        names = list(constants(self._product))
+        return f"s{self._sums + names.index(name)}" if name in names else ""
+
+
+def _choice(condition: str, left: str, right: str, value: str, other: str) -> tuple[str, ...]:
+    """`value` becomes `other` if the comparison holds, which it never does for a NaN."""
+    return f"vcmp.f32 {left},{right}", "vmrs APSR_nzcv,fpscr", f"vsel{condition}.f32 {value},{other},{value}"

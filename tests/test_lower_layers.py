@@ -1,0 +1,82 @@
+"""Random dense and convolution layers against onnxruntime, with the same bits on Cortex-M7 and every x86-64 level."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx
+import pytest
+from numpy.typing import NDArray
+
+from canc.lower.goals import Goals
+from canc.lower.model import lower_model
+from canc_targets.dispatch import host_level
+from canc_targets.target import find_target
+from tests.compiled import CompiledModel
+from tests.onnx_models import Builder, reference
+from tests.test_lower_networks import joined, lower
+
+WIDTHS = (1, 2, 3, 4, 5, 7, 8, 11, 16, 19, 24, 33, 47, 70, 101)
+
+
+def same_everywhere(model: onnx.ModelProto, inputs: NDArray[np.float32], goals: Goals | None = None) -> NDArray:
+    device = lower_model(model, "net", find_target("cortex-m7"), goals)
+    expected, host = CompiledModel(device, "cortex-m7").run(inputs), lower(model, "x86-64")
+    cpus = ["x86_64", "x86_64_v3", "x86_64_v4"]
+    for cpu in cpus[: 1 + next((n for n, name in enumerate(cpus) if host_level().cpu.split("+")[0] == name), 2)]:
+        compiled = CompiledModel(host, "x86-64", cpu=cpu)
+        for found in (compiled.run(inputs), compiled.run_batch(inputs)):
+            np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32), cpu)
+    return expected
+
+
+def check(model: onnx.ModelProto, rows: int = 2, goals: Goals | None = None) -> None:
+    """After the plain rows come one with a NaN and one with infinities, which need only agree between targets."""
+    shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
+    random = np.random.default_rng(0)
+    inputs = random.normal(size=(rows + 2, *shape)).astype(np.float32)
+    inputs[-2].flat[random.integers(math.prod(shape))] = math.nan
+    inputs[-1].flat[random.integers(math.prod(shape), size=2)] = math.inf, -math.inf
+    found = same_everywhere(model, inputs, goals)[:rows]
+    np.testing.assert_allclose(found, reference(model, inputs[:rows]).reshape(found.shape), rtol=1e-4, atol=2e-5)
+
+
+def activated(b: Builder, value: str) -> str:
+    kind = str(b.random.choice(["Relu", "Relu", "Relu", "Clip", "LeakyRelu", "Tanh", "Sigmoid", "Identity"]))
+    bounds = [b.constant(b.random.choice([0, -0.5])), b.constant(1.5)] if kind == "Clip" else []
+    return b.node(kind, value, *bounds)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_dense_layers(seed: int) -> None:
+    depth = (3, 29, 170, 64)[seed % 4]
+    b, values = Builder([(1, 13, 1, 2)[seed % 4], depth], seed), []
+    for _ in range(3):
+        hidden, outputs = b.random.choice(WIDTHS, 2).tolist()
+        values.append(activated(b, b.dense(activated(b, b.dense("x", depth, hidden)), hidden, outputs)))
+    check(joined(b, values), rows=17, goals=Goals("size") if seed % 4 == 3 else None)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_convolutions_with_pools(seed: int) -> None:
+    random, rank = np.random.default_rng(seed), 1 + seed % 2
+
+    def per_axis(*choices: int) -> list[int]:
+        return random.choice(choices, rank).tolist()
+
+    depth, sizes = int(random.choice(WIDTHS[:8])), per_axis(*range(13, 18 if rank > 1 else 60))
+    b, values = Builder([1 + (seed % 3 == 2), depth, *sizes], seed), []
+    for _ in range(2):
+        filters, last = random.choice(WIDTHS[:-2], 2).tolist()
+        geometry = {
+            "pads": per_axis(0, 1, 2) + per_axis(0, 1),
+            "strides": per_axis(1, 1, 2),
+            "dilations": per_axis(1, 1, 2),
+        }
+        value = activated(b, b.conv("x", depth, filters, per_axis(1, 2, 3, 4), **geometry))
+        if kind := random.choice(["MaxPool", "MaxPool", "AveragePool", ""]):
+            window = per_axis(1, 2, 2) if rank > 1 else per_axis(2, 3, 4)
+            value = b.node(str(kind), value, kernel_shape=window, strides=window)
+        values.append(activated(b, b.conv(value, filters, last, [1] * rank)))
+    check(joined(b, values), goals=Goals("size") if seed % 6 == 5 else None)
