@@ -14,7 +14,7 @@ from canc.lower.model import lower_model
 from canc_targets.dispatch import host_level
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel
-from tests.onnx_models import Builder, reference
+from tests.onnx_models import Builder, cnn, reference
 from tests.test_lower_networks import joined, lower
 
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 11, 16, 19, 24, 33, 47, 70, 101)
@@ -80,3 +80,30 @@ def test_random_convolutions_with_pools(seed: int) -> None:
             value = b.node(str(kind), value, kernel_shape=window, strides=window)
         values.append(activated(b, b.conv(value, filters, last, [1] * rank)))
     check(joined(b, values), goals=Goals("size") if seed % 6 == 5 else None)
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_a_nan_in_the_input_reaches_every_output(pool: str) -> None:
+    b = Builder([1, 2, 6, 6])
+    value = b.node("Relu", b.conv("x", 2, 21, [3, 3], pads=[1] * 4))
+    value = b.node("Flatten", b.node(pool, value, kernel_shape=[2, 2], strides=[2, 2]))
+    model = b.model(b.node("Relu", b.dense(b.node("Relu", b.dense(value, 21 * 9, 37)), 37, 5)))
+    assert np.isnan(same_everywhere(model, np.where(np.eye(72), math.nan, 1.0).astype(np.float32))).all()
+
+
+@pytest.mark.parametrize(("mean", "is_folded"), [(2.0, True), (3e4, False)])
+def test_standardising_is_folded_only_where_it_keeps_the_precision(mean: float, is_folded: bool) -> None:
+    b = Builder([1, 9])
+    value = b.node("Div", b.node("Sub", "x", b.constant(mean + np.arange(9) / 8)), b.constant(1 + np.arange(9) / 4))
+    model = b.model(b.dense(value, 9, 4))
+    inputs = (mean + b.random.normal(size=(8, 1, 9))).astype(np.float32)
+    lowered = lower(model)
+    assert (lowered.scratch_floats == 0) == is_folded
+    found = CompiledModel(lowered, "cortex-m7").run(inputs)
+    np.testing.assert_allclose(found, reference(model, inputs)[:, 0], atol=5e-6)
+
+
+def test_a_pooled_convolution_never_stores_its_whole_result() -> None:
+    model = cnn(side=16, filters=10, hidden=8, classes=2)
+    check(model)
+    assert lower(model).scratch_floats <= 18 * 18 + 8 * 8 * 10

@@ -180,7 +180,8 @@ def test_operators(build: Callable[[], onnx.ModelProto]) -> None:
 
 
 def test_every_supported_operator_is_compared() -> None:
-    assert {node.op_type for build in OPERATOR_MODELS for node in build().graph.node} == TENSOR_OPERATORS
+    elsewhere = {"RNN", "QuantizeLinear", "DequantizeLinear"}  # each has tests of its own
+    assert {node.op_type for build in OPERATOR_MODELS for node in build().graph.node} == TENSOR_OPERATORS - elsewhere
 
 
 def scaled(builder: Builder, width: int) -> str:
@@ -196,7 +197,7 @@ def test_a_pipeline_imputes_and_clips() -> None:
 
 
 def test_nans_that_the_processor_makes_have_the_same_bits() -> None:
-    check(mlp([6, 9, 4]), math.inf, -math.inf)
+    check(mlp([6, 9, 4], "LeakyRelu"), math.inf, -math.inf)
 
 
 def stump(builder: Builder, x: str, feature: int) -> str:

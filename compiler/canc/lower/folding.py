@@ -1,20 +1,92 @@
-"""Folding into a layer's weights the constant scales and shifts that follow it, such as a batch normalisation."""
+"""Folding into a layer's weights the constant scales and shifts on either side of it, and a transposition before it."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
+from canc.lower.fusing import Readers, is_plain_layer
 from canc.lower.operators import attributes
 from canc.lower.static import StaticGraph
 
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+# A shift before a layer that is folded cancels in its sums, which lose that much precision. These bound it.
+_LARGEST_SHIFT = 16.0
+_LARGEST_SHIFTED_SUM = 64.0
 
 
 def fold_into_layers(graph: StaticGraph) -> dict[str, str]:
     """Returns the names of the folded nodes, each with the name of the node that took it in."""
+    folded = _fold_what_follows(graph)
+    readers, writers = Readers(graph), {name: node for node in graph.nodes for name in node.output}
+    for layer in graph.nodes:
+        if is_plain_layer(layer) and layer.input[1] in graph.constants:
+            value, sizes = layer.input[0], np.abs(graph.constants[layer.input[1]])
+            room = np.minimum(_LARGEST_SHIFT * sizes.reshape(-1, sizes.shape[-1]).sum(axis=0), _LARGEST_SHIFTED_SUM)
+            while (node := writers.get(value)) is not None and readers.count(value) == 1:
+                if node.op_type != "Reshape":
+                    if not (_take_order(graph, layer, node) or _take_input_constant(graph, layer, node, room)):
+                        break
+                    source = next(name for name in node.input if name not in graph.constants)
+                    node.op_type = "Reshape"
+                    node.input[:] = source, graph.constant(np.array(graph.shapes[value], np.int64))
+                    del node.attribute[:]
+                    folded |= {node.name: layer.name} if node.name != layer.name else {}
+                value = node.input[0]
+    return folded
+
+
+def _take_order(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto) -> bool:
+    """A dense layer reads its inputs in any order, such as the one in which a convolution leaves them."""
+    weights, shape = graph.constants[layer.input[1]], graph.shapes[node.input[0]]
+    if node.op_type != "Transpose" or weights.ndim > 2:
+        return False
+    places = (
+        np.arange(math.prod(shape)).reshape(shape).transpose(attributes(node).get("perm")).reshape(-1, len(weights))
+    )
+    if (places != places[0] + len(weights) * np.arange(len(places))[:, None]).any():
+        return False
+    layer.input[1] = graph.constant(weights[np.argsort(places[0])])
+    return True
+
+
+def _take_input_constant(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto, room: NDArray[Any]) -> bool:
+    """`room` is how far each output's bias may move, with no term cancelling another."""
+    if node.op_type not in _ARITHMETIC:
+        return False
+    is_second = node.input[0] in graph.constants
+    constant, shape = graph.constants.get(node.input[not is_second]), graph.shapes[node.output[0]]
+    if (
+        constant is None
+        or graph.shapes[node.input[is_second]] != shape
+        or (is_second and node.op_type in ("Sub", "Div"))
+    ):
+        return False
+    weights, bias = (graph.constants[name].astype(np.float64) for name in layer.input[1:])
+    rows = np.broadcast_to(constant, shape).reshape(-1, weights.shape[-2])
+    if (rows != rows[:1]).any() or not rows.size:
+        return False
+    apply = _ARITHMETIC[node.op_type]
+    with np.errstate(all="ignore"):
+        if node.op_type in ("Mul", "Div"):
+            weights = apply(weights, rows[0, :, None])
+            sizes, limits = np.abs(weights[weights != 0]), np.finfo(np.float32)
+            is_safe = ((limits.tiny <= sizes) & (sizes <= limits.max)).all()
+        else:
+            terms = (weights * rows[0, :, None]).reshape(-1, weights.shape[-1])
+            bias = apply(bias, terms.sum(axis=0))
+            is_safe = (np.abs(terms).sum(axis=0) <= room).all() and not any(attributes(layer).get("pads", ()))
+    if is_safe:
+        layer.input[1:] = [graph.constant(values.astype(np.float32)) for values in (weights, bias)]
+    return bool(is_safe)
+
+
+def _fold_what_follows(graph: StaticGraph) -> dict[str, str]:
     nodes, folded = graph.take_nodes(), {}
     readers = Counter([graph.output, *(name for node in nodes for name in node.input)])
     layers: dict[str, onnx.NodeProto] = {}  # by result, while one node alone reads that

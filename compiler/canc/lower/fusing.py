@@ -47,10 +47,13 @@ class Readers:
             for name in node.input:
                 self._nodes[name].append(node)
 
+    def count(self, value: str) -> int:
+        return len(self._nodes[value]) + (value == self._output)
+
     def only(self, value: str) -> onnx.NodeProto | None:
         """The node that alone reads a value, once, as its first input."""
         nodes = self._nodes[value]
-        return nodes[0] if len(nodes) == 1 and value != self._output and nodes[0].input[0] == value else None
+        return nodes[0] if nodes and self.count(value) == 1 and nodes[0].input[0] == value else None
 
 
 def activation_settings(graph: StaticGraph, node: onnx.NodeProto) -> dict[str, Any]:

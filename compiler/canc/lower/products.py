@@ -11,18 +11,17 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, loop
+from canc.lower.c_function import Function, block, loop
 from canc.lower.c_values import c_literal
 from canc.lower.operators import attributes
 from canc.lower.packing import pack_bursts, pack_panels
 from canc.lower.padding import padded
-from canc.lower.program import Program, Tensor
+from canc.lower.program import BatchForm, Program, Tensor
 from canc.lower.tuning import best_schedule
 from canc_targets.products import vector, vldm
 from canc_targets.products.product import Activation, Axis, Product, merged, size_of
 
-_BATCH_ROWS = 48
-_BATCH_TILE_ROWS = 12
+_BATCH_ROWS = 32
 _CALLED = ("tanh", "sigmoid")  # activations that are left to C after a kernel in assembly
 
 
@@ -88,6 +87,20 @@ def _in_vectors(
     program.headers.add("canc_tiles.h")
     function = _function(x, pack_panels(product, matrix, bias, panel), result)
     function.call(program, kind, vector.statements(product, panel, c_literal))
+    if not product.places and not product.window:  # other layers share their weights between places already
+        _offer_batch(product, panel, math.prod(x.shape), program)
+
+
+def _offer_batch(product: Product, panel: int, inputs: int, program: Program) -> None:
+    single = program.calls[-1]
+    name, rows = f"{single.function}_rows{inputs}", dataclasses.replace(product, places=(Axis(_BATCH_ROWS, inputs),))
+    one_by_one = (
+        f"for (int32_t i = 0; i < rows; ++i) {single.function}(x + i * {inputs}, w, y + i * {product.outputs});"
+    )
+    body = block(f"if (rows < {vector.MOST_ROWS})", [one_by_one, "return;"])
+    head = f"static void {name}(int32_t rows, const float *restrict x, const float *restrict w, float *restrict y)"
+    program.functions[name] = "\n".join(block(head, body + vector.statements(rows, panel, c_literal, "rows")))
+    program.offer_batch(BatchForm(name, single.arguments, [], _BATCH_ROWS, vector.MOST_ROWS))
 
 
 def _in_bursts(

@@ -1,7 +1,7 @@
 """What a layer computes, in terms that fix every bit of its result on every target.
 
-A sum has `partials` parts. The first starts at the bias. Input k of each run goes to part k mod `partials`, by one fused
-multiply-add. Then neighbouring parts are added in pairs until one is left.
+A sum has `partials` parts. The first starts at the bias. Input k of each run goes to part k mod `partials`, by one
+fused multiply-add. Then neighbouring parts are added in pairs until one is left.
 """
 
 from __future__ import annotations

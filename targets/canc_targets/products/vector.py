@@ -14,11 +14,11 @@ from typing import NamedTuple
 from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
 
 BLOCK = 16  # floats in the widest vector
+MOST_ROWS = 12  # of sums in a tile
 
 _REGISTERS = {16: 32, 8: 16}  # by lanes
 _BASELINE_LANES = 4
 _WIDEST_PANEL = {True: 96, False: 64}  # by whether there is only one row of sums
-_MOST_ROWS = 12
 _LATENCY = 4  # cycles of a fused multiply-add
 _PAIR_SUM_LATENCY = 8
 _UNROLLED_PRODUCTS = 48
@@ -36,7 +36,7 @@ class _Shape(NamedTuple):
 
 
 def best_partials(outputs: int, run: int, runs: int, is_alone: bool) -> int:
-    """Parts fill the lanes of a narrow layer. They also shorten the wait for a sum, if there are no others to work on."""
+    """Parts fill the lanes of a narrow layer. They also shorten the wait for a sum that has no others beside it."""
 
     def cycles(partials: int) -> float:
         vectors, joins = ceil_div(outputs * partials, BLOCK), partials.bit_length() - 1
@@ -59,15 +59,16 @@ def panel_width(product: Product) -> int:
     return BLOCK * ceil_div(blocks, ceil_div(blocks * BLOCK, widest))
 
 
-def statements(product: Product, panel: int, literal: Literal) -> list[str]:
-    """They read `x` and `w`, and write `y`."""
-    wide, narrow, baseline = (_Nest(product, panel, lanes, literal).lines() for lanes in (*_REGISTERS, _BASELINE_LANES))
+def statements(product: Product, panel: int, literal: Literal, count: str = "") -> list[str]:
+    """They read `x` and `w`, and write `y`. `count` is C for the size of the only axis, from `MOST_ROWS` up."""
+    nests = (_Nest(product, panel, lanes, literal, count) for lanes in (*_REGISTERS, _BASELINE_LANES))
+    wide, narrow, baseline = (nest.lines() for nest in nests)
     return ["#if CANC_LANES == 16", *wide, "#elif CANC_LANES == 8", *narrow, "#else", *baseline, "#endif"]
 
 
-def _for(index: str, count: int, body: Iterable[str], unrolled: int = 1) -> list[str]:
+def _for(index: str, count: int | str, body: Iterable[str], unrolled: int = 1) -> list[str]:
     head = [f"#pragma GCC unroll {unrolled}", f"for (intptr_t {index} = 0; {index} < {count}; ++{index}) {{"]
-    return [*(head if count > 1 else ["{"]), *(f"  {line}" for line in body), "}"]
+    return [*(head if count != 1 else ["{"]), *(f"  {line}" for line in body), "}"]
 
 
 def _moved(index: str, count: int, stride: int) -> str:
@@ -75,7 +76,8 @@ def _moved(index: str, count: int, stride: int) -> str:
 
 
 class _Nest:
-    def __init__(self, product: Product, panel: int, lanes: int, literal: Literal) -> None:
+    def __init__(self, product: Product, panel: int, lanes: int, literal: Literal, count: str) -> None:
+        self._count = count
         self._product, self._panel, self._lanes, self._literal = product, panel, lanes, literal
         self._steps = ceil_div(product.run, product.partials)
         self._span = ceil_div(product.partials, lanes)  # the vectors that one output takes
@@ -92,10 +94,10 @@ class _Nest:
         for inner, vectors in itertools.product(range(max(1, len(self._product.places))), range(1, in_panel + 1)):
             _, line, inside = self._axes(inner)
             is_aligned = vectors % self._span == 0 and (self._vectors <= in_panel or in_panel % vectors == 0)
-            for places in range(1, min(line.size, _MOST_ROWS) + 1):
+            for places in range(1, min(line.size, MOST_ROWS) + 1):
                 rows = places * size_of([*self._product.window, *inside])
                 held = rows * vectors + (min(rows, vectors) + 1 if rows > 1 else self._span + 1)
-                if is_aligned and rows <= _MOST_ROWS and held <= _REGISTERS[self._lanes]:
+                if is_aligned and rows <= MOST_ROWS and held <= _REGISTERS[self._lanes]:
                     yield _Shape(min(vectors, self._vectors), places, inner)
 
     def _cycles(self, shape: _Shape) -> float:
@@ -138,11 +140,12 @@ class _Nest:
         for number, (size, stride) in enumerate(outer):
             x += _moved(f"i{number}", size, stride)
             y += _moved(f"i{number}", size, size_of(outer[number + 1 :]) * line.size * pitch)
-        last = f"j < {tiles - 1} ? j * {places} : {line.size - places}" if line.size % places else f"j * {places}"
-        body = [f"const intptr_t at = {last};"] if tiles > 1 else []
+        at, last = f"j * {places}", f"{self._count} - {places}" if self._count else line.size - places
+        at += f" < {last} ? {at} : {last}" if self._count or line.size % places else ""
+        body = [f"const intptr_t at = {at};"] if tiles > 1 else []
         body += [f"const float *in = x{x}, *row = w{weights};", f"float *out = y{y};"]
         body += self._tile([Axis(places, line.stride), *inside], outputs, is_first)
-        body = _for("j", tiles, body)
+        body = _for("j", f"({self._count} + {places - 1}) / {places}" if self._count else tiles, body)
         for number in reversed(range(len(outer))):
             body = _for(f"i{number}", outer[number].size, body)
         return body
@@ -190,7 +193,8 @@ class _Nest:
                     factor = self._factor(row + part * self._lanes, inputs - part * self._lanes)
                     yield f"const canc_vector f{r}_{part} = {factor};"
                 for v in vectors:
-                    yield f"s{r}_{v} = canc_vector_fma(f{r}_{v % self._span}, ((const canc_vector *)row)[{v}], s{r}_{v});"
+                    factors = f"f{r}_{v % self._span}, ((const canc_vector *)row)[{v}]"
+                    yield f"s{r}_{v} = canc_vector_fma({factors}, s{r}_{v});"
 
         first = step(_moved("k", whole, product.partials), product.partials)
         body = _for("k", whole, first, whole if whole <= room else min(4, ceil_div(room, 4)))
@@ -212,7 +216,7 @@ class _Nest:
         return f"CANC_REPEATED({group}, (canc_floats{group}){{{values}}})"
 
     def _finish(self, sums: Sequence[str], is_first: str) -> Iterator[str]:
-        """Leaves the result in the first sum. `is_first` is C that says whether lane 0 is output 0, unless it never is."""
+        """Leaves the result in the first sum. `is_first` is C for whether lane 0 is output 0, or empty."""
         result, *others = sums
         activation = self._product.activation
         if self._product.average:

@@ -1,6 +1,6 @@
 """A layer in assembly, for processors with 32 single floats in registers that load and store in bursts.
 
-A tile holds the sums of some places by some outputs. The registers above them take the inputs, and the rest the weights.
+A tile holds the sums of some places by some outputs. The next registers take the inputs, and the rest the weights.
 Pointer `w` reads, for each tile of outputs: its biases, its weights as [depth, outputs], and the `constants`.
 """
 
