@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from canc.encoding import Column, Encoding
 from canc.language.cascade import Line
 from canc.language.messages import NORMAL_MODE, ModeBlock
+from canc.lower.goals import Goals
 from canc.operators.windows import Window
 from canc.rule_stage import Learned
 from canc_runtime.frames import NORMAL
@@ -26,6 +27,7 @@ class Model:
     sample_rows: NDArray[np.float32]
     sample_probabilities: NDArray[np.float32]
     window: Window | None = None  # a model with one runs in poll, and not in step
+    goals: Goals = field(default_factory=Goals)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from canc.emit.step import StepCode
 from canc.emit.window import WindowCode
 from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
+from canc.lower.goals import Goals
 from canc.lower.lowered import LoweredModel
 from canc_targets.target import Target, find_target
 
@@ -22,13 +23,13 @@ def detector_sources(detector: Detector, target: Target) -> Sources:
 
 
 @functools.lru_cache(maxsize=32)
-def _lower(model: bytes, name: str, target: str) -> LoweredModel:
+def _lower(model: bytes, name: str, target: str, goals: Goals) -> LoweredModel:
     """Cached, because calibration compiles one model several times."""
     import onnx
 
     from canc.lower.model import lower_model
 
-    return lower_model(onnx.load_from_string(model), name, find_target(target))
+    return lower_model(onnx.load_from_string(model), name, find_target(target), goals)
 
 
 class _Emitter:
@@ -44,7 +45,7 @@ class _Emitter:
                 passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
                 code.gives_evidence = passes or any(f"{stage}_evidence" in column.expression for column in columns)
         self._models = {
-            stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name)
+            stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name, model.goals)
             for stage, model in detector.models.items()
         }
         self._windows = {

@@ -15,6 +15,7 @@ from canc.language.messages import MessageBlock
 from canc.language.operator import Pipeline
 from canc.language.spec import Spec
 from canc.language.types import Findings
+from canc.lower.goals import Goals
 from canc.operators.generators import Inject
 from canc.operators.windows import Window
 from canc.package.host import HostDetector
@@ -134,7 +135,8 @@ class _Trainer:
         window = stage.window or (Window.model_construct(size=1) if stage.judges_late else None)
         classes = arrays["classes"].tolist()
         _note_unlearned_kinds(stage, classes)
-        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window)
+        goals = Goals(self.spec.build.optimize, arrays["usual_rows"])
+        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window, goals)
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         def announced(session: Session) -> Arrays:
