@@ -14,6 +14,7 @@ from canc.lower.c_file import write_c
 from canc.lower.canonical import make_canonical
 from canc.lower.copies import lower_concat, lower_gather
 from canc.lower.folding import fold_into_layers
+from canc.lower.fusing import fuse_products
 from canc.lower.goals import Goals
 from canc.lower.graph import read_graph, refusal
 from canc.lower.integer.fusing import fuse_integers
@@ -23,6 +24,7 @@ from canc.lower.layers import count_constants, fusable_runs, name_after_layers, 
 from canc.lower.layout import put_channels_last
 from canc.lower.lowered import Layer, LoweredModel
 from canc.lower.operators import has_own_kernel, is_recurrent
+from canc.lower.products import lower_product
 from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
 from canc.lower.softmax import lower_softmax
@@ -35,6 +37,7 @@ _OWN_KERNELS = {
     "Concat": lower_concat,
     "Gather": lower_gather,
     "GatherElements": lower_gather,
+    "Product": lower_product,
     "Softmax": lower_softmax,
 }
 
@@ -66,6 +69,7 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
     put_channels_last(graph)
     fused = fold_into_layers(graph)
     integer_steps = fuse_integers(graph, quantization, fused)
+    fused |= fuse_products(graph)
 
     program = Program(name, target, goals or Goals())
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
@@ -96,7 +100,7 @@ def _lower_run(
     node, result = run[0], results[-1]
     if node.op_type == "Reshape":
         return {result: dataclasses.replace(known[node.input[0]], shape=graph.shapes[result])}
-    if not has_own_kernel(node):
+    if node.op_type not in _OWN_KERNELS and not has_own_kernel(node):
         from canc.lower.tensors import lower_tensor_nodes  # importing TVM takes seconds
 
         tensors = lower_tensor_nodes(run, graph.opset, known, results, program, target)
