@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 from os import PathLike
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import onnx
 
@@ -55,14 +55,23 @@ def compile(
     for setting, value, choices in (("precision", precision, Precision), ("optimize", optimize, Optimize)):
         if value not in get_args(choices):
             raise CancError(f"`{setting}` is one of {', '.join(get_args(choices))}, and not {value!r}")
+    if precision != "float" and samples is None:
+        raise CancError(
+            f"{precision} takes the range of each value from samples of the model's inputs; "
+            "give some hundreds of training rows with --samples FILE, or `samples` in Python"
+        )
     try:
         c_prefix(prefix)
     except Mistake as mistake:
         raise CancError(f"{mistake.cause}; {mistake.suggestion}") from None
     proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
     rows = None if samples is None else read_samples(samples, read_graph(proto).input_shape)
+    description: dict[str, Any] = {"kind": "model", "sources": {"model": sha256(proto.SerializeToString())}}
     if precision != "float":
-        raise CancError(f"precision {precision} is not available yet")
+        from canc.quantize.change import quantize_on_samples
+
+        assert rows is not None
+        proto, description["quantization"] = quantize_on_samples(proto, prefix, rows, precision)
     sources = model_sources(lower_model(proto, f"{prefix}_predict", processor, Goals(optimize, rows)), prefix)
     entries = model_entries(sources)
 
@@ -71,12 +80,11 @@ def compile(
             counts = count_inference(machine, contents, cost, prefix, None if rows is None else rows[:_SAMPLES_COUNTED])
             cost.update(instructions=round(statistics.fmean(counts)), worst_instructions=max(counts))
 
-    serialised = proto.SerializeToString()
     contents = Contents(
         sources,
         {"classes": [], "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
-        {entries[prefix]["onnx"]: serialised},
-        {"kind": "model", "sources": {"model": sha256(serialised)}},
+        {entries[prefix]["onnx"]: proto.SerializeToString()},
+        description,
         entries,
         exercise,
     )

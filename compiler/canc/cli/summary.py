@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,11 +15,13 @@ _LAYER_COLUMNS = {
     "instructions": "Instructions",
 }
 _LONGEST_LAYER_NAME = 48
+_MOST_LAYERS_NAMED = 4
 
 
 def summarise(artifact: Artifact) -> str:
     manifest = artifact.manifest
-    rows = [*_detection(manifest.get("validation")), *_cost(manifest["cost"], manifest["budget"], manifest["kind"])]
+    rows = [*_detection(manifest.get("validation")), *_quantization(manifest)]
+    rows += _cost(manifest["cost"], manifest["budget"], manifest["kind"])
     if unused := manifest.get("unused_stages"):
         rows.append(("Left out", f"{', '.join(unused)}: not in the cascade"))
     rows += [("Warning", f"`{line}` can never alert: normal frames score as high") for line in _dead_lines(artifact)]
@@ -36,8 +38,7 @@ def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     if not validation:
         return
     if "recorded" not in validation:
-        names = {"accuracy": "accuracy", "macro_f1": "macro F1", "mae": "mean absolute error", "rmse": "RMSE"}
-        figures = ", ".join(f"{name} {validation[key]:.4g}" for key, name in names.items() if key in validation)
+        figures = ", ".join(f"{name} {value}" for name, value in _figures(validation).items())
         yield "Validation", f"{figures}, on {validation['count']:,} inputs"
         return
     recorded = validation["recorded"]
@@ -52,12 +53,48 @@ def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
     for label, found in (("Attacks", recorded), ("Simulated", validation["injected"])):
         if events := found["events"]:
             caught = ", ".join(f"{name} {count['caught']}/{count['of']}" for name, count in events.items())
-            # A window's verdict covers its normal frames too, so frames are no measure of a window model.
-            scores = {f"window F1 of {stage}": own["any_attack"]["f1"] for stage, own in found["windows"].items()}
-            shown = (f"{name} {f1:.3f}" for name, f1 in (scores or {"frame F1": found["f1"]}).items() if f1 is not None)
-            yield label, "; ".join([f"caught {caught}", *shown])
+            yield label, "; ".join([f"caught {caught}", *(f"{name} {f1}" for name, f1 in _f1_scores(found).items())])
     if validation["then_learned"]:
         yield "", "(measured on held-out tails, which the profile then learned too)"
+
+
+def _f1_scores(found: dict[str, Any]) -> dict[str, str]:
+    # A window's verdict covers its normal frames too, so frames are no measure of a window model.
+    scores = {f"window F1 of {stage}": own["any_attack"]["f1"] for stage, own in found["windows"].items()}
+    return {name: f"{f1:.3f}" for name, f1 in (scores or {"frame F1": found["f1"]}).items() if f1 is not None}
+
+
+def _figures(validation: dict[str, Any]) -> dict[str, str]:
+    """The main ones, by name."""
+    if "recorded" not in validation:
+        names = {"accuracy": "accuracy", "macro_f1": "macro F1", "mae": "mean absolute error", "rmse": "RMSE"}
+        return {name: f"{validation[key]:.4g}" for key, name in names.items() if key in validation}
+    figures = {"false alarms": str(validation["recorded"]["false_alarms"])}
+    for kind, found in (("", validation["recorded"]), ("simulated ", validation["injected"])):
+        if found["events"]:
+            figures[f"{kind}attacks caught"] = str(sum(count["caught"] for count in found["events"].values()))
+            figures |= {f"{kind}{name}": f1 for name, f1 in _f1_scores(found).items()}
+    return figures
+
+
+def _quantization(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if not (quantization := manifest.get("quantization")):
+        return
+    roles = {"integer": quantization["precision"], "wide_inputs": "with 16-bit inputs", "float": "still float"}
+    for stage, layers in quantization["stages"].items():
+        parts = [f"{role}: {_layer_names(layers[key])}" for key, role in roles.items() if layers[key]]
+        yield "Precision", f"{stage}  ({'; '.join(parts) or 'still float'})"
+    if in_float := quantization.get("float_validation"):
+        before, after = _figures(in_float), _figures(manifest["validation"])
+        yield "From float", ", ".join(f"{name} {before.get(name, 'none')} -> {value}" for name, value in after.items())
+    if change := quantization.get("change"):
+        errors = f"output error {change['mean_error']:.3g} in the mean and {change['max_error']:.3g} at most"
+        classes = "" if (share := change["changed_classes"]) is None else f", {share:.2%} of classes changed"
+        yield "From float", f"{errors}{classes}, on {change['samples']:,} held-out samples"
+
+
+def _layer_names(names: list[str]) -> str:
+    return f"{len(names)} layers" if len(names) > _MOST_LAYERS_NAMED else ", ".join(map(_layer_name, names))
 
 
 def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Iterator[tuple[str, str]]:
@@ -73,6 +110,8 @@ def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Ite
     else:
         worst = cost["worst_step_instructions"]
         yield "Instructions", f"{cost['instructions']:,} a frame, worst step seen {worst:,}, counted in the emulator"
+    if "cycles" in cost:
+        yield "Cycles", f"about {cost['cycles']:,} {'an inference' if kind == 'model' else 'a frame'}, an estimate"
 
 
 def _layer_table(stage: str, cost: dict[str, Any]) -> Iterator[str]:

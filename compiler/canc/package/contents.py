@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from canc.detector import Model
@@ -12,6 +14,7 @@ from canc.evaluate.timeline import Timeline
 from canc.language.spec import Spec
 from canc.package.artifact import Contents, count_frames, count_inference, model_entries
 from canc.package.cost import Cost
+from canc.quantize.stage import StageQuantization, describe, require_close
 from canc.tables.training import TableModel
 from canc.train.training import Trained
 from canc_runtime.artifact import predict
@@ -22,7 +25,6 @@ from canc_runtime.manifest import ModelEntry, sha256
 
 _FRAMES_COUNTED = 10_000
 _FRAMES_AN_ATTACK = 400
-_AGREEMENT = 1e-3
 
 
 def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Contents:
@@ -33,7 +35,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
 
     def exercise(machine: Machine, cost: Cost) -> None:
         for stage, model in detector.models.items():
-            require_agreement(stage, model, entries[stage], machine)
+            require_agreement(stage, model, entries[stage], machine, trained.quantized.get(stage))
         if isinstance(machine, Emulator):
             for stage, model in detector.models.items():
                 count_inference(machine, contents, cost, stage, model.sample_rows)
@@ -47,31 +49,33 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
         **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.profiles.items()},
     }
-    description = {
+    description: dict[str, Any] = {
         "kind": "detector",
         "channels": spec.channels,
         "cascade": [str(line) for line in detector.cascade],
         "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name not in detector.stages],
-        "validation": {
-            "recorded": trained.recorded.to_json(),
-            "injected": trained.injected.to_json(),
-            "then_learned": trained.then_learned,
-        },
+        "validation": trained.validation,
         "sources": {
             "spec": sha256(spec.source.encode()),
             "seed": spec.build.seed,
             "data": {capture.name: capture.digest for capture in trained.splits.read},
         },
     }
+    if spec.build.precision != "float":
+        stages = {stage: own.layers for stage, own in trained.quantized.items()}
+        description["quantization"] = quantization = describe(spec.build.precision, stages)
+        if before := trained.in_float:
+            quantization["float_validation"] = before.validation
+            quantization["float_cascade"] = [str(line) for line in before.detector.cascade]
     contents = Contents(sources, detector.interface, files, description, entries, exercise)
     return contents
 
 
-def require_agreement(stage: str, model: Model | TableModel, entry: ModelEntry, machine: Machine) -> None:
-    expected = model.sample_probabilities.reshape(len(model.sample_rows), -1)
-    error = np.abs(predict(machine, entry, model.sample_rows) - expected).max()
-    if not error <= _AGREEMENT * max(1, np.abs(expected).max()):
-        raise RuntimeError(f"the compiled `{stage}` differs from the library that trained it by {error:.3g}")
+def require_agreement(
+    stage: str, model: Model | TableModel, entry: ModelEntry, machine: Machine, quantized: StageQuantization | None
+) -> None:
+    tolerance = quantized.tolerance if quantized else 0
+    require_close(stage, predict(machine, entry, model.sample_rows), model.sample_probabilities, tolerance)
 
 
 def _usual_frames(trained: Trained) -> Frames:

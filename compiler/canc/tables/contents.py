@@ -6,6 +6,7 @@ import json
 import statistics
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,6 +19,8 @@ from canc.lower.model import lower_model
 from canc.package.artifact import Contents, count_inference, model_entries
 from canc.package.contents import require_agreement
 from canc.package.cost import Cost
+from canc.package.host import load_on_host
+from canc.quantize.stage import describe
 from canc.tables.evaluation import SEEN_FILE
 from canc.tables.measures import measure_parts
 from canc.tables.training import TableModel
@@ -26,7 +29,7 @@ from canc_runtime.emulator import Emulator
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import sha256
 from canc_runtime.table_inputs import input_names
-from canc_targets.target import Target
+from canc_targets.target import HOST, Target, find_target
 
 _MOST_EMULATED_INSTRUCTIONS = 500_000_000
 _SEEN_SAMPLES = 128
@@ -58,7 +61,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
     labels = pl.concat([part.labels for part in splits.train])
     mean = None if model.classes else float(labels.cast(pl.Float64).to_numpy().mean())
     learned = splits.train + splits.validation
-    description = {
+    description: dict[str, Any] = {
         "kind": "model",
         "table": splits.layout,
         "label_mean": mean,
@@ -70,8 +73,11 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         },
     }
 
+    if model.quantized:
+        description["quantization"] = describe(spec.build.precision, {model.name: model.quantized.layers})
+
     def exercise(machine: Machine, cost: Cost) -> None:
-        require_agreement(model.name, model, entry, machine)
+        require_agreement(model.name, model, entry, machine, model.quantized)
         validation = splits.validation
         if isinstance(machine, Emulator):
             counts = count_inference(machine, contents, cost, prefix, model.sample_rows)
@@ -82,6 +88,11 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
             validation = [part[np.arange(len(part)) % every == 0] for part in validation]
         run = partial(predict_inputs, machine, entry)
         description["validation"] = measure_parts(run, validation, model.classes, mean)
+        if model.float_onnx:
+            lowered = lower_model(onnx.load_from_string(model.float_onnx), f"{prefix}_predict", find_target(HOST))
+            in_float = model_sources(lowered, prefix)
+            run = partial(predict_inputs, load_on_host(in_float), model_entries(in_float)[prefix])
+            description["quantization"]["float_validation"] = measure_parts(run, validation, model.classes, mean)
 
     seen = {part.name: part.fingerprints()[:: len(part) // _SEEN_SAMPLES + 1].tolist() for part in splits.train}
     files = {

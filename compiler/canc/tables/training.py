@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from canc.language.operator import Learner
 from canc.language.spec import Spec
 from canc.lower.goals import Goals
 from canc.progress import Progress
+from canc.quantize.stage import StageQuantization, quantize_stage
 from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
 from canc.train.cache import Arrays
@@ -40,6 +41,8 @@ class TableModel:
     sample_rows: NDArray[np.float32]
     sample_probabilities: NDArray[np.float32]
     goals: Goals
+    quantized: StageQuantization | None = None
+    float_onnx: bytes | None = None  # where a layer was quantised
 
     def __str__(self) -> str:
         gives = f"classes {', '.join(self.classes)}" if self.classes else self.splits.layout["label"]
@@ -69,7 +72,11 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
     arrays = fit_stage(stage, digests, fit, spec.build.seed, progress, reuse)
     samples = arrays["sample_rows"], arrays["sample_probabilities"]
     goals = Goals(spec.build.optimize, arrays["usual_rows"])
-    return TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples, goals)
+    model = TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples, goals)
+    if spec.build.precision == "float":
+        return model
+    rounded, how = quantize_stage(stage.name, model, arrays["calibration_rows"], spec.build.precision, progress, reuse)
+    return replace(rounded, quantized=how, float_onnx=model.onnx if how.layers["integer"] else None)
 
 
 def _note_what_needs_frames(spec: Spec) -> None:

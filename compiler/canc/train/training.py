@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from canc.detector import Detector, Model
 from canc.encoding import Encoding
@@ -20,6 +22,7 @@ from canc.operators.generators import Inject
 from canc.operators.windows import Window
 from canc.package.host import HostDetector
 from canc.progress import Progress
+from canc.quantize.stage import StageQuantization, quantize_stage
 from canc.rule_stage import Learned, RuleContext
 from canc.train.augmentation import Augmenter, derive_seed, generate
 from canc.train.cache import Arrays
@@ -40,6 +43,16 @@ class Trained:
     recorded: Detection
     injected: Detection
     then_learned: bool  # whether rules went on to learn the validation data
+    quantized: dict[str, StageQuantization] = field(default_factory=dict)  # each model stage, unless precision is float
+    in_float: Trained | None = None  # the same detector before any layer was quantised
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        return {
+            "recorded": self.recorded.to_json(),
+            "injected": self.injected.to_json(),
+            "then_learned": self.then_learned,
+        }
 
     def __str__(self) -> str:
         detector = self.detector
@@ -57,22 +70,29 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     augmenter = Augmenter(splits.train, spec.build.seed, progress, reuse)
     trainer = _Trainer(spec, splits, messages_by_stream(spec, splits), augmenter, progress, reuse)
     profiles = trainer.profiles(splits.train)
-    models = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
+    fitted = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
+    models = {name: model for name, (model, _) in fitted.items()}
     detector = Detector(
         splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits), spec.modes
     )
 
     progress("measuring the compiled detector on validation data")
-    detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
-    host = HostDetector(detector)
     attacked = generate(spec.pipelines("generator"), splits.validation, derive_seed(spec.build.seed, 2))
-    recorded, injected = (measure(host.run, captures) for captures in (splits.validation, attacked))
+    trained = trainer.measured(detector, attacked)
+    if (precision := spec.build.precision) != "float":
+        results = {name: quantize_stage(name, *own, precision, progress, reuse) for name, own in fitted.items()}
+        if any(own.layers["integer"] for _, own in results.values()):
+            progress(f"setting the thresholds and measuring again in {precision}")
+            detector = replace(detector, models={name: model for name, (model, _) in results.items()})
+            trained = replace(trainer.measured(detector, attacked), in_float=trained)
+        trained = replace(trained, quantized={name: own for name, (_, own) in results.items()})
     then_learned = any(stage.rules.learns_from_traffic for stage in spec.stages if stage.name in profiles)
     if splits.whole and then_learned:
         # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
-        detector = replace(detector, profiles=trainer.profiles(splits.whole))
+        detector = replace(trained.detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
-    return Trained(detector, splits, attacked, recorded, injected, bool(splits.whole) and then_learned)
+        trained = replace(trained, detector=detector, then_learned=True)
+    return trained
 
 
 def _note_unlearned_kinds(stage: Pipeline, classes: list[str]) -> None:
@@ -101,6 +121,13 @@ class _Trainer:
     progress: Progress
     reuse: bool
 
+    def measured(self, detector: Detector, attacked: list[Capture]) -> Trained:
+        validation = self.splits.validation
+        detector = calibrate(detector, validation, self.spec.alarm.false_alarms)
+        host = HostDetector(detector)
+        recorded, injected = (measure(host.run, captures) for captures in (validation, attacked))
+        return Trained(detector, self.splits, attacked, recorded, injected, then_learned=False)
+
     def profiles(self, captures: list[Capture]) -> dict[str, Learned]:
         learned: dict[str, Learned] = {}
         for stage in self.spec.stages:
@@ -123,7 +150,9 @@ class _Trainer:
     def _context(self, earlier: dict[str, Learned]) -> RuleContext:
         return RuleContext(self.splits.databases, self.messages, earlier)
 
-    def model(self, stage: Pipeline, profiles: dict[str, Learned]) -> Model:
+    def model(self, stage: Pipeline, profiles: dict[str, Learned]) -> tuple[Model, NDArray[np.float32]]:
+        """With the rows that would calibrate its integers."""
+
         def fit(session: Session) -> Arrays:
             from canc.train.models import fit_model
 
@@ -136,7 +165,7 @@ class _Trainer:
         classes = arrays["classes"].tolist()
         _note_unlearned_kinds(stage, classes)
         goals = Goals(self.spec.build.optimize, arrays["usual_rows"])
-        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window, goals)
+        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window, goals), arrays["calibration_rows"]
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         def announced(session: Session) -> Arrays:
