@@ -50,7 +50,9 @@ def batch_body(
         f"for (int32_t i = 0; i < count * {outputs}; ++i) output[i] = canc_canonical(output[i]);",
         f"rows -= (uint32_t)count, input += count * {inputs}, output += count * {outputs};",
     ]
-    return [*block(f"while (rows >= {least}u)", blocks), *(one_by_one if least > 1 else [])], memory.floats
+    conditions = sorted({form.condition for form in forms} - {""})
+    statements = block(f"while ({' && '.join([*conditions, f'rows >= {least}u'])})", blocks)
+    return [*statements, *(one_by_one if least > 1 or conditions else [])], memory.floats
 
 
 def _steps(program: Program) -> Iterator[_Step]:

@@ -12,6 +12,7 @@ from canc.lower.arena import claimed_floats, plan_arena
 from canc.lower.batch import batch_body
 from canc.lower.c_function import block, loop
 from canc.lower.c_values import c_bytes, c_pointer, c_table, c_type
+from canc.lower.lanes.stretches import offer_stretches
 from canc.lower.lowered import LINKED_TABLES, Layer, LoweredModel
 from canc.lower.program import Call, Program, Slot, Tensor
 from canc_targets.toolchain import TABLE_ALIGNMENT
@@ -34,6 +35,7 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
     body += loop("i", math.prod(result.shape), f"output[i] = canc_canonical({writer.address(result)}[i]);")
     signature = f"void {program.name}({_PARAMETERS})"
     batch_signature = f"void {program.name}_batch(uint32_t rows, {_PARAMETERS})"
+    offer_stretches(program, source, result)
     batch, batch_floats = batch_body(program, source, result, writer.table)
     sections = [
         f"/* Written by canc. Input {list(source.shape)}, output {list(result.shape)}, "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from canc.lower.c_function import Function, block, loop
 from canc.lower.c_values import c_literal
+from canc.lower.lanes.product import write_product
 from canc.lower.operators import attributes
 from canc.lower.packing import pack_bursts, pack_panels
 from canc.lower.padding import padded
@@ -33,7 +35,9 @@ def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     product = _product(settings, x.shape, weights.shape, result.shape)
     write = _in_vectors if program.target.kernels == "vector" else _in_bursts
     kind = "conv" if "strides" in settings else "dense"
-    write(product, kind, x, weights.values.reshape(-1, product.outputs), bias.values, result, program)
+    matrix = weights.values.reshape(-1, product.outputs)
+    write(product, kind, x, matrix, bias.values, result, program)
+    program.offer_lanes(functools.partial(write_product, product, matrix, bias.values, x, result))
 
 
 def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> Product:

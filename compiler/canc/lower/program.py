@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +69,11 @@ class BatchForm:
     most_rows: int  # that one call is given; a power of two
     least_rows: int = 1  # for fewer in all, single calls are quicker
     calls: int = 1  # how many it stands for
+    condition: str = ""  # a constant C expression; where it is false, batches are single calls
+
+
+# Adds calls on the same tensors to a program in which each float of a variable is CANC_ROWS floats, one for each row.
+LanesWriter = Callable[["Program"], None]
 
 
 @dataclass
@@ -79,6 +85,7 @@ class Program:
     calls: list[Call] = field(default_factory=list)
     headers: set[str] = field(default_factory=lambda: {"canc_math.h"})  # of the runtime
     batch_forms: dict[int, BatchForm] = field(default_factory=dict)  # by the first call that each stands for
+    lanes_writers: dict[int, tuple[int, LanesWriter]] = field(default_factory=dict)  # likewise, with how many
     layer: str = ""  # that the next calls belong to
     _named: dict[str, str] = field(default_factory=dict)
 
@@ -94,6 +101,10 @@ class Program:
     def offer_batch(self, form: BatchForm) -> None:
         """Let batches run this in place of the latest calls."""
         self.batch_forms[len(self.calls) - form.calls] = form
+
+    def offer_lanes(self, write: LanesWriter, calls: int = 1) -> None:
+        """Say how the latest calls run with rows in lanes. A kernel in plain C need not: see lanes/scalar.py."""
+        self.lanes_writers[len(self.calls) - calls] = calls, write
 
     def next_name(self, kind: str) -> str:
         """A name for the function of the next call. The prefix lets several models share a file."""

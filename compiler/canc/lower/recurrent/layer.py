@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, loop
+from canc.lower.c_function import loop
 from canc.lower.graph import refusal
 from canc.lower.operators import attributes, recurrent_activations
 from canc.lower.program import Program, Slot, Tensor
 from canc.lower.recurrent.cells import cell_phases
+from canc.lower.recurrent.lane_steps import LaneSteps
 from canc.lower.recurrent.scalar_steps import ScalarSteps
-from canc.lower.recurrent.steps import Sweep
+from canc.lower.recurrent.steps import Steps, Sweep
 from canc.lower.recurrent.vector_steps import VectorSteps
 from canc_targets.target import Target
 
@@ -28,7 +30,8 @@ def lower_recurrent(
 ) -> dict[str, Tensor]:
     layer = _Layer(node, known)
     for direction in range(layer.directions):
-        _write_direction(layer, direction, program)
+        _write_direction(layer, direction, VectorSteps if program.target.kernels == "vector" else ScalarSteps, program)
+        program.offer_lanes(functools.partial(_write_direction, layer, direction, LaneSteps))
     return {name: layer.results[role] for role, name in zip(layer.roles, node.output, strict=False) if name}
 
 
@@ -89,8 +92,8 @@ class _Layer:
         return of_x, of_h, *np.split(biases, 2)
 
 
-def _write_direction(layer: _Layer, direction: int, program: Program) -> None:
-    function, units, rows, directions = Function(), layer.units, layer.rows, layer.directions
+def _write_direction(layer: _Layer, direction: int, kind: type[Steps], program: Program) -> None:
+    function, units, rows, directions = kind.function_type(), layer.units, layer.rows, layer.directions
     backwards = direction == 1 or layer.settings.get("direction") == b"reverse"
     state_row = f"row * {directions} + {direction}" if layer.batch_first else f"{direction * rows} + row"
 
@@ -120,15 +123,18 @@ def _write_direction(layer: _Layer, direction: int, program: Program) -> None:
     function.reads("x", layer.given["X"])
     if sweep.y:
         function.writes("y", layer.results["y"])
-    steps = (VectorSteps if program.target.kernels == "vector" else ScalarSteps)(sweep, function, program)
+    steps = kind(sweep, function, program)
     start: list[str] = []
     end: list[str] = []
     for letter in "hc" if layer.kind == "LSTM" else "h":
         initial, last, place = f"initial_{letter}", f"last_{letter}", f"[({state_row}) * {units} + i]"
-        start += loop("i", steps.lanes, f"{letter}_state[i] = 0.0f;")
+        start += loop("i", steps.lanes, f"{letter}_state[i] = {steps.constant('0.0f')};")
         if initial in given:
             function.reads(initial, layer.given[initial])
-            start += loop("i", units, f"{letter}_state[i] = {initial}{place};")
+            value = (
+                initial + place if isinstance(layer.given[initial].storage, Slot) else steps.constant(initial + place)
+            )
+            start += loop("i", units, f"{letter}_state[i] = {value};")
         if last in layer.results:
             function.writes(last, layer.results[last])
             end += loop("i", units, f"{last}{place} = {letter}_state[i];")

@@ -31,6 +31,8 @@ class Sweep:
 class Steps(ABC):
     """The state `s` is the array of floats `s_state`."""
 
+    function_type = Function
+
     def __init__(self, sweep: Sweep, function: Function, program: Program) -> None:
         self._sweep, self._function, self._program = sweep, function, program
 
@@ -38,6 +40,10 @@ class Steps(ABC):
     def lanes(self) -> int:
         """The floats of each state. Nothing reads what those past the units compute."""
         return self._sweep.units + -self._sweep.units % self._program.target.vector_lanes
+
+    def constant(self, value: str) -> str:
+        """A float that does not depend on the input, as an element of a state."""
+        return value
 
     @abstractmethod
     def declarations(self) -> list[str]: ...

@@ -5,7 +5,7 @@ The gates that read h lie end to end, without padding between them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -105,9 +105,7 @@ class VectorSteps(Steps):
             else:
                 value = f"canc_lanes_from(held, {vectors}, {at})" if is_held else _vector(f"{sums} + {at}")
                 values[early.get(gate.name, gate.name)] = value
-        for stage in phase.stages:
-            values |= {out: f"canc_vector_table_tanh({z})" for out, z in stage.tanhs.items() if z not in early}
-            values |= {out: spelled(formula, _WORDS) for out, formula in stage.formulas.items()}
+        values |= vector_formulas(phase, early)
         update = [f"const canc_vector {out} = {value};" for out, value in values.items()]
         update += [f"{_vector(f'{state}_state + v * CANC_LANES')} = {value};" for state, value in phase.writes.items()]
         count = f"({self._sweep.units} + CANC_LANES - 1) / CANC_LANES"
@@ -164,6 +162,15 @@ class VectorSteps(Steps):
             lines += _unrolled("tile", count, *tile) if is_short else loop("tile", count, *tile, rolled=True)
             done += count * width
         return lines
+
+
+def vector_formulas(phase: Phase, done: Container[str] = ()) -> dict[str, str]:
+    """The C for each value of a phase, in order. `done` are those whose tanh has been taken."""
+    values: dict[str, str] = {}
+    for stage in phase.stages:
+        values |= {out: f"canc_vector_table_tanh({z})" for out, z in stage.tanhs.items() if z not in done}
+        values |= {out: spelled(formula, _WORDS) for out, formula in stage.formulas.items()}
+    return values
 
 
 def _recurrent(phase: Phase) -> list[Gate]:
