@@ -15,7 +15,7 @@ from onnx import numpy_helper, version_converter
 from canc.lower.operators import STANDARD_DOMAINS, is_recurrent, is_supported, is_tree, unsupported_recurrence
 from canc_runtime.errors import ModelError
 
-_OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
+OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     inputs = [value for value in graph.input if value.name not in initialised]
     labels = {name for node in graph.node if _is_classifier(node) for name in node.output[:1]}
     outputs = [value for value in graph.output if value.name not in labels]
-    nodes = _needed(graph.node, {value.name for value in outputs})
+    nodes = needed_nodes(graph.node, {value.name for value in outputs})
 
     problems = [*_operator_problems(nodes), *_cast_problems(nodes, {value.name for value in inputs})]
     problems += [*_port_problems("input", inputs), *_port_problems("output", outputs)]
@@ -56,37 +56,48 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     if problems:
         raise refusal(problems)
 
-    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), _OLDEST_OPSET)
+    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), OLDEST_OPSET)
     try:
         onnx.checker.check_model(model, full_check=True)
-        if opset < _OLDEST_OPSET and not all(is_tree(node) or node.op_type == "Identity" for node in nodes):
-            graph = version_converter.convert_version(model, _OLDEST_OPSET).graph
-            nodes = _needed(graph.node, {outputs[0].name})
+        if opset < OLDEST_OPSET and not all(is_tree(node) or node.op_type == "Identity" for node in nodes):
+            graph = version_converter.convert_version(model, OLDEST_OPSET).graph
+            nodes = needed_nodes(graph.node, {outputs[0].name})
         constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise refusal([f"it is not valid ONNX ({first_line(error)})"]) from error
     except (version_converter.ConvertError, RuntimeError) as error:
         raise refusal(
-            [f"it cannot be converted from opset {opset} to {_OLDEST_OPSET} ({first_line(error)})"]
+            [f"it cannot be converted from opset {opset} to {OLDEST_OPSET} ({first_line(error)})"]
         ) from error
     nodes, output = _without_identities(_without_constants(nodes, constants), outputs[0].name)
     shape = tuple(dimension.dim_value or 1 for dimension in inputs[0].type.tensor_type.shape.dim)
-    return Graph(nodes, constants, inputs[0].name, shape, output, max(opset, _OLDEST_OPSET))
+    return Graph(nodes, constants, inputs[0].name, shape, output, max(opset, OLDEST_OPSET))
 
 
 def _is_classifier(node: onnx.NodeProto) -> bool:
     return is_tree(node) and node.op_type == "TreeEnsembleClassifier"
 
 
-def _needed(nodes: Sequence[onnx.NodeProto], outputs: set[str]) -> list[onnx.NodeProto]:
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: set[str]) -> list[onnx.NodeProto]:
     wanted, kept = set(outputs), []
     for node in reversed(nodes):
         if wanted.intersection(node.output):
-            wanted.update(filter(None, node.input))
+            wanted.update(_reads(node))
             if is_recurrent(node):
                 node = rewired(node, node.input, [name if name in wanted else "" for name in node.output])
             kept.append(node)
     return kept[::-1]
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [field.g for field in node.attribute if field.type == field.GRAPH]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        yield from (value.name for value in graph.output)
+        yield from (name for inner in graph.node for name in _reads(inner))
 
 
 def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from canc.lower.graph import Graph, first_line, refusal, rewired
-from canc.lower.operators import OWN_DOMAIN, attributes, is_tree
+from canc.lower.operators import OWN_DOMAIN, attributes, is_recurrent, is_tree
+from canc.lower.rearranging import REARRANGING, VIEWS, rearranged
 from canc.lower.trees.reader import declared_outputs
 
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LONGEST_SHAPE_INPUT = 64  # larger constants are weights, which no shape depends on
 _CORRECT_POOL_SHAPES = 22  # earlier definitions count a window that starts in the padding, and no runtime does
 _LARGEST_TENSOR = 1 << 28
@@ -90,7 +90,7 @@ class StaticGraph:
             self.nodes.append(node)
         else:
             self._infer(node)
-            if all(name in self.constants for name in node.input if name) and node.op_type not in ("LSTM", "GRU"):
+            if all(name in self.constants for name in node.input if name) and not is_recurrent(node):
                 self._fold(node)
             else:
                 self.nodes.append(self._as_reshape(node))
@@ -124,8 +124,8 @@ class StaticGraph:
         inputs = {name: self.constants[name] for name in node.input if name}
         results: Any
         try:
-            if node.op_type in _VIEWS:
-                results = [inputs[node.input[0]].reshape(self.shapes[node.output[0]])]
+            if node.op_type in REARRANGING:
+                results = [rearranged(node, [inputs.get(name) for name in node.input], self.shapes[node.output[0]])]
             else:
                 from onnx.reference import ReferenceEvaluator  # slow to import
 
@@ -142,7 +142,7 @@ class StaticGraph:
             moved = [axis for axis in attributes(node).get("perm", range(len(before))[::-1]) if before[axis] > 1]
             is_view = moved == sorted(moved)
         else:
-            is_view = node.op_type in _VIEWS or (node.op_type == "Dropout" and not any(node.output[1:]))
+            is_view = node.op_type in VIEWS or (node.op_type == "Dropout" and not any(node.output[1:]))
         if not is_view:
             return node
         if math.prod(before) != math.prod(after):
