@@ -27,11 +27,15 @@ _OWN_FORMATS = {
 _OWN_STARTS = {b"\x80": _PICKLED, b"PK\x03\x04": ("torch", "keras"), b"\x89HDF": ("keras",), b"binf": ("xgboost",)}
 
 
-def load_model(source: Any, quantised: bool = False) -> Imported:
+def import_model(source: Any, quantised: bool = False) -> Imported:
     """From a path, an ONNX model or a fitted tree model."""
     if isinstance(source, str | PathLike):
         source = _read(Path(source))
     return import_onnx(source if isinstance(source, onnx.ModelProto) else from_fitted(source), quantised)
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    return import_model(path, True).model
 
 
 def _read(path: Path) -> onnx.ModelProto:

@@ -82,7 +82,7 @@ class Rewriter(StaticGraph):
             super().add(node)
         if len(self.nodes) > count:
             self.makers |= dict.fromkeys(node.output, self.nodes[-1])
-            if view := self.view_through(self.nodes[-1]):
+            if view := self._view_through(self.nodes[-1]):
                 self._views[node.output[0]] = view
 
     def constant(self, value: Any, name: str | None = None) -> str:
@@ -131,7 +131,11 @@ class Rewriter(StaticGraph):
             self._viewed += self.size(value)
         return self._views.get(value) or (value, np.arange(self.size(value), dtype=np.int32).reshape(self.shapes[value]))
 
-    def view_through(self, node: onnx.NodeProto) -> View | None:
+    def also_lies_at(self, value: str, view: View) -> str:
+        self._views[value] = view
+        return value
+
+    def _view_through(self, node: onnx.NodeProto) -> View | None:
         shape = self.shapes[node.output[-1]]
         moved = node.input if node.op_type == "Concat" else node.input[:1]
         if node.op_type not in REARRANGING or any(name and name not in self.constants for name in node.input[len(moved) :]):

@@ -36,7 +36,7 @@ def _dense(b: Rewriter, x: str, matrix: NDArray[Any]) -> str | None:
                 break
             before, scale, shift = step
             scaled, cancelled = weights * scale[:, None], cancelled + np.abs(shift) @ np.abs(weights)
-            if not (np.max(cancelled) <= _LARGEST_SHIFT and np.isfinite(scaled.astype(np.float32)).all()):
+            if not (scale.any() and np.max(cancelled) <= _LARGEST_SHIFT and np.isfinite(scaled.astype(np.float32)).all()):
                 break
             source, weights, bias = before, scaled, bias + shift @ weights
     return None if source == x else b("Add", b.plain("MatMul", [source, weights], {})[0], bias)

@@ -35,13 +35,18 @@ def _moved(operator: str, b: Rewriter, *inputs: str, **settings: Any) -> str:
     if not b.size(result) or (view := b.view(result))[0] == result:
         return result
     base, places = view
-    for shorter in (_same_order, _transposition, _end_of_sequence, _enlargement, _run_of_rows):
+    if found := _end_of_sequence(b, base, places):
+        return b.also_lies_at(_reshaped(b, found, places.shape), view)
+    for shorter in (_same_order, _transposition, _part_of_concat, _enlargement):
         if found := shorter(b, base, places):
             return _reshaped(b, found, places.shape)
-    return result
+    is_unmoved = np.array_equal(places.ravel(), b.view(inputs[0])[1].ravel())
+    return _reshaped(b, inputs[0], places.shape) if is_unmoved else result
 
 
 def _reshaped(b: Rewriter, value: str, shape: Sequence[int]) -> str:
+    while b.shapes[value] != tuple(shape) and (earlier := b.maker(value, "Reshape")):
+        value = earlier.input[0]
     return value if b.shapes[value] == tuple(shape) else b.plain("Reshape", [value, np.array(shape, np.int64)], {})[0]
 
 
@@ -72,12 +77,15 @@ def _with_single_axes(moved: Sequence[int], before: Sequence[int], after: Sequen
     return [(single if size == 1 else others).pop(0) for size in after]
 
 
-def _run_of_rows(b: Rewriter, base: str, places: Places) -> str | None:
-    """One slice, in place of a transposition and a slice."""
-    first = int(places.flat[0])
-    if not is_in_order(places - first, places.size) or not is_recurrent(b.makers.get(base, onnx.NodeProto())):
-        return None
-    return b.plain("Slice", [_reshaped(b, base, [b.size(base)]), [first], [first + places.size]], {})[0]
+def _part_of_concat(b: Rewriter, base: str, places: Places) -> str | None:
+    """PyTorch joins the last states of stacked layers, and most models take one of them back."""
+    if node := b.maker(base, "Concat"):
+        axis = attributes(node)["axis"]
+        ends = np.cumsum([b.shapes[name][axis] for name in node.input])
+        for name, own in zip(node.input, np.split(b.view(base)[1], ends[:-1], axis), strict=True):
+            if np.array_equal(own.ravel(), places.ravel()):
+                return name
+    return None
 
 
 def _end_of_sequence(b: Rewriter, base: str, places: Places) -> str | None:
