@@ -58,7 +58,9 @@ def rolled_up(b: Rewriter, result: str) -> list[onnx.NodeProto] | None:
     for layer in finder.layers:
         if len(layer.states) > 1 and layer.of_h is not None and len({base for base, _ in layer.inputs}) == 1:
             added |= {state: [] for state in layer.states} | {layer.states[0]: list(_nodes(b, layer))}
-    return needed_nodes([new for node in nodes for new in added.get(node.output[0], [node])], {result}) if added else None
+    return (
+        needed_nodes([new for node in nodes for new in added.get(node.output[0], [node])], {result}) if added else None
+    )
 
 
 def _nodes(b: Rewriter, layer: _Layer) -> Iterator[onnx.NodeProto]:
@@ -119,7 +121,9 @@ class _Finder:
             return None
         if not (parts := self._weights(step, step.before if step.kind == "GRU" else "")):
             return None
-        self.layers.append(_Layer(step, parts[1], None if known is not None or step.kind == "RNN" else parts[2], [parts[0]]))
+        self.layers.append(
+            _Layer(step, parts[1], None if known is not None or step.kind == "RNN" else parts[2], [parts[0]])
+        )
         return self.layers[-1]
 
     def _continues(self, layer: _Layer, step: _Step) -> bool:
@@ -155,15 +159,23 @@ class _Finder:
             if not squash or not (o := self._gate(output, "Sigmoid")):
                 continue
             for kept, new in self._pairs(squash.input[0], "Add"):
-                for (forget, before), (take, candidate) in itertools.product(self._pairs(kept, "Mul"), self._pairs(new, "Mul")):
-                    f, i, g = self._gate(forget, "Sigmoid"), self._gate(take, "Sigmoid"), self._gate(candidate, squash.op_type)
+                for (forget, before), (take, candidate) in itertools.product(
+                    self._pairs(kept, "Mul"), self._pairs(new, "Mul")
+                ):
+                    f, i, g = (
+                        self._gate(forget, "Sigmoid"),
+                        self._gate(take, "Sigmoid"),
+                        self._gate(candidate, squash.op_type),
+                    )
                     if f and i and g:
                         yield _Step("LSTM", ["Sigmoid", *[squash.op_type] * 2], [i, o, f, g], before, squash.input[0])
 
     def _gru(self, state: str) -> Iterator[_Step]:
         b = self._b
         for kept, new in self._pairs(state, "Add"):
-            for (update, before), (rest, candidate) in itertools.product(self._pairs(kept, "Mul"), self._pairs(new, "Mul")):
+            for (update, before), (rest, candidate) in itertools.product(
+                self._pairs(kept, "Mul"), self._pairs(new, "Mul")
+            ):
                 complement, squash = b.maker(rest, "Sub"), b.maker(candidate, *_ACTIVATIONS)
                 if not squash or not complement or complement.input[1] != update or b.size(before) != b.size(state):
                     continue

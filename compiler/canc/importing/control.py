@@ -27,7 +27,9 @@ def _if(
     return _call(b, then_branch if b.known(condition, "which branch its If takes") else else_branch, [], names)
 
 
-def _loop(b: Rewriter, limit: str, condition: str, *first: str, body: onnx.GraphProto, names: dict[str, str]) -> list[str]:
+def _loop(
+    b: Rewriter, limit: str, condition: str, *first: str, body: onnx.GraphProto, names: dict[str, str]
+) -> list[str]:
     what, states, steps = "how often its Loop repeats", list(first), []
     goes_on = condition or b.literal(True)
     for step in range(b.known(limit, what).item()) if limit else itertools.count():

@@ -97,7 +97,10 @@ def _transposed_convolution(b: Rewriter, x: str, weights: str, bias: str = "", *
     phases = spread.reshape(*spread.shape[:2], *np.stack([taps, strides], 1).ravel())
     phases = phases.transpose(*range(3, 2 + 2 * rank, 2), 1, 0, *range(2, 2 + 2 * rank, 2))
     turned = np.flip(phases.reshape(-1, len(kernel), *taps), range(2, 2 + rank))
-    left, right = np.maximum(0, taps - 1 - starts // strides), np.maximum(0, (starts + after - 1) // strides + 1 - before)
+    left, right = (
+        np.maximum(0, taps - 1 - starts // strides),
+        np.maximum(0, (starts + after - 1) // strides + 1 - before),
+    )
     right = np.maximum(right, taps - left - before)
     biases = [np.tile(b.known(bias, "a ConvTranspose's bias"), strides.prod())] if bias else []
     result = b("Conv", x, turned, *biases, pads=[*left.tolist(), *right.tolist()])

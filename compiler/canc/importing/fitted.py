@@ -42,7 +42,9 @@ def from_fitted(model: Any) -> onnx.ModelProto:
 
         if isinstance(model, TREE_MODELS):
             return _as_model(sklearn_ensemble(model, _INPUT, _SCORES))
-    advice = f"export it with {EXPORT_LINES[library]}" if library else "give a path, an ONNX model or a fitted tree model"
+    advice = (
+        f"export it with {EXPORT_LINES[library]}" if library else "give a path, an ONNX model or a fitted tree model"
+    )
     raise ModelError(f"cannot compile a {type(model).__name__}; {advice}")
 
 
@@ -57,7 +59,9 @@ def from_xgboost(saved: Mapping[str, Any], is_wrapped: bool = False) -> onnx.Mod
     """XGBClassifier and XGBRegressor predict up to the best round of early stopping, and a Booster with every round."""
     notes = saved["learner"].get("attributes", {})
     stops = "best_iteration" in notes and (is_wrapped or "scikit_learn" in notes)
-    return _as_model(xgboost_ensemble(saved["learner"], _INPUT, _SCORES, int(notes["best_iteration"]) + 1 if stops else None))
+    return _as_model(
+        xgboost_ensemble(saved["learner"], _INPUT, _SCORES, int(notes["best_iteration"]) + 1 if stops else None)
+    )
 
 
 def from_lightgbm(text: str, classes: Sequence[Any] = ()) -> onnx.ModelProto:

@@ -61,7 +61,9 @@ def _joined(
         values, leaves = b.constants[names[result]], lists["target_nodeids"]
         if values.shape != (len(set(leaves)), 1) or len(leaves) != lists["nodes_modes"].count(b"LEAF"):
             return None
-        writer.add_tree(lists["nodes_nodeids"][0], _reader(lists, dict(zip(leaves, values[:, 0], strict=True)), columns))
+        writer.add_tree(
+            lists["nodes_nodeids"][0], _reader(lists, dict(zip(leaves, values[:, 0], strict=True)), columns)
+        )
         inputs.add(features)
     if len(inputs) > 1:
         return None

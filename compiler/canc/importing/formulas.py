@@ -101,7 +101,9 @@ def _over_root_mean_square(b: Rewriter, x: str, axes: Sequence[int], epsilon: fl
     return b("Mul", x, b("Reciprocal", b("Sqrt", b("Add", b.reduce("ReduceMean", b("Mul", x, x), axes), epsilon))))
 
 
-def _group_norm(b: Rewriter, x: str, scale: str, shift: str, num_groups: int = 0, epsilon: float = 1e-5, **_: Any) -> str:
+def _group_norm(
+    b: Rewriter, x: str, scale: str, shift: str, num_groups: int = 0, epsilon: float = 1e-5, **_: Any
+) -> str:
     """Without groups, it is an instance normalisation."""
     shape = b.shapes[x]
     groups = b.shaped(x, (shape[0], num_groups or shape[1], -1))

@@ -111,14 +111,24 @@ def _inlined(source: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _in_recent_opset(model: onnx.ModelProto) -> tuple[onnx.ModelProto, int]:
-    opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=OLDEST_OPSET)
+    opset = max(
+        (entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=OLDEST_OPSET
+    )
     if opset >= OLDEST_OPSET or (opset >= 7 and not any(node.op_type in _CHANGED for node in model.graph.node)):
         return model, min(max(opset, OLDEST_OPSET), onnx.defs.onnx_opset_version())
     try:
         onnx.checker.check_model(model)  # the converter trusts its input
         return version_converter.convert_version(model, OLDEST_OPSET), OLDEST_OPSET
-    except (version_converter.ConvertError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError) as error:
-        raise refusal([f"it cannot be converted from opset {opset} ({first_line(error)}); export it with 13 or later"]) from error
+    except (
+        version_converter.ConvertError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise refusal(
+            [f"it cannot be converted from opset {opset} ({first_line(error)}); export it with 13 or later"]
+        ) from error
 
 
 def _split_input(b: Rewriter, inputs: Sequence[onnx.ValueInfoProto], ports: Sequence[Port]) -> dict[str, str]:

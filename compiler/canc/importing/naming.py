@@ -34,5 +34,7 @@ def name_layers(nodes: Sequence[onnx.NodeProto], producer: str) -> None:
 def _torch_module(node: onnx.NodeProto) -> str:
     """A layer that took in a batch norm has that one's scope, so the name of its weights comes first."""
     weights = (name for name in node.input[1:2] if isinstance(name, str) and name.endswith(".weight"))
-    scopes = (re.findall(r"'([^']*)'", str(entry.value))[-2:-1] for entry in node.metadata_props if entry.key == _SCOPES)
+    scopes = (
+        re.findall(r"'([^']*)'", str(entry.value))[-2:-1] for entry in node.metadata_props if entry.key == _SCOPES
+    )
     return next((name.removesuffix(".weight") for name in weights), "") or "".join(next(scopes, []))

@@ -48,7 +48,7 @@ def input_problems(inputs: Sequence[onnx.ValueInfoProto], producer: str) -> Iter
             if size.HasField("dim_value") and size.dim_value < 1 and not (is_batch and size.dim_value == -1):
                 yield f"axis {axis} of input {value.name!r} has size {size.dim_value}"
             elif not size.HasField("dim_value") and not is_batch:
-                yield f"axis {axis} of input {value.name!r} is dynamic (export it with a fixed size; only the batch may vary)"
+                yield f"axis {axis} of input {value.name!r} is dynamic (export it with a fixed size there)"
 
 
 def outputs_and_classes(graph: onnx.GraphProto) -> tuple[list[str], list[str]]:

@@ -50,7 +50,14 @@ class Rewriter(StaticGraph):
             try:
                 inputs = [names[name] if name else "" for name in node.input]
                 results = self._tree(node, inputs[0]) if is_tree(node) else self._other(node, inputs, names)
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, onnx.defs.SchemaError) as error:
+            except (
+                ArithmeticError,
+                AttributeError,
+                LookupError,
+                TypeError,
+                ValueError,
+                onnx.defs.SchemaError,
+            ) as error:
                 raise refusal([f"its {node.op_type} is not valid ONNX ({first_line(error)})"]) from error
             names.update(zip(node.output, results, strict=False))
 
@@ -129,7 +136,10 @@ class Rewriter(StaticGraph):
         """Where a value's elements were before operators that only move them."""
         if value not in self._views:
             self._viewed += self.size(value)
-        return self._views.get(value) or (value, np.arange(self.size(value), dtype=np.int32).reshape(self.shapes[value]))
+        return self._views.get(value) or (
+            value,
+            np.arange(self.size(value), dtype=np.int32).reshape(self.shapes[value]),
+        )
 
     def also_lies_at(self, value: str, view: View) -> str:
         self._views[value] = view
@@ -138,7 +148,9 @@ class Rewriter(StaticGraph):
     def _view_through(self, node: onnx.NodeProto) -> View | None:
         shape = self.shapes[node.output[-1]]
         moved = node.input if node.op_type == "Concat" else node.input[:1]
-        if node.op_type not in REARRANGING or any(name and name not in self.constants for name in node.input[len(moved) :]):
+        if node.op_type not in REARRANGING or any(
+            name and name not in self.constants for name in node.input[len(moved) :]
+        ):
             return None
         if self._viewed + math.prod(shape) + sum(map(self.size, moved)) > _MOST_VIEWED:
             return None

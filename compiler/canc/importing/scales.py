@@ -1,4 +1,4 @@
-"""Folding into a dense layer the constant scales and shifts before it: a scaler, or a batch norm after an activation."""
+"""Folding into a dense layer the constant scales and shifts before it: a scaler, or a late batch norm."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ def _matmul(b: Rewriter, x: str, matrix: str) -> str | None:
 
 
 def _gemm(b: Rewriter, x: str, matrix: str, bias: str = "", **settings: Any) -> str | None:
-    if matrix not in b.constants or settings.get("transA") or {settings.get("alpha", 1), settings.get("beta", 1)} != {1}:
+    if (
+        matrix not in b.constants
+        or settings.get("transA")
+        or {settings.get("alpha", 1), settings.get("beta", 1)} != {1}
+    ):
         return None
     product = _dense(b, x, b.constants[matrix].T if settings.get("transB") else b.constants[matrix])
     return b("Add", product, bias) if product and bias else product
@@ -36,7 +40,9 @@ def _dense(b: Rewriter, x: str, matrix: NDArray[Any]) -> str | None:
                 break
             before, scale, shift = step
             scaled, cancelled = weights * scale[:, None], cancelled + np.abs(shift) @ np.abs(weights)
-            if not (scale.any() and np.max(cancelled) <= _LARGEST_SHIFT and np.isfinite(scaled.astype(np.float32)).all()):
+            if not (
+                scale.any() and np.max(cancelled) <= _LARGEST_SHIFT and np.isfinite(scaled.astype(np.float32)).all()
+            ):
                 break
             source, weights, bias = before, scaled, bias + shift @ weights
     return None if source == x else b("Add", b.plain("MatMul", [source, weights], {})[0], bias)
@@ -56,7 +62,9 @@ def _affine_step(b: Rewriter, value: str) -> tuple[str, NDArray[Any], NDArray[An
         scale = given[0] / np.sqrt(given[3] + attributes(node).get("epsilon", 1e-5))
         return node.input[0], scale, given[1] - given[2] * scale
     (c,), one = given, np.ones(shape[-1])
-    return node.input[0], *{"Add": (one, c), "Sub": (one, -c), "Mul": (c, 0 * one), "Div": (1 / c, 0 * one)}[node.op_type]
+    return node.input[0], *{"Add": (one, c), "Sub": (one, -c), "Mul": (c, 0 * one), "Div": (1 / c, 0 * one)}[
+        node.op_type
+    ]
 
 
 RULES: dict[str, Rule] = {"MatMul": _matmul, "Gemm": _gemm}

@@ -45,7 +45,9 @@ def operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
         groups.setdefault(advice, []).append(shown if count == 1 else f"{shown} ({count} nodes)")
     for advice, names in groups.items():
         yield f"unsupported operator{'s' if len(names) > 1 else ''} {', '.join(names)} ({advice})"
-    forms = (f"{node.op_type} with {form}" for node in every if is_recurrent(node) for form in unsupported_recurrence(node))
+    forms = (
+        f"{node.op_type} with {form}" for node in every if is_recurrent(node) for form in unsupported_recurrence(node)
+    )
     yield from (f"unsupported {form}" for form in dict.fromkeys(forms))
 
 

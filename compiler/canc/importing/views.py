@@ -109,7 +109,10 @@ def _end_of_sequence(b: Rewriter, base: str, places: Places) -> str | None:
 
 
 def _one_direction(b: Rewriter, node: onnx.NodeProto, x: str, direction: int) -> str:
-    inputs = [name and b.part(name, 0, direction, direction + 1) if place != 3 else "" for place, name in enumerate(node.input[1:])]
+    inputs = [
+        name and b.part(name, 0, direction, direction + 1) if place != 3 else ""
+        for place, name in enumerate(node.input[1:])
+    ]
     activations = [name.capitalize() for name in recurrent_activations(node)]
     own = activations[direction * len(activations) // 2 :][: len(activations) // 2]
     settings = attributes(node) | {"direction": "forward", "activations": own}
@@ -162,14 +165,18 @@ def _stacked(b: Rewriter, rows: Sequence[str], depth: int) -> str | None:
     first = nodes[0]
     if first is None or not depth or not b.shapes[first.input[0]] or not b.constants.keys() >= set(first.input[1:]):
         return None
-    shared = (first.op_type, first.input[1:], first.attribute)
-    if any(node is None or (node.op_type, node.input[1:], node.attribute) != shared for node in nodes):
+    if any(node is None or (node.op_type, node.attribute) != (first.op_type, first.attribute) for node in nodes):
         return None
-    if first.op_type != "Reshape" and any(len(b.shapes[name]) > 2 for name in first.input[1:]):
+    constants = {tuple(node.input[1:]) for node in nodes if node and node.op_type != "Reshape"}
+    if len(constants) > 1 or any(len(b.shapes[name]) > 2 for name in first.input[1:]):
         return None
     inner = _stacked(b, [node.input[0] for node in nodes if node], depth - 1)
     b.layer = first.name
-    return inner if not inner or first.op_type == "Reshape" else b(first.op_type, inner, *first.input[1:], **attributes(first))
+    return (
+        inner
+        if not inner or first.op_type == "Reshape"
+        else b(first.op_type, inner, *first.input[1:], **attributes(first))
+    )
 
 
 def _split(b: Rewriter, x: str, split: str = "", axis: int = 0, num_outputs: int = 0) -> list[str]:

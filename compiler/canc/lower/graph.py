@@ -66,9 +66,7 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise refusal([f"it is not valid ONNX ({first_line(error)})"]) from error
     except (version_converter.ConvertError, RuntimeError) as error:
-        raise refusal(
-            [f"it cannot be converted from opset {opset} to {OLDEST_OPSET} ({first_line(error)})"]
-        ) from error
+        raise refusal([f"it cannot be converted from opset {opset} to {OLDEST_OPSET} ({first_line(error)})"]) from error
     nodes, output = _without_identities(_without_constants(nodes, constants), outputs[0].name)
     shape = tuple(dimension.dim_value or 1 for dimension in inputs[0].type.tensor_type.shape.dim)
     return Graph(nodes, constants, inputs[0].name, shape, output, max(opset, OLDEST_OPSET))

@@ -27,7 +27,7 @@ TENSOR_OPERATORS = frozenset(" ".join([*_ELEMENTWISE, *_OTHERS]).split())
 OWN_DOMAIN = "canc"  # of the nodes that lowering makes: Layer, Pool and Truncate
 ELEMENTWISE = frozenset([*" ".join(_ELEMENTWISE).split(), "Truncate"])
 
-RECURRENT_ACTIVATIONS = {"sigmoid": "canc_sigmoidf({})", "tanh": "canc_tanhf({})", "relu": "canc_at_least({}, 0.0f)"}
+RECURRENT_ACTIVATIONS = ("sigmoid", "tanh", "relu")
 _USUAL_ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 _DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
 _PEEPHOLES = 7  # the place of an LSTM's input P
@@ -51,7 +51,11 @@ def is_recurrent(node: onnx.NodeProto) -> bool:
 
 def has_own_kernel(node: onnx.NodeProto) -> bool:
     """Whether its C is written without TVM."""
-    return is_tree(node) or is_recurrent(node) or node.op_type in ("Concat", "Gather", "GatherElements", "Softmax")
+    return (
+        is_tree(node)
+        or is_recurrent(node)
+        or node.op_type in ("Concat", "Gather", "GatherElements", "Softmax", "Integer")
+    )
 
 
 def recurrent_activations(node: onnx.NodeProto) -> list[str]:
