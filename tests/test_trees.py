@@ -13,9 +13,11 @@ from onnx import helper
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from canc.export.trees import export_forest, export_xgboost
-from canc.lower.lowered import LoweredModel
-from canc.lower.trees.ensemble import lower_ensemble
+from canc.lower.goals import Goals
+from canc.lower.model import lower_model
+from canc.lower.trees.reader import read_ensemble
 from canc_runtime.errors import ModelError
+from canc_targets.target import find_target
 from tests.compiled import CompiledModel
 
 FEATURES = 5
@@ -33,21 +35,23 @@ def changed(node: onnx.NodeProto, **changes: Any) -> onnx.NodeProto:
     return helper.make_node(node.op_type, node.input, node.output, domain=node.domain, **attributes)
 
 
-def run_onnxruntime(node: onnx.NodeProto, rows: np.ndarray) -> list[np.ndarray]:
-    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [None, FEATURES])]
-    graph = helper.make_graph([node], "trees", inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
+def as_model(node: onnx.NodeProto, features: int = FEATURES) -> onnx.ModelProto:
+    inputs = [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [None, features])]
+    scores = helper.make_tensor_value_info(node.output[-1], onnx.TensorProto.FLOAT, [None, None])
+    is_text = any(entry.name == "classlabels_strings" for entry in node.attribute)
+    kind = onnx.TensorProto.STRING if is_text else onnx.TensorProto.INT64
+    labels = [helper.make_tensor_value_info(name, kind, [None]) for name in node.output[:-1]]
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": rows})
+    graph = helper.make_graph([node], "trees", inputs, [*labels, scores])
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
-def compile_node(node: onnx.NodeProto, target: str) -> CompiledModel:
-    ensemble = lower_ensemble(node, "trees")
-    source = (
-        f'#include "canc_math.h"\n{ensemble.source}'
-        "void model(const float *input, float *output, float *scratch) { (void)scratch; trees(input, output); }\n"
-    )
-    return CompiledModel(LoweredModel("model", source, (FEATURES,), (ensemble.outputs,), 0), target)
+def run_onnxruntime(node: onnx.NodeProto, rows: np.ndarray) -> list[np.ndarray]:
+    return onnxruntime.InferenceSession(as_model(node, rows.shape[1]).SerializeToString()).run(None, {"x": rows})
+
+
+def compile_node(node: onnx.NodeProto, target: str, goals: Goals | None = None, width: int = FEATURES) -> CompiledModel:
+    return CompiledModel(lower_model(as_model(node, width), "model", find_target(target), goals), target)
 
 
 def run_compiled(node: onnx.NodeProto, rows: np.ndarray) -> np.ndarray:
@@ -168,7 +172,7 @@ def test_a_forest_of_100_000_nodes_compiles_to_small_tables() -> None:
     assert nodes > 100_000
     node = export_forest(forest, "x", "y")
     rows = awkward_rows(node, 200)
-    model = compile_node(node, "cortex-m7")
+    model = compile_node(node, "cortex-m7", Goals(decision=None))
     np.testing.assert_allclose(model.run(rows), forest.predict_proba(rows), atol=2e-6)
     assert model.object.stat().st_size < 5 * nodes
 
@@ -213,7 +217,6 @@ def test_a_chain_deeper_than_pythons_stack() -> None:
         target_ids=[0] * len(leaves),
         target_weights=[float(step) for step in range(len(leaves))],
     )
-    assert lower_ensemble(node, "trees").inputs == 4
     rows = np.repeat([[0.5], [700.0], [1499.9], [5000.0]], FEATURES, axis=1)
     assert compile_node(node, "x86-64").run(rows).ravel().tolist() == [0, 700, 1499, 1500]
 
@@ -242,7 +245,7 @@ def test_a_chain_deeper_than_pythons_stack() -> None:
 )
 def test_malformed_or_unsupported_nodes_are_refused(changes: dict[str, Any], message: str) -> None:
     with pytest.raises(ModelError, match=message):
-        lower_ensemble(changed(random_ensemble(1, [0], **TWO), **changes), "trees")
+        read_ensemble(changed(random_ensemble(1, [0], **TWO), **changes))
 
 
 def test_models_that_cannot_be_exported_are_refused() -> None:

@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from canc_runtime.buses import BusMap, Channels
 from canc_runtime.errors import ArtifactError, CancError
@@ -65,6 +66,13 @@ class Artifact:
             raise CancError(f"name one of this artifact's models: {', '.join(models) or 'it has none'}")
         return predict(self.machine, models[stage], rows)
 
+    def classify(self, rows: ArrayLike) -> NDArray[np.uint32]:
+        """The index of a tree classifier's class for each input, found without its exact scores."""
+        models = [model for model in self.manifest["models"].values() if "classify" in model]
+        if not models:
+            raise ArtifactError(f"{self.folder} is not a bare model that ends in a tree classifier; call predict(rows)")
+        return classify(self.machine, models[0], rows)
+
     def predict_table(self, table: StrPath | pl.DataFrame, keep: Keep | None = None) -> pl.DataFrame:
         """A prediction for each row or window. `keep` gives the values that a row must have, by column."""
         if "table" not in self.manifest:
@@ -88,19 +96,29 @@ def predict_inputs(machine: Machine, model: ModelEntry, inputs: TableInputs) -> 
 
 
 def predict(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.float32]:
+    return _run_batch(machine, model, model["function"], rows, _without_batch(model["output_shape"]), np.float32)
+
+
+def classify(machine: Machine, model: ModelEntry, rows: ArrayLike) -> NDArray[np.uint32]:
+    return _run_batch(machine, model, model["classify"], rows, (), np.uint32)
+
+
+def _run_batch(
+    machine: Machine, model: ModelEntry, function: str, rows: ArrayLike, one_output: tuple[int, ...], dtype: DTypeLike
+) -> NDArray[Any]:
     inputs = np.ascontiguousarray(rows, np.float32)
-    one_input, one_output = (_without_batch(model[shape]) for shape in ("input_shape", "output_shape"))
+    one_input = _without_batch(model["input_shape"])
     batch = inputs.shape[: inputs.ndim - len(one_input)]
     if inputs.shape[len(batch) :] != one_input:
         raise CancError(f"the model takes inputs of shape {one_input}, or a batch of them, not {inputs.shape}")
     inputs = inputs.reshape(-1, math.prod(one_input))
-    outputs = np.empty((len(inputs), math.prod(one_output)), np.float32)
+    outputs = np.empty((len(inputs), math.prod(one_output)), dtype)
     scratch = np.empty(model["batch_scratch_floats"], np.float32)
     step = max(1, _FLOATS_A_CALL // max(inputs.shape[1], outputs.shape[1]))
     for start in range(0, len(inputs), step):
         part = inputs[start : start + step]
-        machine.call(f"{model['function']}_batch", len(part), part, outputs[start : start + step], scratch)
-    return outputs.reshape(*batch, *one_output)
+        machine.call(f"{function}_batch", len(part), part, outputs[start : start + step], scratch)
+    return outputs.reshape((*batch, *one_output))
 
 
 def _without_batch(shape: list[int]) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 from canc.detector import Detector
 from canc.emit.c_text import constants, lines, render
@@ -29,7 +30,7 @@ def _lower(model: bytes, name: str, target: str, goals: Goals) -> LoweredModel:
 
     from canc.lower.model import lower_model
 
-    return lower_model(onnx.load_from_string(model), name, find_target(target), goals)
+    return lower_model(onnx.load_from_string(model), name, find_target(target), replace(goals, decision=None))
 
 
 class _Emitter:

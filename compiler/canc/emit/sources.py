@@ -39,6 +39,7 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
 
 
 def model_sources(model: LoweredModel, prefix: str) -> Sources:
+    classify = model.decision("classify")
     header = render(
         "model.h",
         upper=prefix.upper(),
@@ -49,6 +50,7 @@ def model_sources(model: LoweredModel, prefix: str) -> Sources:
         output_shape=list(model.output_shape),
         scratch=max(1, model.scratch_floats),
         batch_scratch=max(1, model.batch_scratch_floats),
+        classify=render("classify.h", function=classify, upper=prefix.upper()) if classify else "",
     )
     files = {f"src/{prefix}.h": header, f"src/{prefix}.c": model.source}
     return Sources(prefix, with_runtime_headers(files), {prefix: model}, [model.name])

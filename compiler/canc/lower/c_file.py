@@ -12,6 +12,7 @@ from canc.lower.arena import claimed_floats, plan_arena
 from canc.lower.batch import batch_body
 from canc.lower.c_function import block, loop
 from canc.lower.c_values import c_bytes, c_pointer, c_table, c_type
+from canc.lower.entries import decision_functions
 from canc.lower.lanes.stretches import offer_stretches
 from canc.lower.lowered import LINKED_TABLES, Layer, LoweredModel
 from canc.lower.program import Call, Program, Slot, Tensor
@@ -28,8 +29,13 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
         places.setdefault(result.storage, "output")
     offsets, scratch_floats = plan_arena(program.calls, places)
     writer = _Writer(program.name, places | {slot: f"scratch + {offset}" for slot, offset in offsets.items()})
-    for layer, calls in itertools.groupby(program.calls, lambda call: call.layer):
+    for layer, calls in itertools.groupby(program.calls[: -1 if program.decision else None], lambda call: call.layer):
         writer.add_part(layer, list(calls))
+    decisions = {}
+    if decision := program.decision:
+        features, inputs = writer.address(decision.features), math.prod(source.shape)
+        decisions = decision_functions(decision, program.name, list(writer.parts), features, inputs)
+        writer.add_part(program.calls[-1].layer, program.calls[-1:])
 
     body = [f"{name}(input, output, scratch);" for name in writer.parts] or ["(void)input, (void)scratch;"]
     body += loop("i", math.prod(result.shape), f"output[i] = canc_canonical({writer.address(result)}[i]);")
@@ -48,6 +54,7 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
         *writer.parts.values(),
         "\n".join(block(f"__attribute__((noinline))\n{signature}", body)),
         "\n".join(block(batch_signature, batch)),
+        *decisions.values(),
     ]
     claimed = claimed_floats(program.calls, offsets)
     placed = tuple(writer.placed(layer, claimed.get(layer.name, 0)) for layer in layers)
@@ -61,6 +68,7 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
         placed,
         max(scratch_floats, batch_floats),
         writer.large_tables,
+        tuple(decisions),
     )
 
 

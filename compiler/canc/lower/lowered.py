@@ -35,7 +35,11 @@ class LoweredModel:
     layers: tuple[Layer, ...] = ()
     batch_scratch_floats: int = 0
     tables: dict[str, bytes] = field(default_factory=dict)  # the large ones, by name
+    decisions: tuple[str, ...] = ()  # its other public functions: `_classify` with its batch form, or `_screen`
 
     @property
     def exports(self) -> list[str]:
-        return [self.name, f"{self.name}_batch"]
+        return [self.name, f"{self.name}_batch", *self.decisions]
+
+    def decision(self, kind: str) -> str | None:
+        return next((name for name in self.decisions if name.endswith(f"_{kind}")), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +76,15 @@ class BatchForm:
 LanesWriter = Callable[["Program"], None]
 
 
+@dataclass(frozen=True)
+class Decision:
+    """A function that can take the place of the last call, where the exact output is not wanted."""
+
+    kind: Literal["classify", "screen"]
+    function: str
+    features: Tensor
+
+
 @dataclass
 class Program:
     name: str
@@ -87,6 +96,7 @@ class Program:
     batch_forms: dict[int, BatchForm] = field(default_factory=dict)  # by the first call that each stands for
     lanes_writers: dict[int, tuple[int, LanesWriter]] = field(default_factory=dict)  # likewise, with how many
     layer: str = ""  # that the next calls belong to
+    decision: Decision | None = None
     _named: dict[str, str] = field(default_factory=dict)
 
     def call(self, function: str, arguments: list[Tensor], symbol: str = "") -> None:

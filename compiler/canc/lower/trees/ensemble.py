@@ -1,34 +1,39 @@
-"""Tree ensembles to C. Every tree is walked: there is no early exit."""
+"""Tree ensembles to C: their exact scores, and for a model's last node the quickest way to its decision."""
 
 from __future__ import annotations
 
 import functools
+import hashlib
+import itertools
 import math
-import textwrap
-from dataclasses import dataclass
+from collections.abc import Callable
 
+import numpy as np
 import onnx
+from numpy.typing import NDArray
 
+from canc.lower.c_function import block
+from canc.lower.goals import Goals
 from canc.lower.graph import refusal
-from canc.lower.program import Program, Tensor
-from canc.lower.trees.graph import Key, TreeGraph
+from canc.lower.program import Decision, Program, Tensor
+from canc.lower.trees.decisions import certain_answers, early_exits, final_class
+from canc.lower.trees.graph import TreeGraph
+from canc.lower.trees.proof import grow_proof, proof_statements
+from canc.lower.trees.questions import Question, is_quiet, which_class
 from canc.lower.trees.reader import read_ensemble
-from canc.lower.trees.walks import float_literal, index_table, write_walk
+from canc.lower.trees.thumb import thumb_walk
+from canc.lower.trees.walks import Walk, c_walk, float_literal
+
+# The usual rows, as they are when they reach the ensemble
+RowsAtInput = Callable[[], NDArray[np.float32] | None]
+
+_MAX_CLASSES_BOUNDED = 64  # the bounds take time with the cube of this
 
 _TWO_COLUMNS = {
     "complement": ("1.0f - score[0]", "score[0]"),
     "opposite": ("-score[0]", "score[0]"),
     "opposite_logistic": ("canc_sigmoidf(-score[0])", "canc_sigmoidf(score[0])"),
 }
-
-_KEY_LOOP = """\
-for (uint32_t i = {first}; i < {end}u; ++i) {{
-  union {{ float value; int32_t bits; }} x;
-  int32_t size;
-  x.value = input[{name}_features[i]];
-  size = x.bits & INT32_MAX;
-  key[i] = size > 0x7F800000 ? {missing} : x.bits < 0 ? -size : size;
-}}"""
 
 _SOFTMAX = """\
 float top = score[0], total = 0.0f;
@@ -40,92 +45,123 @@ for (uint32_t i = 0; i < {scores}u; ++i) {{
 for (uint32_t i = 0; i < {scores}u; ++i) output[i] /= total;"""
 
 
-@dataclass(frozen=True)
-class Ensemble:
-    """C that defines `static void <name>(const float *input, float *output)`, given stdint.h and canc_math.h.
-
-    It reads none of the input beyond the first `inputs` floats, which the caller must check that the model has.
-    """
-
-    source: str
-    outputs: int
-    inputs: int = 0
-
-
-def lower_trees(node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program) -> None:
-    features = known[node.input[0]]
+def lower_trees(
+    node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program, last: RowsAtInput | None = None
+) -> None:
+    """`last` is given if the scores are the model's output."""
+    features, goals = known[node.input[0]], program.goals
     if features.dtype != "float32" or len(features.shape) not in (1, 2):
         raise refusal([f"{node.op_type} needs float32 [rows, features], not {features.dtype} {list(features.shape)}"])
     rows, width = math.prod(features.shape[:-1]), features.shape[-1]
-    name = program.next_name("trees")
-    ensemble = lower_ensemble(node, name)
-    if ensemble.inputs > width:
-        raise refusal([f"{node.op_type} reads feature {ensemble.inputs - 1} of an input that has {width}"])
+    name, serialised = program.next_name("trees"), node.SerializeToString()
+    graph = _read(serialised)
+    if (widest := max((key.feature for key in graph.keys), default=0)) >= width:
+        raise refusal([f"{node.op_type} reads feature {widest} of an input that has {width}"])
 
-    program.functions[name] = ensemble.source
+    is_compact = goals.optimize == "size"
+    walk = thumb_walk(graph, name, is_compact) if program.target.kernels == "vldm" else None
+    code = _Code(graph, walk or c_walk(graph, name, is_compact), name)
+    decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
+    is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
+    question = _question(graph, goals) if is_bounded else None
+    proof = _proof(graph, question, serialised, last(), goals) if last and question else []
+    if last and decides == "class":
+        functions = code.with_class(question, proof)
+        program.decision = Decision("classify", f"{name}_decide", features)
+    elif question:
+        functions = code.with_screen(question, proof)
+        program.decision = Decision("screen", f"{name}_decide", features)
+    else:
+        functions = code.scores_alone()
     if rows > 1:
-        program.functions[name] += (
-            f"\nstatic void {name}_rows(const float *input, float *output) {{\n"
-            f"  for (int32_t row = 0; row < {rows}; ++row) {{\n"
-            f"    {name}(input + row * {width}, output + row * {ensemble.outputs});\n"
-            "  }\n}"
-        )
+        each = f"{name}(input + row * {width}, output + row * {scores.shape[-1]});"
+        loop = block(f"for (int32_t row = 0; row < {rows}; ++row)", [each])
+        functions.append(_function(f"void {name}_rows(const float *input, float *output)", loop))
+    program.headers.add("canc_trees.h")
+    program.functions[name] = "\n\n".join([*code.walk.definitions, *functions])
     program.call(f"{name}_rows" if rows > 1 else name, [features, scores], name)
 
 
-def lower_ensemble(node: onnx.NodeProto, name: str) -> Ensemble:
-    """Lower a TreeEnsembleRegressor, or a TreeEnsembleClassifier's scores."""
-    return _lower_serialised(node.SerializeToString(), name)
+@functools.lru_cache(maxsize=8)
+def _read(node: bytes) -> TreeGraph:
+    """Cached, because a build lowers for the host as well as for its target."""
+    return read_ensemble(onnx.NodeProto.FromString(node))
 
 
-@functools.lru_cache(maxsize=32)
-def _lower_serialised(node: bytes, name: str) -> Ensemble:
-    """Cached, because every target gets the same C, and a build lowers for the host as well as for its target."""
-    graph = read_ensemble(onnx.NodeProto.FromString(node))
-    keys = list(graph.keys)
-    walk = write_walk(graph, name)
-    tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
-    body = [
-        f"float score[{graph.scores}] = {{{', '.join(map(float_literal, graph.start))}}};",
-        *_key_statements(keys, name),
-        *walk.statements,
-        *_output_statements(graph),
-    ]
-    function = [
-        f"/* {len(graph.roots)} trees, summed in their given order. */",
-        f"static void {name}(const float *input, float *output) {{",
-        textwrap.indent("\n".join(body), "  "),
-        "}\n",
-    ]
-    return Ensemble(
-        source="\n\n".join([*tables, *walk.tables, "\n".join(function)]),
-        outputs=2 if graph.transform in _TWO_COLUMNS else graph.scores,
-        inputs=max((key.feature + 1 for key in keys), default=0),
-    )
+def _question(graph: TreeGraph, goals: Goals) -> Question | None:
+    question = which_class(graph) if goals.decision == "class" else is_quiet(graph, goals.threshold)
+    return question if question and math.isfinite(question.rounding) else None
 
 
-def _key_statements(keys: list[Key], name: str) -> list[str]:
-    if not keys:
-        return ["(void)input;"]
-    low = sum(not key.missing_is_high for key in keys)
-    groups = ((0, low, "INT32_MIN"), (low, len(keys), "INT32_MAX"))
-    return [
-        "/* Integers that sort as the inputs do. A NaN goes to the end where its tests send it. */",
-        f"int32_t key[{len(keys)}];",
-        *(_KEY_LOOP.format(name=name, first=first, end=end, missing=nan) for first, end, nan in groups if first < end),
-    ]
+def _proof(
+    graph: TreeGraph, question: Question, node: bytes, rows: NDArray[np.float32] | None, goals: Goals
+) -> list[str]:
+    def grow() -> dict[str, NDArray[np.int64]]:
+        return {"proof": grow_proof(graph, question, rows)}
+
+    digests = (hashlib.sha256(part).hexdigest() for part in (node, b"" if rows is None else rows.tobytes()))
+    proof = goals.remember(("proof", goals.decision, goals.threshold, *digests), grow)["proof"]
+    return list(proof_statements(proof)) if len(proof) else []
 
 
-def _output_statements(graph: TreeGraph) -> list[str]:
-    lines = []
-    if graph.divisor > 1 or any(graph.offset):
-        lines += [
+class _Code:
+    """The scores and the decision share one walk of the trees, which makes early exits only for the decision."""
+
+    def __init__(self, graph: TreeGraph, walk: Walk, name: str) -> None:
+        self._graph, self.walk, self._name = graph, walk, name
+
+    def scores_alone(self) -> list[str]:
+        body = [*self._sums({}), *self._scaling(), *self._outputs()]
+        return [_function(f"void {self._name}(const float *input, float *output)", body)]
+
+    def with_class(self, question: Question | None, proof: list[str]) -> list[str]:
+        exits = early_exits(self._graph, question) if question else {}
+        body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final_class(self._graph))]
+        decide = [*proof, f"return {self._name}_walk(input, 0, 1);"]
+        return self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
+
+    def with_screen(self, question: Question, proof: list[str]) -> list[str]:
+        """Its function returns 0 for a quiet input, and else writes the scores."""
+        exits = early_exits(self._graph, question)
+        exits[len(self._graph.roots)] = certain_answers(question, list(question.answers))
+        decide = [*proof, f"return {self._name}_walk(input, output, 1);"]
+        signature = f"inline uint32_t {self._name}_decide(const float *input, float *output)"
+        return self._sharing([*self._sums(exits), *self._scaling()], _function(signature, decide))
+
+    def _sharing(self, sums: list[str], decide: str) -> list[str]:
+        name, parameters = self._name, "const float *input, float *output"
+        body = [*sums, *self._outputs(), "return 1u;"]
+        return [
+            _function(f"__attribute__((noinline)) uint32_t {name}_walk({parameters}, int decides)", body),
+            _function(f"void {name}({parameters})", [f"(void){name}_walk(input, output, 0);"]),
+            decide,
+        ]
+
+    def _sums(self, exits: dict[int, list[str]]) -> list[str]:
+        trees = len(self._graph.roots)
+        lines = [f"/* {trees} trees, summed in their given order. */", *self.walk.start]
+        for first, end in itertools.pairwise(sorted({0, *exits, trees})):
+            lines += self.walk.add(range(first, end))
+            lines += block("if (decides)", exits[end]) if end in exits else []
+        return lines
+
+    def _scaling(self) -> list[str]:
+        graph = self._graph
+        return [
             f"score[{score}] = score[{score}] / {float_literal(graph.divisor)} + {float_literal(offset)};"
             for score, offset in enumerate(graph.offset)
+            if graph.divisor > 1 or any(graph.offset)
         ]
-    if graph.transform in _TWO_COLUMNS:
-        return [*lines, *(f"output[{index}] = {value};" for index, value in enumerate(_TWO_COLUMNS[graph.transform]))]
-    if graph.transform == "softmax":
-        return [*lines, _SOFTMAX.format(scores=graph.scores)]
-    value = "canc_sigmoidf(score[i])" if graph.transform == "logistic" else "score[i]"
-    return [*lines, f"for (uint32_t i = 0; i < {graph.scores}u; ++i) output[i] = {value};"]
+
+    def _outputs(self) -> list[str]:
+        graph = self._graph
+        if graph.transform in _TWO_COLUMNS:
+            return [f"output[{index}] = {value};" for index, value in enumerate(_TWO_COLUMNS[graph.transform])]
+        if graph.transform == "softmax":
+            return _SOFTMAX.format(scores=graph.scores).splitlines()
+        value = "canc_sigmoidf(score[i])" if graph.transform == "logistic" else "score[i]"
+        return [f"for (uint32_t i = 0; i < {graph.scores}u; ++i) output[i] = {value};"]
+
+
+def _function(signature: str, body: list[str]) -> str:
+    return "\n".join(block(f"static {signature}", body))

@@ -1,37 +1,47 @@
-"""Two ways to walk a tree graph in C. Each reads the array `key` and adds to the array `score`."""
+"""Two ways to walk trees in plain C. Each reads the array `key` and adds to the array `score`."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.trees.graph import Branch, Key, Leaf, TreeGraph
+from canc.lower.trees.graph import Key, Leaf, TreeGraph
 
 _MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
 _MAX_UNROLLED_DEPTH = 48  # C99 promises only 63 nested if statements
 
+_KEY_LOOP = """\
+for (uint32_t i = {first}; i < {end}u; ++i) key[i] = canc_ordered_key(input[{name}_features[i]], {missing});"""
+
 
 @dataclass(frozen=True)
 class Walk:
-    tables: list[str]
-    statements: list[str]
+    definitions: list[str]
+    start: list[str]  # statements that declare `score` and give it its first values
+    add: Callable[[range], list[str]]  # statements that add these trees' leaves to it
 
 
-def write_walk(graph: TreeGraph, name: str) -> Walk:
-    sizes: list[int] = []
-    depths: list[int] = []
-    for node in graph.nodes:
-        children = (node.low, node.high) if isinstance(node, Branch) else ()
-        sizes.append(min(1 + sum(sizes[child] for child in children), _MAX_UNROLLED_NODES + 1))
-        depths.append(1 + max((depths[child] for child in children), default=0))
-    is_small = sum(sizes[root] for root in graph.roots) <= _MAX_UNROLLED_NODES and max(depths) <= _MAX_UNROLLED_DEPTH
+def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
+    depths = [1] * len(graph.nodes)
+    for number, branch in graph.branches.items():
+        depths[number] += max(depths[branch.low], depths[branch.high])
+    nodes = sum(2 * graph.leaf_counts[root] - 1 for root in graph.roots)
     keys = graph.keys
-    if is_small or not keys:
-        return Walk([], [line for root in graph.roots for line in _nested_ifs(graph, keys, root)])
-    return _table_walk(graph, keys, name)
+    tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
+    first = ", ".join(map(float_literal, graph.start))
+    start = [f"float score[{graph.scores}] = {{{first}}};", *_key_statements(list(keys), name)]
+
+    def nested_ifs(trees: range) -> list[str]:
+        return [line for tree in trees for line in _nested_ifs(graph, keys, graph.roots[tree])]
+
+    if not keys or (nodes <= _MAX_UNROLLED_NODES and max(depths) <= _MAX_UNROLLED_DEPTH and not is_compact):
+        return Walk(tables, start, nested_ifs)
+    leaf_tables, adding = _leaf_tables(graph, list(graph.leaves.values()), name)
+    tables += [*_branch_tables(graph, keys, name), *leaf_tables]
+    return Walk(tables, start, lambda trees: _table_walk(graph, trees, adding, name))
 
 
 def float_literal(value: float) -> str:
@@ -40,10 +50,10 @@ def float_literal(value: float) -> str:
 
 def index_table(name: str, values: Sequence[int]) -> str:
     bits = next(bits for bits in (8, 16, 32, 64) if max(values) < 1 << bits)
-    return _table(f"uint{bits}_t", name, values)
+    return table(f"uint{bits}_t", name, values)
 
 
-def _table(element: str, name: str, values: Sequence[object]) -> str:
+def table(element: str, name: str, values: Sequence[object]) -> str:
     per_line = 110 // (max(len(str(value)) for value in values) + 2)
     rows = (", ".join(map(str, values[start : start + per_line])) for start in range(0, len(values), per_line))
     body = textwrap.indent(",\n".join(rows), "  ")
@@ -62,31 +72,40 @@ def _nested_ifs(graph: TreeGraph, keys: dict[Key, int], number: int, indent: str
     yield f"{indent}}}"
 
 
-def _table_walk(graph: TreeGraph, keys: dict[Key, int], name: str) -> Walk:
-    """Branches are numbered first and leaves after them, so one compare ends the descent."""
-    leaves = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Leaf)}
-    branches = {number: node for number, node in enumerate(graph.nodes) if isinstance(node, Branch)}
-    place = {number: index for index, number in enumerate([*branches, *leaves])}
-    leaf_tables, adding = _leaf_tables(graph, list(leaves.values()), name)
-    tables = [
-        index_table(f"{name}_roots", [place[root] for root in graph.roots]),
-        index_table(f"{name}_keys", [keys[branch.key] for branch in branches.values()]),
-        _table("int32_t", f"{name}_thresholds", [branch.threshold for branch in branches.values()]),
-        index_table(f"{name}_low", [place[branch.low] for branch in branches.values()]),
-        index_table(f"{name}_high", [place[branch.high] for branch in branches.values()]),
-        *leaf_tables,
+def _key_statements(keys: list[Key], name: str) -> list[str]:
+    if not keys:
+        return ["(void)input;"]
+    low = sum(not key.missing_is_high for key in keys)
+    groups = ((0, low, "INT32_MIN"), (low, len(keys), "INT32_MAX"))
+    return [
+        f"int32_t key[{len(keys)}];",
+        *(_KEY_LOOP.format(name=name, first=first, end=end, missing=nan) for first, end, nan in groups if first < end),
     ]
-    statements = [
-        f"for (uint32_t tree = 0; tree < {len(graph.roots)}u; ++tree) {{",
+
+
+def _branch_tables(graph: TreeGraph, keys: dict[Key, int], name: str) -> list[str]:
+    """Branches are numbered first and leaves after them, so one compare ends the descent."""
+    place = {number: index for index, number in enumerate([*graph.branches, *graph.leaves])}
+    branches = graph.branches.values()
+    return [
+        index_table(f"{name}_roots", [place[root] for root in graph.roots]),
+        index_table(f"{name}_keys", [keys[branch.key] for branch in branches]),
+        table("int32_t", f"{name}_thresholds", [branch.threshold for branch in branches]),
+        index_table(f"{name}_children", [place[child] for branch in branches for child in (branch.low, branch.high)]),
+    ]
+
+
+def _table_walk(graph: TreeGraph, trees: range, adding: list[str], name: str) -> list[str]:
+    return [
+        f"for (uint32_t tree = {trees.start}; tree < {trees.stop}u; ++tree) {{",
         f"  uint32_t node = {name}_roots[tree];",
-        f"  while (node < {len(branches)}u) {{",
-        f"    node = key[{name}_keys[node]] <= {name}_thresholds[node] ? {name}_low[node] : {name}_high[node];",
+        f"  while (node < {len(graph.branches)}u) {{",
+        f"    node = {name}_children[2u * node + (key[{name}_keys[node]] > {name}_thresholds[node])];",
         "  }",
-        f"  node -= {len(branches)}u;",
+        f"  node -= {len(graph.branches)}u;",
         *(f"  {line}" for line in adding),
         "}",
     ]
-    return Walk(tables, statements)
 
 
 def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str) -> tuple[list[str], list[str]]:
@@ -103,4 +122,4 @@ def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str) -> tuple[list[
         adding = [
             f"score[{score}] += {name}_weights[{graph.scores}u * node + {score}u];" for score in range(graph.scores)
         ]
-    return [*tables, _table("float", f"{name}_weights", [float_literal(weight) for weight in weights])], adding
+    return [*tables, table("float", f"{name}_weights", [float_literal(weight) for weight in weights])], adding

@@ -1,0 +1,157 @@
+"""Choosing, for each input, the integer key that makes its tests cheapest in Thumb code.
+
+A key costs instructions once and saves some in each test, most of all if its thresholds fit inside a compare.
+canc_trees.h computes the keys.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from canc.lower.trees.graph import Branch, TreeGraph, key_value
+from canc.lower.trees.walks import table
+
+_LARGEST_ON_GRID = 0xFFFF
+_BYTES_AN_INSTRUCTION = {False: 256, True: 6}  # that are worth spending to save one, by whether size is the goal
+_MAX_INLINE_KEYS = 128
+
+
+class Cost(NamedTuple):
+    instructions: float
+    bytes: float
+
+
+_FLOAT_TEST = Cost(5, 22)
+
+
+@dataclass(frozen=True)
+class Form:
+    """`bound` turns a threshold into this key's, or gives None if the key cannot tell its two sides apart."""
+
+    function: str
+    cost: Cost
+    bound: Callable[[int], int | None]
+    arguments: str = ""
+    only_missing_high: bool | None = None  # None: a signed compare sends NaN low, and an unsigned one high
+    thresholds: tuple[int, ...] = ()  # that it searches
+
+    def bound_of(self, missing_is_high: bool, threshold: int) -> int | None:
+        return self.bound(threshold) if self.only_missing_high in (None, missing_is_high) else None
+
+
+class Test(NamedTuple):
+    """Go low if the key at `place` is at most `bound`."""
+
+    place: int
+    bound: int
+    is_unsigned: bool
+
+
+@functools.cache
+def is_immediate(value: int) -> bool:
+    """Whether a Thumb-2 compare can hold it: a byte, shifted left."""
+    return value >= 0 and value < 256 * max(value & -value, 1)
+
+
+class KeyPlan:
+    """The keys, the most used first. The first `registers` of them are tested without a load."""
+
+    def __init__(self, graph: TreeGraph, registers: int, is_compact: bool) -> None:
+        self._is_compact = is_compact
+        uses = Counter(number for tree in graph.trees for number in tree)
+        tests: dict[int, dict[tuple[bool, int], Cost]] = defaultdict(dict)  # how often each is made, and written
+        for number, (key, threshold, _, _) in graph.branches.items():
+            made, written = tests[key.feature].get((key.missing_is_high, threshold), (0, 0))
+            tests[key.feature][key.missing_is_high, threshold] = Cost(
+                made + graph.visits[number], written + uses[number]
+            )
+        self.keys: list[tuple[int, Form]] = []
+        self._places: dict[int, list[int]] = defaultdict(list)
+        for feature in sorted(tests, key=lambda feature: -sum(made for made, _ in tests[feature].values())):
+            own = tests[feature]
+            for form in min(_choices(own), key=functools.partial(self._price, own, registers - len(self.keys))):
+                self._places[feature].append(len(self.keys))
+                self.keys.append((feature, form))
+
+    def test(self, branch: Branch) -> Test | None:
+        """None if it is best made on the float."""
+        (feature, is_high), threshold = branch.key, branch.threshold
+        for place in self._places[feature]:
+            form = self.keys[place][1]
+            if (bound := form.bound_of(is_high, threshold)) is not None:
+                return Test(place, bound, is_high and form.only_missing_high is None)
+        return None
+
+    def code(self, name: str, array: str) -> tuple[list[str], list[str]]:
+        """Definitions, and the statements that fill the array of keys."""
+        definitions: dict[str, str] = {}
+        statements = []
+        for place, (feature, form) in enumerate(self.keys):
+            call, rest = form.function, form.arguments
+            if form.thresholds:
+                definitions[str(place)] = table("int32_t", f"{name}_ranks{place}", form.thresholds)
+                rest = f", {name}_ranks{place}, {len(form.thresholds)}u"
+            if self._is_compact or len(self.keys) > _MAX_INLINE_KEYS:
+                call, rest = self._out_of_line(form, name, rest, definitions)
+            statements.append(f"{array}[{place}] = {call}(input[{feature}]{rest});")
+        return list(definitions.values()), statements
+
+    @staticmethod
+    def _out_of_line(form: Form, name: str, rest: str, definitions: dict[str, str]) -> tuple[str, str]:
+        parameters, passed = (
+            (", const int32_t *first, uint32_t count", ", first, count") if form.thresholds else ("", rest)
+        )
+        body = f"(float x{parameters}) {{ return {form.function}(x{passed}); }}"
+        definitions.setdefault(body, f"__attribute__((noinline)) static int32_t {name}_key{len(definitions)}{body}")
+        return f"{name}_key{list(definitions).index(body)}", rest if form.thresholds else ""
+
+    def _price(self, tests: dict[tuple[bool, int], Cost], free_registers: int, forms: list[Form]) -> float:
+        instructions = sum(form.cost.instructions + 2 * self._is_compact for form in forms)
+        size = sum(form.cost.bytes + (10 if self._is_compact else 32) for form in forms)
+        for (is_high, threshold), (made, written) in tests.items():
+            cost = _FLOAT_TEST
+            for place, form in enumerate(forms):
+                if (bound := form.bound_of(is_high, threshold)) is not None:
+                    cost = _integer_test(bound, loads=place >= free_registers)
+            instructions, size = instructions + made * cost.instructions, size + written * cost.bytes
+        return instructions * _BYTES_AN_INSTRUCTION[self._is_compact] + size
+
+
+def _integer_test(bound: int, loads: bool) -> Cost:
+    if is_immediate(bound) or is_immediate(bound + 1):
+        return Cost(2 + loads, 5 + 2 * loads)
+    return Cost(3 + loads, (8 if 0 <= bound <= _LARGEST_ON_GRID else 10) + 2 * loads)
+
+
+def _choices(tests: dict[tuple[bool, int], Cost]) -> Iterator[list[Form]]:
+    yield []
+    yield [Form("canc_positive_key", Cost(5, 0), lambda threshold: threshold if threshold >= 0 else None)]
+    for scale in (1, 2):
+        yield [Form("canc_floor_key", Cost(6 + scale, 0), functools.partial(_floor_bound, scale), f", {scale}.0f")]
+        yield [Form("canc_ceiling_key", Cost(6 + scale, 0), functools.partial(_ceiling_bound, scale), f", {scale}.0f")]
+    ordered = [
+        Form("canc_ordered_key", Cost(9, 0), int, f", INT32_{'MAX' if is_high else 'MIN'}", is_high)
+        for is_high in sorted({is_high for is_high, _ in tests})
+    ]
+    yield ordered
+    thresholds = tuple(sorted({threshold for _, threshold in tests}))
+    ranks = {threshold: rank for rank, threshold in enumerate(thresholds)}
+    cost = Cost(16 + 5 * math.ceil(math.log2(len(ranks))), 4 * len(ranks) + 8)
+    yield [Form("canc_rank_key", cost, ranks.get, thresholds=thresholds)]
+
+
+def _floor_bound(scale: int, threshold: int) -> int | None:
+    """x < t is floor(x) <= t - 1, for a whole t."""
+    above = _ceiling_bound(scale, threshold + 1)
+    return above - 1 if above else None
+
+
+def _ceiling_bound(scale: int, threshold: int) -> int | None:
+    """x <= t is ceil(x) <= t, for a whole t."""
+    value = key_value(threshold) * scale
+    return int(value) if 0 <= value <= _LARGEST_ON_GRID and value.is_integer() else None

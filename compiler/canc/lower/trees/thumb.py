@@ -1,0 +1,250 @@
+"""Trees as Thumb-2 assembly, in which a test is as little as a compare and a branch.
+
+A C compiler keeps few keys in registers, builds each constant with two instructions, and takes minutes over a large
+ensemble. Here r6 points to the scores and then the keys, r7 is left to the compiler, and r0 and r1 are
+temporaries. The scores stay in s0 and up.
+"""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from canc.lower.trees.graph import Branch, Leaf, TreeGraph, key_value
+from canc.lower.trees.keys import KeyPlan, is_immediate
+from canc.lower.trees.walks import Walk, float_literal
+
+_KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
+_INPUT = _KEY_REGISTERS[-1]
+_MAX_SCORES = 24
+_MAX_BRANCHES = 40_000  # about 700 kB. Past that the tables of walks.py take half as much.
+_MAX_WORD_OFFSET = 4095
+_MAX_FLOAT_OFFSET = 1020
+# A constant must lie within 1020 bytes of its load. These count words, with every instruction taken as one.
+_POOL_WANTED, _POOL_DUE = 170, 240
+_OPPOSITE = {"le": "gt", "lt": "ge", "ls": "hi", "lo": "hs"}
+
+
+def thumb_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk | None:
+    """None for an ensemble that is too large for it."""
+    branches = sum(number in graph.branches for tree in graph.trees for number in tree)
+    if graph.scores > _MAX_SCORES or not 0 < branches <= _MAX_BRANCHES:
+        return None
+    plan = KeyPlan(graph, len(_KEY_REGISTERS), is_compact)
+    definitions, statements = plan.code(name, "frame.key")
+    start = [
+        f"struct {{ float score[{graph.scores}]; int32_t key[{len(plan.keys) or 1}]; }} frame;",
+        "float *const score = frame.score;",
+        *(f"score[{index}] = {float_literal(value)};" for index, value in enumerate(graph.start)),
+        *statements,
+    ]
+    return Walk(definitions, start, lambda trees: _Block(graph, plan, trees, is_compact).statements())
+
+
+def _float_bits(value: float) -> int:
+    return int(np.float32(value).view(np.uint32))
+
+
+class _Listing:
+    """Instructions, with their constants in pools between them."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._pool: dict[tuple[int, ...], str] = {}
+        self._words = 0  # from the first load of a waiting constant to the end of its pool
+        self._labels = 0
+
+    def new_label(self) -> str:
+        self._labels += 1
+        return f".L%=_{self._labels}"
+
+    def place(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+
+    def write(self, instruction: str) -> None:
+        self.lines.append(instruction)
+        self._words += bool(self._pool)
+
+    def constant(self, *words: int) -> str:
+        if words not in self._pool:
+            self._pool[words] = self.new_label()
+            self._words += len(words)
+        return self._pool[words]
+
+    def jump(self, label: str) -> None:
+        self.write(f"b {label}")
+        if self._words > _POOL_WANTED:
+            self._write_pool()
+
+    def make_room(self, words: float) -> None:
+        """Jump over a pool, if the waiting constants cannot wait for so many more words."""
+        if self._pool and self._words + words > _POOL_DUE:
+            after = self.new_label()
+            self.write(f"b {after}")
+            self._write_pool()
+            self.place(after)
+
+    def _write_pool(self) -> None:
+        self.lines.append(".p2align 2")
+        for words, label in self._pool.items():
+            self.place(label)
+            self.lines += [f".word {word & 0xFFFFFFFF:#x}" for word in words]
+        self._pool, self._words = {}, 0
+
+
+class _Block:
+    """One asm statement, which adds a run of trees to the scores."""
+
+    def __init__(self, graph: TreeGraph, plan: KeyPlan, trees: range, is_compact: bool) -> None:
+        self._graph, self._plan, self._trees, self._is_compact = graph, plan, trees, is_compact
+        self._out = _Listing()
+        self._tests = {n: plan.test(graph.branches[n]) for t in trees for n in graph.trees[t] if n in graph.branches}
+        # The input's address takes the last key's register, if any test reads the floats.
+        self._reads_floats = None in self._tests.values()
+        self._registers = _KEY_REGISTERS[: min(len(plan.keys), len(_KEY_REGISTERS) - self._reads_floats)]
+        leaves = [graph.leaves[n] for tree in trees for n in graph.trees[tree] if n in graph.leaves]
+        # Leaves with a weight for most scores are rows, which one instruction loads.
+        sizes = [len(leaf.weights) for leaf in leaves]
+        self._has_rows = 1 < graph.scores <= _MAX_SCORES // 2 and 2 * max(sizes) > graph.scores + 2
+        self._spare = graph.scores
+        first_held = self._spare + max(2, graph.scores * self._has_rows)
+        weights = Counter(_float_bits(weight) for leaf in leaves for _, weight in leaf.weights)
+        common = [
+            bits for bits, count in weights.most_common(max(1, 16 - first_held)) if count >= max(3, len(trees) / 4)
+        ]
+        self._held = {bits: first_held + index for index, bits in enumerate(common)}
+        self._floats = first_held + len(common)
+
+    def statements(self) -> list[str]:
+        out, scores = self._out, f"{{s0-s{self._graph.scores - 1}}}" if self._graph.scores > 1 else "{s0}"
+        out.write(f"vldmia r6, {scores}")
+        if self._registers:
+            out.write(f"add r0, r6, #{4 * self._graph.scores}")
+            out.write(f"ldm r0, {{{', '.join(self._registers)}}}" if self._registers[1:] else "ldr r2, [r0]")
+        for bits, register in self._held.items():
+            out.write(f"vldr s{register}, {out.constant(bits)}")
+        for tree in self._trees:
+            self._write_tree(tree)
+        out.write(f"vstmia r6, {scores}")
+        out.make_room(float("inf"))
+        bound = {"r6": "&frame"} | ({_INPUT: "input"} if self._reads_floats else {})
+        operands = [f'"r"({register})' for register in bound]
+        clobbers = ["r0", "r1", *self._registers, *(f"s{n}" for n in range(self._floats)), "cc", "memory"]
+        return [
+            "{",
+            *(f'  register const void *{name} __asm__("{name}") = {value};' for name, value in bound.items()),
+            "  __asm__ volatile(",
+            *(f'    "{line}\\n"' for line in out.lines),
+            f"    : : {', '.join(operands)} : {', '.join(map(json.dumps, clobbers))});",
+            "}",
+        ]
+
+    def _write_tree(self, tree: int) -> None:
+        """Leaves that load their weights go on to one addition at the tree's end, and the others past it."""
+        graph, out = self._graph, self._out
+        leaves = {number: graph.leaves[number] for number in graph.trees[tree] if number in graph.leaves}
+        labels = {number: out.new_label() for number in graph.trees[tree]}
+        adding, end = out.new_label(), out.new_label()
+        labels |= {number: end for number, leaf in leaves.items() if not leaf.weights}
+        touched = {score for leaf in leaves.values() for score, _ in leaf.weights}
+        loaded = {number for number, leaf in leaves.items() if self._loads(leaf, touched)}
+        written = {number for number, leaf in leaves.items() if not leaf.weights}
+        pending, owed = [graph.roots[tree]], None  # `owed` is a jump that is not needed if its place comes next
+        if pending[0] in written:
+            return
+        while pending:
+            number = pending.pop()
+            if number in written:
+                continue
+            if owed and owed != labels[number]:
+                out.jump(owed)
+            out.place(labels[number])
+            written.add(number)
+            out.make_room(8 + 3 * graph.scores)
+            if number not in leaves:
+                branch = graph.branches[number]
+                condition = self._compare(number, branch)
+                # What comes next needs no jump. A small subtree there keeps the other within a short branch.
+                near, far = sorted((branch.low, branch.high), key=lambda n: (n in written, graph.leaf_counts[n]))
+                if labels[near] == end:
+                    near, far = far, near
+                out.write(f"b{condition if far == branch.low else _OPPOSITE[condition]} {labels[far]}")
+                pending += [far, near]
+                owed = labels[near]
+                if near not in written or near not in leaves or self._is_compact:
+                    continue
+                number = near  # a copy of a leaf is quicker than a jump to it
+            owed = adding if number in loaded else end
+            self._write_leaf(leaves[number], number in loaded, len(touched) > 1)
+        if loaded:
+            if owed and owed != adding:
+                out.jump(owed)
+            out.place(adding)
+            self._write_addition(touched)
+        elif owed and owed != end:
+            out.jump(owed)
+        out.place(end)
+
+    def _loads(self, leaf: Leaf, touched: set[int]) -> bool:
+        held = sum(_float_bits(weight) in self._held for _, weight in leaf.weights)
+        if len(touched) == 1:
+            return held < len(leaf.weights)
+        return self._has_rows and 2 * len(leaf.weights) - held >= self._graph.scores + 2
+
+    def _write_leaf(self, leaf: Leaf, loads: bool, as_row: bool) -> None:
+        out, weights = self._out, {score: _float_bits(weight) for score, weight in leaf.weights}
+        if loads and as_row:
+            out.write(f"adr r0, {out.constant(*(weights.get(score, 0) for score in range(self._graph.scores)))}")
+            return
+        for score, bits in weights.items():
+            if bits not in self._held:
+                out.write(f"vldr s{self._spare}, {out.constant(bits)}")
+            if not loads:
+                out.write(f"vadd.f32 s{score}, s{score}, s{self._held.get(bits, self._spare)}")
+
+    def _write_addition(self, touched: set[int]) -> None:
+        scores = range(self._graph.scores) if len(touched) > 1 else touched
+        self._out.make_room(8 + len(scores))
+        if len(touched) > 1:
+            self._out.write(f"vldmia r0, {{s{self._spare}-s{self._spare + len(scores) - 1}}}")
+        for index, score in enumerate(scores):
+            self._out.write(f"vadd.f32 s{score}, s{score}, s{self._spare + index}")
+
+    def _compare(self, number: int, branch: Branch) -> str:
+        """Returns the condition under which the walk goes low."""
+        out, test = self._out, self._tests[number]
+        if test is None:
+            address = self._address(_INPUT, 4 * branch.key.feature, _MAX_FLOAT_OFFSET)
+            out.write(f"vldr s{self._spare}, {address}")
+            value = key_value(branch.threshold)
+            if np.isnan(value):  # no number goes low, so this only asks whether the input is one
+                out.write(f"vldr s{self._spare + 1}, {out.constant(_float_bits(-np.inf))}")
+            elif value:
+                out.write(f"vldr s{self._spare + 1}, {out.constant(_float_bits(value))}")
+            out.write(f"vcmp.f32 s{self._spare}, {f's{self._spare + 1}' if value else '#0'}")
+            out.write("vmrs APSR_nzcv, fpscr")
+            return _condition(is_strict=bool(np.isnan(value)), is_unsigned=branch.key.missing_is_high)
+        key = self._registers[test.place] if test.place < len(self._registers) else "r0"
+        if key == "r0":
+            out.write(f"ldr r0, {self._address('r6', 4 * (self._graph.scores + test.place), _MAX_WORD_OFFSET)}")
+        for is_strict in (False, True):
+            if is_immediate(test.bound + is_strict):
+                out.write(f"cmp {key}, #{test.bound + is_strict}")
+                return _condition(is_strict, test.is_unsigned)
+        out.write(f"movw r1, #{test.bound}" if 0 <= test.bound < 1 << 16 else f"ldr r1, {out.constant(test.bound)}")
+        out.write(f"cmp {key}, r1")
+        return _condition(False, test.is_unsigned)
+
+    def _address(self, base: str, offset: int, reach: int) -> str:
+        if offset <= reach:
+            return f"[{base}, #{offset}]"
+        self._out.write(f"ldr r0, {self._out.constant(offset)}")
+        self._out.write(f"add r0, {base}")
+        return "[r0]"
+
+
+def _condition(is_strict: bool, is_unsigned: bool) -> str:
+    """After a compare of floats too, the signed conditions hold for a NaN and the unsigned ones do not."""
+    return (("le", "lt"), ("ls", "lo"))[is_unsigned][is_strict]
