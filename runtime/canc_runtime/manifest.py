@@ -44,6 +44,7 @@ class ModelEntry(TypedDict):
     output_shape: list[int]
     scratch_floats: int
     batch_scratch_floats: int
+    classify: NotRequired[str]  # the function, in a tree classifier
     inputs: NotRequired[list[str]]
     classes: NotRequired[list[str]]
 

@@ -23,13 +23,14 @@ from canc.lower.integer.reading import read_quantization
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
 from canc.lower.lowered import Layer, LoweredModel
-from canc.lower.operators import has_own_kernel, is_recurrent
+from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
 from canc.lower.products import lower_product
 from canc.lower.program import Program, Tensor
 from canc.lower.recurrent import lower_recurrent
 from canc.lower.softmax import lower_softmax
 from canc.lower.static import StaticGraph
 from canc.lower.trees.ensemble import lower_trees
+from canc.lower.trees.rows import rows_at_last_trees
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
 
@@ -83,6 +84,9 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
         results = [value for node in run for value in node.output if value and last_read.get(value, 0) > index]
         if step := integer_steps.get(run[0].output[0]):
             tensors[results[0]] = lower_step(step, tensors[run[0].input[0]], graph.shapes[results[0]], program)
+        elif results == [graph.output] and is_tree(run[0]):
+            tensors[graph.output] = scores = Tensor.variable(graph.shapes[graph.output])
+            lower_trees(run[0], tensors, scores, program, lambda: rows_at_last_trees(source, program.goals.usual_rows))
         elif results:
             tensors |= _lower_run(run, results, graph, tensors, program, target)
     layers = [Layer(layer, parameters.get(layer, 0), fused.get(layer)) for layer in names]

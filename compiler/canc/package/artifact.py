@@ -18,7 +18,7 @@ from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory
 from canc.package.folder import staged
 from canc.package.layer_cost import add_instructions
 from canc.versions import library_versions
-from canc_runtime.artifact import Artifact, predict
+from canc_runtime.artifact import Artifact, classify, predict
 from canc_runtime.emulator import Emulator
 from canc_runtime.frames import Frames
 from canc_runtime.machine import Machine, open_machine
@@ -42,7 +42,7 @@ class Contents:
 
 
 def model_entries(sources: Sources) -> dict[str, ModelEntry]:
-    return {
+    entries: dict[str, ModelEntry] = {
         stage: {
             "onnx": f"models/{stage}.onnx",
             "function": model.name,
@@ -53,6 +53,10 @@ def model_entries(sources: Sources) -> dict[str, ModelEntry]:
         }
         for stage, model in sources.models.items()
     }
+    for stage, model in sources.models.items():
+        if function := model.decision("classify"):
+            entries[stage]["classify"] = function
+    return entries
 
 
 def write_artifact(contents: Contents, target: Target, budget: Budget, output: Path) -> Artifact:
@@ -103,6 +107,11 @@ def count_inference(machine: Emulator, contents: Contents, cost: Cost, stage: st
     cost["stages"][stage] |= {"worst_instructions": max(totals), "worst_cycles": max(cycles[model.name])}
     if contents.description["kind"] == "model":
         cost["cycles"] = round(statistics.fmean(cycles[model.name]))
+    if "classify" in entry:
+        with machine.counting(entry["classify"]) as decisions:
+            classify(machine, entry, np.reshape(rows, (len(rows), *model.input_shape)))
+        own = decisions[entry["classify"]]
+        cost |= {"classify_instructions": round(statistics.fmean(own)), "worst_classify_instructions": max(own)}
     add_instructions(cost["stages"][stage]["layers"], model, counts, max(totals))
     return totals
 
