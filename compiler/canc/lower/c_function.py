@@ -21,8 +21,11 @@ class Function:
         self._parameters[f"{c_type(tensor.dtype)} *restrict {name}"] = tensor
 
     def call(self, program: Program, kind: str, body: Iterable[str]) -> None:
-        definition = "\n".join(block(f"({', '.join(self._parameters)})", body))
-        program.call_kernel(kind, definition, list(self._parameters.values()))
+        program.call_kernel(kind, *self.defined(body))
+
+    def defined(self, body: Iterable[str]) -> tuple[str, list[Tensor]]:
+        """All that follows the function's name, and its arguments."""
+        return "\n".join(block(f"({', '.join(self._parameters)})", body)), list(self._parameters.values())
 
 
 def block(head: str, body: Iterable[str]) -> list[str]:

@@ -24,6 +24,7 @@ from canc_targets.products import vector, vldm
 from canc_targets.products.product import Activation, Axis, Product, merged, size_of
 
 _BATCH_ROWS = 32
+_MOST_WEIGHTS_IN_LANES = 1 << 16  # a larger dense layer is as quick in rows, which need no second table
 _CALLED = ("tanh", "sigmoid")  # activations that are left to C after a kernel in assembly
 
 
@@ -37,7 +38,8 @@ def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     kind = "conv" if "strides" in settings else "dense"
     matrix = weights.values.reshape(-1, product.outputs)
     write(product, kind, x, matrix, bias.values, result, program)
-    program.offer_lanes(functools.partial(write_product, product, matrix, bias.values, x, result))
+    if product.places or product.window or matrix.size <= _MOST_WEIGHTS_IN_LANES:
+        program.offer_lanes(functools.partial(write_product, product, matrix, bias.values, x, result))
 
 
 def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> Product:

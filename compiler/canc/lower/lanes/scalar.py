@@ -10,8 +10,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from canc.lower.c_function import block
-from canc.lower.program import Slot, Tensor
+from canc.lower.c_function import Function, block
+from canc.lower.program import LanesWriter, Program, Slot, Tensor
 
 _PARAMETER = re.compile(r"(?:const )?\w+ \*restrict (\w+)")
 _SHARED = re.compile(r"(for|if) \(.*\) \{|\} else \{|[{}]|(const )?int32_t [^;]*;|#pragma GCC unroll \d+")
@@ -25,6 +25,18 @@ _TOKEN = re.compile(r"(?<![\w.])[A-Za-z_]\w*\[?|&&|[][&]")
 
 class NotPlainError(Exception):
     pass
+
+
+def plain_writer(function: Function, body: Iterable[str]) -> LanesWriter:
+    """For a kernel whose own code has vectors, from a plain form of it."""
+    definition, arguments = function.defined(body)
+
+    def write(lanes: Program) -> None:
+        in_lanes = kernel_in_lanes(definition, arguments)
+        assert in_lanes is not None, definition
+        lanes.call_kernel("plain", in_lanes, arguments)
+
+    return write
 
 
 def kernel_in_lanes(definition: str, arguments: Sequence[Tensor]) -> str | None:
