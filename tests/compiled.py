@@ -64,6 +64,18 @@ class CompiledModel:
         """The same through the model's own batch function."""
         return self._guarded(f"{self._model.name}_batch", rows, self._model.batch_scratch_floats)
 
+    def classify(self, rows: ArrayLike) -> NDArray[np.uint32]:
+        inputs = np.ascontiguousarray(rows, np.float32).reshape(-1, self._inputs)
+        classes, scratch = np.empty(len(inputs), np.uint32), np.empty(self._model.batch_scratch_floats, np.float32)
+        self._machine.call(f"{self._model.decision('classify')}_batch", len(inputs), inputs, classes, scratch)
+        return classes
+
+    def classify_instructions(self, rows: ArrayLike, cycles: bool = False) -> list[int]:
+        assert isinstance(self._machine, Emulator)
+        with self._machine.counting(name := str(self._model.decision("classify")), cycles=cycles) as counts:
+            self.classify(rows)
+        return counts[name]
+
     def _guarded(self, function: str, rows: ArrayLike, scratch_floats: int) -> NDArray[np.float32]:
         inputs = np.ascontiguousarray(rows, np.float32).reshape(-1, self._inputs)
         outputs = np.full(len(inputs) * self._outputs + _GUARD_FLOATS, _GUARD)

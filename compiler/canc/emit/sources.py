@@ -38,8 +38,12 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
 
 
+<<<<<<< ours
 def model_sources(model: LoweredModel, prefix: str) -> Sources:
     classify = model.decision("classify")
+=======
+def model_sources(model: LoweredModel, prefix: str, columns: str = "") -> Sources:
+>>>>>>> theirs
     header = render(
         "model.h",
         upper=prefix.upper(),
@@ -48,6 +52,7 @@ def model_sources(model: LoweredModel, prefix: str) -> Sources:
         outputs=math.prod(model.output_shape),
         input_shape=list(model.input_shape),
         output_shape=list(model.output_shape),
+        columns=columns,
         scratch=max(1, model.scratch_floats),
         batch_scratch=max(1, model.batch_scratch_floats),
         classify=render("classify.h", function=classify, upper=prefix.upper()) if classify else "",
