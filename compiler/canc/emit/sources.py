@@ -38,12 +38,9 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
 
 
-<<<<<<< ours
 def model_sources(model: LoweredModel, prefix: str) -> Sources:
     classify = model.decision("classify")
-=======
 def model_sources(model: LoweredModel, prefix: str, columns: str = "") -> Sources:
->>>>>>> theirs
     header = render(
         "model.h",
         upper=prefix.upper(),
