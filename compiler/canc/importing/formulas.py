@@ -129,10 +129,27 @@ def _modulo(b: Rewriter, x: str, y: str, fmod: int = 0) -> str:
     return b.literal((np.fmod if fmod else np.mod)(*(b.known(value, "what Mod divides") for value in (x, y))))
 
 
-def _product(b: Rewriter, x: str, *given: str, axes: Sequence[int] = (), keepdims: int = 1) -> str:
-    """Exporters use it on shapes."""
-    values, chosen = b.known(x, "what ReduceProd multiplies"), b.known(given[0], "an axis") if any(given) else axes
-    return b.literal(values.prod(tuple(chosen) or None, values.dtype, keepdims=bool(keepdims)))
+def _reduced_axes(b: Rewriter, x: str, given: Sequence[str], axes: Sequence[int]) -> list[int]:
+    listed, rank = b.known(given[0], "a reduction's axis").tolist() if any(given) else axes, len(b.shapes[x])
+    return [axis % rank for axis in listed or range(rank)]
+
+
+def _kept(b: Rewriter, value: str, axes: Sequence[int], keepdims: int) -> str:
+    return b.shaped(value, [size for axis, size in enumerate(b.shapes[value]) if keepdims or axis not in axes])
+
+
+def _product(b: Rewriter, x: str, *given: str, axes: Sequence[int] = (), keepdims: int = 1, **_: Any) -> str:
+    """Written out, as it multiplies a few sizes or polynomial features."""
+    axes = _reduced_axes(b, x, given, axes)
+    for axis in axes:
+        x = functools.reduce(functools.partial(b, "Mul"), (b.part(x, axis, n, n + 1) for n in range(b.shapes[x][axis])))
+    return _kept(b, x, axes, keepdims)
+
+
+def _log_sum_exp(b: Rewriter, x: str, *given: str, axes: Sequence[int] = (), keepdims: int = 1, **_: Any) -> str:
+    axes = _reduced_axes(b, x, given, axes)
+    top = b.reduce("ReduceMax", x, axes)
+    return _kept(b, b("Add", b("Log", b.reduce("ReduceSum", b("Exp", b("Sub", x, top)), axes)), top), axes, keepdims)
 
 
 def _scaled_elu(b: Rewriter, x: str, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> str:
@@ -181,6 +198,7 @@ RULES: dict[str, Rule] = {
     "ReduceL2": _sum_of("Square", "Sqrt"),
     "ReduceSumSquare": _sum_of("Square", "Identity"),
     "ReduceLogSum": _sum_of("Identity", "Log"),
+    "ReduceLogSumExp": _log_sum_exp,
     "InstanceNormalization": _group_norm,
     "GroupNormalization": _group_norm,
     "RMSNormalization": _rms_norm,

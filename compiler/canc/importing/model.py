@@ -19,9 +19,11 @@ from canc.importing.naming import name_layers
 from canc.importing.ports import Port, graph_inputs, input_problems, input_shape, outputs_and_classes
 from canc.importing.rewriter import MOST_NODES, Rewriter, Rule
 from canc.importing.support import operator_problems
+from canc.importing.thresholds import absorb_preprocessing
 from canc.lower.graph import OLDEST_OPSET, first_line, needed_nodes, refusal, subgraphs
 from canc.lower.layers import PARAMETERS_KEY
-from canc.lower.operators import STANDARD_DOMAINS
+from canc.lower.operators import STANDARD_DOMAINS, is_tree
+from canc_runtime.manifest import sha256
 
 _INPUT, _OUTPUT = "input", "output"
 _LARGEST_INPUT = 1 << 28
@@ -39,6 +41,7 @@ class Imported:
     inputs: list[Port]
     outputs: list[Port]
     classes: list[str]  # of the output's columns, if it is a classifier's
+    digest: str  # of the model as it was given
 
 
 def import_onnx(source: onnx.ModelProto, quantised: bool = False) -> Imported:
@@ -80,8 +83,11 @@ def import_onnx(source: onnx.ModelProto, quantised: bool = False) -> Imported:
         names = {_INPUT: _INPUT} | {name: b.literal(constants[name]) for name in read}
         b.run(rolled, names)
         result = names[result]
+    for tree in filter(is_tree, b.nodes):
+        absorb_preprocessing(b, tree)
     is_classifier = len(results) == 1 and b.shapes[result][-1:] == (len(classes),)
-    return Imported(_as_model(b, result, source), ports, described, classes if is_classifier else [])
+    digest = sha256(source.SerializeToString())
+    return Imported(_as_model(b, result, source), ports, described, classes if is_classifier else [], digest)
 
 
 def _inlined(source: onnx.ModelProto) -> onnx.ModelProto:
