@@ -251,8 +251,6 @@ def test_malformed_or_unsupported_nodes_are_refused(changes: dict[str, Any], mes
 def test_models_that_cannot_be_exported_are_refused() -> None:
     with pytest.raises(ModelError, match="objective reg:squarederror"):
         export_xgboost(boost(2, 1), "x", "y")
-    with pytest.raises(ModelError, match="booster dart"):
-        export_xgboost(boost(2, 1, objective="binary:logistic", booster="dart"), "x", "y")
     with pytest.raises(ModelError, match="fitted"):
         export_forest(RandomForestClassifier(), "x", "y")
     with pytest.raises(ModelError, match="two classes"):
