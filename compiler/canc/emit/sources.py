@@ -38,9 +38,8 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
 
 
-def model_sources(model: LoweredModel, prefix: str) -> Sources:
-    classify = model.decision("classify")
 def model_sources(model: LoweredModel, prefix: str, columns: str = "") -> Sources:
+    classify = model.decision("classify")
     header = render(
         "model.h",
         upper=prefix.upper(),
