@@ -5,13 +5,18 @@
 
 #include "canc_simd.h"
 
+#if CANC_LANES == 16 && defined(__AVX512VNNI__)
+#define CANC_MULTIPLIES_BYTES 1
+#else
+#define CANC_MULTIPLIES_BYTES 0
+#endif
 #define CANC_SUM_LANES CANC_LANES
 #define CANC_LEVEL_LANES CANC_LANES
 #define CANC_INTEGER_CALL __attribute__((always_inline)) static inline
 #define CANC_PACKED(bytes_a_lane) __attribute__((vector_size((bytes_a_lane) * CANC_LANES), aligned(1), may_alias))
 
 typedef int16_t canc_level __attribute__((may_alias));
-typedef int32_t canc_level_pair __attribute__((aligned(2), may_alias));
+typedef int32_t canc_level_pair __attribute__((aligned(1), may_alias));
 typedef int16_t canc_levels CANC_PACKED(2);
 typedef int16_t canc_pairs CANC_PACKED(4);
 typedef int8_t canc_byte_pairs CANC_PACKED(2);
@@ -91,6 +96,54 @@ CANC_INTEGER_CALL canc_wrapping_sums canc_products(canc_pairs x, canc_pairs weig
 #endif
 }
 
+CANC_INTEGER_CALL canc_pairs canc_widen_weights(const void *from) {
+  return __builtin_convertvector(*(const canc_byte_pairs *)from, canc_pairs);
+}
+
+/* One instruction can multiply and add, but a sum then waits for the multiplier unless there are others to work on. */
+CANC_INTEGER_CALL canc_wrapping_sums canc_add_pairs(canc_wrapping_sums sums, canc_pairs x, canc_pairs weights, int is_busy) {
+  canc_wrapping_sums products = canc_products(x, weights);
+#if CANC_MULTIPLIES_BYTES
+  if (is_busy) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
+    return sums;
+  }
+  __asm__("" : "+v"(products));
+#endif
+  return (void)is_busy, sums + products;
+}
+
+CANC_INTEGER_CALL void canc_add_wide(canc_wrapping_sums *low, canc_wrapping_sums *upper, canc_pairs x, canc_pairs weights) {
+  const canc_wrapping_sums products = canc_products(x, weights);
+  *low += products;
+  *upper += (canc_wrapping_sums)((canc_sums)products >> 16);
+}
+
+#if CANC_MULTIPLIES_BYTES
+/* Four products a lane, of unsigned inputs and signed weights. */
+CANC_INTEGER_CALL canc_wrapping_sums canc_add_bytes(canc_wrapping_sums sums, canc_pairs x, canc_pairs weights, int is_busy) {
+  canc_wrapping_sums total = is_busy ? sums : (canc_wrapping_sums){0};
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(x), "v"(weights));
+  return is_busy ? total : sums + total;
+}
+
+CANC_INTEGER_CALL void canc_narrow(uint8_t *to, const canc_level *from, int32_t count) {
+  for (int32_t i = 0; i < count; i += 32) {
+    *(canc_byte_pairs *)(to + i) = __builtin_convertvector(*(const canc_pairs *)(from + i), canc_byte_pairs) ^ -128;
+  }
+}
+#endif
+
+CANC_INTEGER_CALL int32_t canc_total(canc_wrapping_sums sums, int32_t start) {
+  uint32_t total = (uint32_t)start;
+#ifdef __clang__
+  total += __builtin_reduce_add(sums);
+#else
+  for (int lane = 0; lane < CANC_LANES; ++lane) total += sums[lane];
+#endif
+  return (int32_t)total;
+}
+
 CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
   typedef int64_t longs CANC_PACKED(4);
   typedef uint64_t bits CANC_PACKED(4);
@@ -115,8 +168,8 @@ CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, 
 }
 
 /* A 48-bit sum, given modulo 2^32 and as the sum of its terms' upper halves. */
-CANC_INTEGER_CALL canc_reals canc_reals_of_wide(canc_wrapping_sums low, canc_wrapping_sums upper) {
-  const canc_wrapping_sums rest = low - (upper << 16);
+CANC_INTEGER_CALL canc_reals canc_reals_of_wide(canc_sums low, canc_wrapping_sums upper) {
+  const canc_wrapping_sums rest = (canc_wrapping_sums)low - (upper << 16);
   const canc_reals top = canc_reals_of((canc_sums)(upper + (rest >> 16)));
   return canc_vector_fma(top, canc_broadcast(65536.0f), canc_reals_of((canc_sums)(rest & 0xFFFFu)));
 }

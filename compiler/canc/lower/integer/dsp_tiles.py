@@ -20,7 +20,7 @@ from canc.lower.integer.finishing import store_result
 from canc.lower.integer.steps import Layer, extremes
 
 _REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
-_MOST_SUMS = 6
+MOST_SUMS = 6
 _ROUND_WORDS = {"speed": 64, "size": 8}  # of weights, in one round of a loop
 _MOST_WIDENED_WEIGHTS = 256  # so few that unpacking the sums would cost more than the flash is worth
 _ODD_SUM_LIMIT = 2**23
@@ -30,8 +30,7 @@ Run = tuple[int, int]  # an offset in levels, and a number of words
 
 
 class DspTiles:
-    header = "canc_integer_dsp.h"
-    spare_levels = _MOST_SUMS
+    takes_bytes = False
 
     def __init__(self, layer: Layer, goals: Goals) -> None:
         self._layer, self._round_words = layer, _ROUND_WORDS[goals.optimize]
@@ -44,9 +43,9 @@ class DspTiles:
         self._shares_words = bool(can_share and layer.outputs > 1 and not layer.is_depthwise and not is_tiny)
         self._words_a_sum = 1 + finish.is_wide
         unit = 2 if self._shares_words or layer.is_depthwise else 1
-        self._columns = min(range(unit, _MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
+        self._columns = min(range(unit, MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
         self._sums = _REGISTERS[: self._columns * self._words_a_sum]
-        self._pairs = layer.paired_weights(self._columns)
+        self._pairs = layer.stepped_weights(self._columns)
         self._starts = np.pad(finish.starts, (0, -layer.outputs % self._columns))
         self._chunk = self._longest_chunk()
 
@@ -87,7 +86,7 @@ class DspTiles:
         first = starts.view(np.int32) if self._layer.finish.is_wide else starts.astype(np.int32)
         return np.hstack([part.reshape(tiles, -1) for part in (first, words, *ends)])
 
-    def row(self, places: int) -> list[str]:
+    def row(self) -> list[str]:
         """Reads `in` and `constants`, and writes `out`."""
         layer, columns = self._layer, self._columns
         tiles, kinds = math.ceil(layer.outputs / columns), len(layer.finish.constants())
@@ -102,13 +101,13 @@ class DspTiles:
         place = [
             "const int32_t *w = constants;",
             f"const canc_level *x = in + place * {layer.windows.steps[1]};",
-            f"__typeof__(out) y = out + place * {layer.outputs};",
+            f"__auto_type y = out + place * {layer.outputs};",
             *block("for (;;)", tile),
         ]
         return [
             f"const int32_t *const last = constants + {self.constants().size - kinds * columns};",
             "#pragma GCC unroll 1",
-            *block(f"for (int32_t place = 0; place < {places}; ++place)", place),
+            *block(f"for (int32_t place = 0; place < {layer.windows.places[1]}; ++place)", place),
         ]
 
     def _totals(self) -> list[str]:

@@ -202,8 +202,10 @@ class _Fuser:
         layer = Layer(windows, matrix, group > 1, held.grid, finish)
         if len(layer.run_offsets()) > _MOST_RUNS:
             return None
-        if held.order is not None and math.prod(windows.shape) == windows.channels == len(matrix):
-            layer, source = dataclasses.replace(layer, weights=matrix[np.argsort(held.order)]), held.stored
+        is_dense = "strides" not in attributes(node)
+        if is_dense and held.order is not None and _stays_in_rows(held.order, len(matrix)):
+            layer = dataclasses.replace(layer, weights=matrix[np.argsort(held.order[: len(matrix)])])
+            source = held.stored
         else:
             source = self._framed(node, windows, margins, held.grid.zero)
         return _Held(self._put(node, layer, source, self._graph.shapes[node.output[0]]), grid or held.grid)
@@ -226,6 +228,11 @@ class _Fuser:
         source = self._framed(node, windows, margins, held.grid.zero if grid else held.grid.low)
         shape = self._graph.shapes[node.output[0]]
         return _Held(self._put(node, Pool(windows, finish), source, shape), grid or held.grid)
+
+
+def _stays_in_rows(order: NDArray[Any], width: int) -> bool:
+    """Whether it shuffles every row alike, so that the weights can be shuffled instead."""
+    return bool((order.reshape(-1, width) == order[:width] + np.arange(0, len(order), width)[:, None]).all())
 
 
 def _strides(places: NDArray[Any]) -> tuple[int, ...] | None:

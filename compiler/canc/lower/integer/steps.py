@@ -90,6 +90,11 @@ class Finish:
     def gives_floats(self) -> bool:
         return self.grid is None or self.dequantizes
 
+    def repeated(self, count: int) -> Finish:
+        addends = None if self.addends is None else np.tile(self.addends, count)
+        starts, factors = np.tile(self.starts, count), np.tile(self.factors, count)
+        return dataclasses.replace(self, starts=starts, factors=factors, addends=addends)
+
     def constants(self) -> list[NDArray[np.int32]]:
         return [array.view(np.int32) for array in (self.factors, self.addends) if array is not None]
 
@@ -188,12 +193,12 @@ class Layer:
         starts = (range(0, count * step, step) for count, step in self.runs()[0])
         return [sum(parts) for parts in itertools.product(*starts)]
 
-    def paired_weights(self, columns: int) -> NDArray[np.int16]:
-        """[pairs, outputs, 2]. Zeros make each run even, and the outputs a multiple of `columns`."""
+    def stepped_weights(self, columns: int, depth: int = 2) -> NDArray[np.int16]:
+        """[steps, outputs, depth]. Zeros make each run a multiple of `depth`, and the outputs one of `columns`."""
         length = self.runs()[1]
         runs = self.weights.reshape(-1, length, self.outputs)
-        runs = np.pad(runs, [(0, 0), (0, length % 2), (0, -self.outputs % columns)])
-        return runs.reshape(-1, 2, runs.shape[2]).transpose(0, 2, 1)
+        runs = np.pad(runs, [(0, 0), (0, -length % depth), (0, -self.outputs % columns)])
+        return runs.reshape(-1, depth, runs.shape[2]).transpose(0, 2, 1)
 
 
 Step = Arrange | Dequantize | Table | Pool | Layer
