@@ -1,0 +1,1 @@
+"""Pools, and depthwise and small grouped convolutions: layers whose results each read one small window."""

@@ -1,0 +1,65 @@
+"""Copying a layer's input, with its padding, so that the results of one place read floats that lie side by side."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from canc.lower.c_function import Function, loop
+from canc.lower.c_values import c_literal
+from canc.lower.program import Tensor
+from canc.lower.windows.window import Windows, pitches
+
+_QUAD = 4
+
+
+def staged(
+    windows: Windows, function: Function, spreads: bool = False, in_vectors: bool = False
+) -> tuple[list[str], Windows]:
+    """Statements that point `x` at the copy, and the layer that reads it there.
+
+    The copy has a plane for each input of a group. If it `spreads`, each output of a group gets its own inputs.
+    """
+    copies = windows.group_outputs if spreads else 1
+    channels = windows.groups * copies
+    reaches = [axis.reach for axis in windows.axes]
+    steps, plane = pitches(reaches, channels), math.prod(reaches) * channels
+    function.writes("staged", Tensor.variable((windows.group_inputs * plane,)))
+    lines = []
+    if any(axis.is_padded for axis in windows.axes):
+        lines += loop("i", windows.group_inputs * plane, f"staged[i] = {c_literal(windows.fill)};")
+
+    moves = [(windows.group_inputs, windows.channel_pitch, plane)]
+    moves += [(min(a.size, a.reach - a.before), a.pitch, step) for a, step in zip(windows.axes, steps, strict=True)]
+    moves += [(windows.groups, windows.group_pitch, copies), (copies, 0, 1)]
+    if all(count > 0 for count, _, _ in moves):
+        lines += _copied(moves, sum(a.before * step for a, step in zip(windows.axes, steps, strict=True)), in_vectors)
+
+    axes = (dataclasses.replace(a, size=a.reach, before=0, pitch=p) for a, p in zip(windows.axes, steps, strict=True))
+    moved = {"groups": channels, "group_outputs": windows.group_outputs // copies, "group_pitch": 1}
+    return [*lines, "x = staged;"], dataclasses.replace(windows, axes=tuple(axes), channel_pitch=plane, **moved)
+
+
+def _copied(moves: list[tuple[int, int, int]], start: int, in_vectors: bool) -> list[str]:
+    """Each move is a count, with its pitch in `x` and in `staged`."""
+    kept = [(1, 1, 1)]
+    for count, source, target in reversed(moves):
+        inner, inner_source, inner_target = kept[0]
+        if inner == 1 or (source, target) == (inner * inner_source, inner * inner_target):
+            kept[0] = (count, source, target) if inner == 1 else (count * inner, inner_source, inner_target)
+        elif count > 1:
+            kept.insert(0, (count, source, target))
+    transposes = in_vectors and len(kept) > 1 and kept[-2][1] == kept[-1][2] == 1
+    transposes = transposes and kept[-1][1] > 0 and min(kept[-2][0], kept[-1][0]) >= _QUAD
+    looped = kept[:-2] if transposes else kept
+    source_at, target_at = (
+        " + ".join([str(first), *(f"i{depth} * {move[side]}" for depth, move in enumerate(looped))])
+        for side, first in ((1, 0), (2, start))
+    )
+    lines = [f"staged[{target_at}] = x[{source_at}];"]
+    if transposes:
+        (columns, _, target), (rows, source, _) = kept[-2:]
+        lines = [f"canc_transpose(staged + {target_at}, {target}, x + {source_at}, {source}, {rows}, {columns});"]
+    for depth, (count, _, _) in reversed(list(enumerate(looped))):
+        lines = loop(f"i{depth}", count, *lines, rolled=depth < len(kept) - 2 or transposes)
+    return lines
