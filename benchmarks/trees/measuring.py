@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 import canc
 from benchmarks import timing
-from benchmarks.c_builds import COMPILERS, device_image, flash_bytes, host_library, kept
+from benchmarks.c_builds import device_image, flash_bytes, host_library, kept
 from benchmarks.trees.models import Model, Recipe, trained
 from benchmarks.trees.peers import Peer, peers_for
 from canc_runtime import cycles
@@ -106,7 +106,7 @@ def build_and_count(recipe: Recipe, targets: list[str], folder: Path) -> Result:
         name = f"{peer.package} {peer.option}".strip()
         with result.noting_failure(name):
             source = peer.source(model)
-            for compiler in COMPILERS[: 1 if peer.is_slow or not peer.runs_on_device else None]:
+            for compiler in peer.compilers:
                 if HOST in targets:
                     library = host_library(source, compiler, _SPEED)
                     result.libraries.append(Build(f"{name} [{compiler}]", library, peer.is_slow))

@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from benchmarks.c_builds import kept
+from benchmarks.c_builds import COMPILERS, kept
 from benchmarks.trees.models import Model
 from canc.lower.trees.graph import round_down
 
 _INT16_MAX = 32767
+_NODES_A_UNIT = 800  # tl2cgen's own way to split its C, which in one function takes minutes to compile
 
 # `raw` gives the sums before any logistic function or softmax, so that a decision pays for neither.
 _CALLS = """
@@ -75,7 +76,8 @@ class Peer:
     option: str
     write: Callable[[Model, Path], str]
     runs_on_device: bool = True
-    is_slow: bool = False  # by orders of magnitude, so one compiler and a few rows will do
+    compilers: tuple[str, ...] = COMPILERS
+    is_slow: bool = False  # by orders of magnitude, so a few rows will do
 
     def source(self, model: Model) -> str:
         def make(path: Path) -> None:
@@ -90,10 +92,12 @@ def peers_for(model: Model) -> Iterator[Peer]:
     yield Peer("tl2cgen", "", functools.partial(_tl2cgen, quantised=False))
     yield Peer("tl2cgen", "quantised", functools.partial(_tl2cgen, quantised=True))
     # It searches every node of the ensemble at each step, which takes minutes to emulate for one row.
-    yield Peer("emx-onnx-cgen", "", _emx, runs_on_device=False, is_slow=True)
+    yield Peer("emx-onnx-cgen", "", _emx, runs_on_device=False, compilers=("gcc",), is_slow=True)
     if model.library == "lightgbm":
         for option, trees in (("blocks of 34", 34), ("one block", model.estimator.booster_.num_trees())):
-            yield Peer("lleaves", option, functools.partial(_lleaves, block=trees), runs_on_device=False)
+            yield Peer(
+                "lleaves", option, functools.partial(_lleaves, block=trees), runs_on_device=False, compilers=("gcc",)
+            )
     if not model.is_boosted:
         votes = {"": 32} if model.decisions is None else {", hard votes": 0, ", soft votes": 8}
         for method, dtype in (("inline", "float"), ("loadable", "int16_t")):
@@ -146,14 +150,17 @@ def _tl2cgen(model: Model, folder: Path, quantised: bool) -> str:
         trees = treelite.sklearn.import_model(model.estimator)
     rows = tl2cgen.DMatrix(model.train.astype(np.float32 if model.library == "xgboost" else np.float64))
     tl2cgen.annotate_branch(trees, rows, folder / "branches.json", nthread=1)
-    tl2cgen.generate_c_code(trees, folder, {"quantize": int(quantised), "annotate_in": str(folder / "branches.json")})
+    options = {"quantize": int(quantised), "annotate_in": str(folder / "branches.json")}
+    units = sum(trees.get_tree_accessor(i).get_field("num_nodes")[0] for i in range(trees.num_tree)) // _NODES_A_UNIT
+    tl2cgen.generate_c_code(trees, folder, options | {"parallel_comp": int(units) if units > 1 else 0})
     files = [folder / "header.h", *sorted(folder.glob("*.c"))]
     source = _in_float("".join(path.read_text("utf-8") for path in files).replace('#include "header.h"', ""))
     source = source.replace("void predict(", "static void predict(")
     features = model.test.shape[1]
     row = f"union Entry row[{features}]; memcpy(row, in, sizeof row);" if quantised else "void *row = (void *)in;"
     clear = f"for (int i = 0; i < {_sums(model)}; ++i) sums[i] = 0;"
-    source = source.replace("int pred_margin, float* result", "int pred_margin, float* restrict result")
+    source = source.replace("void predict_unit", "__attribute__((noinline)) static void predict_unit")
+    source = source.replace("float* result", "float* restrict result")
     return f"{source}\nstatic inline void raw(const float *in, float *sums) {{ {row} {clear} predict(row, 1, sums); }}"
 
 
