@@ -111,14 +111,17 @@ def _run_batch(
     batch = inputs.shape[: inputs.ndim - len(one_input)]
     if inputs.shape[len(batch) :] != one_input:
         raise CancError(f"the model takes inputs of shape {one_input}, or a batch of them, not {inputs.shape}")
-    inputs = inputs.reshape(-1, math.prod(one_input))
-    outputs = np.empty((len(inputs), math.prod(one_output)), dtype)
+    outputs, count = np.empty(batch + one_output, dtype), math.prod(batch)
     scratch = np.empty(model["batch_scratch_floats"], np.float32)
-    step = max(1, _FLOATS_A_CALL // max(inputs.shape[1], outputs.shape[1]))
-    for start in range(0, len(inputs), step):
+    if max(inputs.size, outputs.size) <= _FLOATS_A_CALL:
+        machine.call(f"{function}_batch", count, inputs, outputs, scratch)
+        return outputs
+    inputs, flat = inputs.reshape(count, -1), outputs.reshape(count, -1)
+    step = max(1, _FLOATS_A_CALL // max(inputs.shape[1], flat.shape[1]))
+    for start in range(0, count, step):
         part = inputs[start : start + step]
-        machine.call(f"{function}_batch", len(part), part, outputs[start : start + step], scratch)
-    return outputs.reshape((*batch, *one_output))
+        machine.call(f"{function}_batch", len(part), part, flat[start : start + step], scratch)
+    return outputs
 
 
 def _without_batch(shape: list[int]) -> tuple[int, ...]:

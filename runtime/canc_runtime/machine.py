@@ -16,6 +16,8 @@ from canc_runtime.errors import CancError
 
 Argument = int | NDArray[Any]
 
+_NO_BYTES = ctypes.c_char * 0
+
 
 class Machine(Protocol):
     def call(self, function: str, *arguments: Argument) -> int:
@@ -34,11 +36,16 @@ class NativeMachine:
         weakref.finalize(self, _unload, self._library._handle, copy)
 
     def call(self, function: str, *arguments: Argument) -> int:
-        values = [
-            ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else ctypes.c_uint32(argument)
-            for argument in arguments
-        ]
-        return int(getattr(self._library, function)(*values)) & 0xFFFFFFFF
+        return int(getattr(self._library, function)(*map(_native, arguments))) & 0xFFFFFFFF
+
+
+def _native(argument: Argument) -> object:
+    if not isinstance(argument, np.ndarray):
+        return ctypes.c_uint32(argument)
+    try:
+        return _NO_BYTES.from_buffer(argument)  # passed by address, and several times as quick as `ctypes.data`
+    except TypeError:  # it is read-only
+        return ctypes.c_void_p(argument.ctypes.data)
 
 
 def _unload(handle: int, descriptor: int) -> None:

@@ -41,6 +41,9 @@ CANC_ROWS_INLINE canc_rows canc_rows_larger(canc_rows a, canc_rows b) {
 CANC_ROWS_INLINE canc_rows canc_rows_smaller(canc_rows a, canc_rows b) {
   CANC_RETURN_PARTS(canc_smaller(a.part[p], b.part[p]));
 }
+CANC_ROWS_INLINE canc_rows canc_rows_at_least(canc_rows x, float low) {
+  CANC_RETURN_PARTS(canc_where(canc_broadcast(low) >= x.part[p], canc_broadcast(low), x.part[p]));
+}
 CANC_ROWS_INLINE canc_rows canc_rows_with_nan_of(canc_rows x, canc_rows source) {
   CANC_RETURN_PARTS(canc_where(source.part[p] != source.part[p], source.part[p], x.part[p]));
 }
@@ -72,47 +75,59 @@ CANC_ROWS_INLINE void canc_transpose_quads(canc_quads *v) {
   v[3].whole = __builtin_shufflevector(high01, high23, CANC_IN_QUADS(2, 3, y + 2, y + 3));
 }
 
-#define CANC_UNROLLED(index, count) _Pragma("GCC unroll 4") for (int32_t index = 0; index < count; ++index)
+#define CANC_UNROLLED(index, count) _Pragma("GCC unroll 4") for (intptr_t index = 0; index < count; ++index)
+#define CANC_ROLLED(index, count) _Pragma("GCC unroll 1") for (intptr_t index = 0; index < count; ++index)
 
-/* Takes `width` floats from each of `count` rows that lie `pitch` apart. Spare lanes repeat the last row. */
-CANC_ROWS_INLINE void canc_into_lanes(canc_rows *restrict lanes, const float *restrict rows, int32_t count, int32_t width,
-                                      intptr_t pitch) {
-  if (count < CANC_ROWS || width < 4) {
-    for (int32_t i = 0; i < width; ++i) {
-      CANC_FOR_LANES CANC_LANE(lanes[i]) = rows[(lane < count ? lane : count - 1) * pitch + i];
+/* Where the nth four of `count` things start. The last four step back over those before, and spare ones repeat them. */
+static inline intptr_t canc_nth_four(intptr_t n, intptr_t count) { return 4 * n + 4 <= count ? 4 * n : count - 4; }
+
+static inline intptr_t canc_row_of(intptr_t lane, intptr_t count) {
+  return count < 4 ? (lane < count ? lane : 0) : canc_nth_four(lane / 4, count) + lane % 4;
+}
+
+/* Takes `width` floats from each of `count` rows that lie `pitch` apart. Every lane gets some row. */
+CANC_ROWS_INLINE void canc_into_lanes(canc_rows *restrict lanes, const float *restrict rows, int32_t count,
+                                      int32_t width, intptr_t pitch) {
+  if (count < 4 || width < 4) {
+    CANC_FOR_LANES {
+      const float *const row = rows + canc_row_of(lane, count) * pitch;
+      for (int32_t i = 0; i < width; ++i) CANC_LANE(lanes[i]) = row[i];
     }
     return;
   }
-  _Pragma("GCC unroll 1") for (int32_t p = 0; p < CANC_ROWS / CANC_LANES; ++p) {
-    _Pragma("GCC unroll 1") for (int32_t next = 0; next < width; next += 4) {
-      const intptr_t i = next + 4 <= width ? next : width - 4; /* the last quad may overlap the one before */
-      canc_quads v[4];
-      CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
-        v[j].quads[q] = *(const canc_floats4 *)(rows + (p * CANC_LANES + 4 * q + j) * pitch + i);
-      }
-      canc_transpose_quads(v);
-      CANC_UNROLLED(j, 4) lanes[i + j].part[p] = v[j].whole;
+  CANC_ROLLED(p, CANC_ROWS / CANC_LANES) CANC_ROLLED(n, (width + 3) / 4) {
+    const intptr_t i = canc_nth_four(n, width);
+    canc_quads v[4];
+    CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
+      v[j].quads[q] = *(const canc_floats4 *)(rows + (canc_nth_four(p * CANC_LANES / 4 + q, count) + j) * pitch + i);
     }
+    canc_transpose_quads(v);
+    CANC_UNROLLED(j, 4) lanes[i + j].part[p] = v[j].whole;
   }
 }
 
-CANC_ROWS_INLINE void canc_out_of_lanes(const canc_rows *restrict lanes, float *restrict rows, int32_t count, int32_t width,
-                                        intptr_t pitch) {
-  if (count < CANC_ROWS || width < 4) {
-    _Pragma("GCC unroll 1") for (int32_t lane = 0; lane < count; ++lane) {
+CANC_ROWS_INLINE void canc_out_of_lanes(const canc_rows *restrict lanes, float *restrict rows, int32_t count,
+                                        int32_t width, intptr_t pitch) {
+  if (count == CANC_ROWS && width < 4) {
+    for (int32_t lane = 0; lane < CANC_ROWS; ++lane) {
       for (int32_t i = 0; i < width; ++i) rows[lane * pitch + i] = CANC_LANE(lanes[i]);
     }
     return;
   }
-  _Pragma("GCC unroll 1") for (int32_t p = 0; p < CANC_ROWS / CANC_LANES; ++p) {
-    _Pragma("GCC unroll 1") for (int32_t next = 0; next < width; next += 4) {
-      const intptr_t i = next + 4 <= width ? next : width - 4;
-      canc_quads v[4];
-      CANC_UNROLLED(j, 4) v[j].whole = lanes[i + j].part[p];
-      canc_transpose_quads(v);
-      CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
-        *(canc_floats4 *)(rows + (p * CANC_LANES + 4 * q + j) * pitch + i) = v[j].quads[q];
-      }
+  if (count < 4 || width < 4) {
+    CANC_FOR_LANES {
+      float *const row = rows + canc_row_of(lane, count) * pitch;
+      for (int32_t i = 0; i < width; ++i) row[i] = CANC_LANE(lanes[i]);
+    }
+    return;
+  }
+  CANC_ROLLED(p, CANC_ROWS / CANC_LANES) CANC_ROLLED(n, (width + 3) / 4) {
+    const intptr_t i = canc_nth_four(n, width);
+    canc_quads v[4];
+    CANC_UNROLLED(j, 4) v[j].whole = lanes[i + j].part[p];
+    canc_transpose_quads(v);
+    CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
+      *(canc_floats4 *)(rows + (canc_nth_four(p * CANC_LANES / 4 + q, count) + j) * pitch + i) = v[j].quads[q];
     }
   }
 }

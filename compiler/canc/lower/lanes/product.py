@@ -164,7 +164,7 @@ class _Tile:
         lines = []
         if activation.low is not None:
             dropping = f"canc_rows_larger(sum{{c}}, canc_rows_of({c_literal(activation.low)}))"
-            keeping = f"canc_rows_with_nan_of({dropping}, sum{{c}})"
+            keeping = f"canc_rows_at_least(sum{{c}}, {c_literal(activation.low)})"
             lines = self._each(f"sum{{c}} = {dropping if activation.drops_nan else keeping};")
             if activation.drops_nan and self._is_first:
                 lines[0] = f"sum0 = tile ? {dropping} : {keeping};".format(c=0)
