@@ -107,6 +107,9 @@ def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Ite
         yield "Instructions", "counted only for emulated targets, such as cortex-m7"
     elif kind == "model":
         yield "Instructions", f"{cost['instructions']:,} an inference, counted in the emulator"
+        if "classify_instructions" in cost:
+            mean, worst = cost["classify_instructions"], cost["worst_classify_instructions"]
+            yield "Classify", f"{mean:,} instructions for the class alone, worst seen {worst:,}"
     else:
         worst = cost["worst_step_instructions"]
         yield "Instructions", f"{cost['instructions']:,} a frame, worst step seen {worst:,}, counted in the emulator"
