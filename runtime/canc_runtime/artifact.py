@@ -39,15 +39,32 @@ class Artifact:
         self.manifest = read_manifest(folder)
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
 
-    def run(self, log: StrPath | Frames, channels: Channels | None = None, modes: Modes | None = None) -> Result:
+    def run(
+        self,
+        log: StrPath | Frames,
+        channels: Channels | None = None,
+        modes: Modes | None = None,
+        *,
+        exact_scores: bool = True,
+    ) -> Result:
         """Judge a whole capture from a fresh state. `channels` gives a log channel's bus, or None to drop it."""
-        (result,) = self.stream(log if isinstance(log, Frames) else read_log(log), channels, modes)
+        (result,) = self.stream(
+            log if isinstance(log, Frames) else read_log(log), channels, modes, exact_scores=exact_scores
+        )
         return result
 
     def stream(
-        self, log: StrPath | Frames | Iterable[Frames], channels: Channels | None = None, modes: Modes | None = None
+        self,
+        log: StrPath | Frames | Iterable[Frames],
+        channels: Channels | None = None,
+        modes: Modes | None = None,
+        *,
+        exact_scores: bool = True,
     ) -> Iterator[Result]:
-        """Judge a capture of any length, giving the results a chunk at a time."""
+        """Judge a capture of any length, giving the results a chunk at a time.
+
+        Without `exact_scores`, trees give 0 for the frames that they prove quiet, as they do in firmware.
+        """
         if self.manifest["kind"] != "detector":
             raise ArtifactError(
                 f"{self.folder} holds a bare model, which takes numbers and not frames; "
@@ -55,7 +72,9 @@ class Artifact:
             )
         chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
-        return Replay(self.machine, self.manifest, modes=modes).stream(map(buses.assign, chunks), buses.kept)
+        return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores).stream(
+            map(buses.assign, chunks), buses.kept
+        )
 
     def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""

@@ -69,10 +69,17 @@ class Replay:
     """One detector's state through one capture. The frames' bus numbers must already be the detector's."""
 
     def __init__(
-        self, machine: Machine, interface: Interface, trace_columns: int = 0, modes: Modes | None = None
+        self,
+        machine: Machine,
+        interface: Interface,
+        trace_columns: int = 0,
+        modes: Modes | None = None,
+        exact_scores: bool = True,
     ) -> None:
         self._machine, self._interface, self._trace_columns = machine, interface, trace_columns
         self._state = np.zeros(machine.call("canc_replay_state_size") // 8 + 1, np.uint64)
+        if not exact_scores:
+            machine.call("canc_replay_skip_scores", self._state)
         if unknown := [mode for mode in (modes or {}).values() if mode not in interface["modes"]]:
             raise CancError(f"the detector has no mode {unknown[0]}; it has {', '.join(interface['modes'])}")
         self._modes = deque(sorted((round(t * SECOND), interface["modes"].index(m)) for t, m in (modes or {}).items()))

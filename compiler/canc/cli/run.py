@@ -97,7 +97,10 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
     ):
         chunks = canc_runtime.read_chunks(options.log, reading_options(options), progress=progress)
         for result in artifact.stream(
-            watch_clock(noted(chunks), str(options.log)), channel_options(options), dict(options.mode)
+            watch_clock(noted(chunks), str(options.log)),
+            channel_options(options),
+            dict(options.mode),
+            exact_scores=bool(verdicts),
         ):
             for event in result.events:
                 print(json.dumps(event.to_json()) if options.json else event)

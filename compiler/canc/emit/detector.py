@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from canc.detector import Detector
@@ -16,25 +17,38 @@ from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
 from canc.lower.goals import Goals
 from canc.lower.lowered import LoweredModel
+from canc.train.cache import Arrays, cached
 from canc_targets.target import Target, find_target
 
 
-def detector_sources(detector: Detector, target: Target) -> Sources:
-    return _Emitter(detector, target).sources()
+def detector_sources(detector: Detector, target: Target, screens: bool = True) -> Sources:
+    """Without `screens` the verdicts are the same, and no time goes on proving that usual frames need no score."""
+    return _Emitter(detector, target, screens).sources()
 
 
 @functools.lru_cache(maxsize=32)
-def _lower(model: bytes, name: str, target: str, goals: Goals) -> LoweredModel:
+def _lower(model: bytes, name: str, target: str, goals: Goals, quiet_below: float | None) -> LoweredModel:
     """Cached, because calibration compiles one model several times."""
     import onnx
 
     from canc.lower.model import lower_model
 
-    return lower_model(onnx.load_from_string(model), name, find_target(target), replace(goals, decision=None))
+    goals = replace(goals, decision="quiet" if quiet_below else None, threshold=quiet_below or 0, remember=_remember)
+    return lower_model(onnx.load_from_string(model), name, find_target(target), goals)
+
+
+def _remember(inputs: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
+    return cached(inputs, compute, reuse=True)[0]
+
+
+def _quiet_below(detector: Detector, stage: str) -> float | None:
+    """Every line treats all the scores below this alike. A window's score is reported whatever it is."""
+    thresholds = [line.threshold or 0 for line in detector.cascade if line.stage == stage]
+    return None if detector.models[stage].window else min(thresholds, default=None)
 
 
 class _Emitter:
-    def __init__(self, detector: Detector, target: Target) -> None:
+    def __init__(self, detector: Detector, target: Target, screens: bool) -> None:
         self._detector = detector
         self._prefix = prefix = detector.prefix
         self._profiles = {
@@ -46,9 +60,16 @@ class _Emitter:
                 passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
                 code.gives_evidence = passes or any(f"{stage}_evidence" in column.expression for column in columns)
         self._models = {
-            stage: _lower(model.onnx, f"{prefix}_{stage}_predict", target.name, model.goals)
+            stage: _lower(
+                model.onnx,
+                f"{prefix}_{stage}_predict",
+                target.name,
+                model.goals,
+                _quiet_below(detector, stage) if screens else None,
+            )
             for stage, model in detector.models.items()
         }
+        self._screens = [name for model in self._models.values() if (name := model.decision("screen"))]
         self._windows = {
             stage: WindowCode(stage, model, prefix, len(detector.buses))
             for stage, model in detector.models.items()
@@ -76,6 +97,7 @@ class _Emitter:
                 prefix=prefix,
                 trace_columns=self._detector.trace_width,
                 report_windows=", ".join(reports) or "(void)0",
+                exact_scores="(state)->wants_exact_scores = true" if self._screens else "(void)0",
             ),
             "harness/canc_replay.c": runtime_file("canc_replay.c"),
             "harness/canc_calls.c": "\n".join(calls),
@@ -119,6 +141,7 @@ class _Emitter:
         members = [
             "canc_alarms alarms",
             f"canc_clock clocks[{len(detector.buses) + 1}]",
+            *(["bool wants_exact_scores"] if self._screens else []),
             *(member for own in self._members().values() for member in own.values()),
         ]
         return render(
@@ -146,7 +169,9 @@ class _Emitter:
         alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
         polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
         polls += [self._windows[line.stage].poll() for line in self._window_lines]
-        definitions = [*(code.definitions() for code in self._profiles.values()), *map(self._judge, self._window_lines)]
+        definitions = [f"uint32_t {name}(const float *input, float *output, float *scratch);" for name in self._screens]
+        definitions += [code.definitions() for code in self._profiles.values()]
+        definitions += map(self._judge, self._window_lines)
         return render(
             "detector.c",
             prefix=self._prefix,

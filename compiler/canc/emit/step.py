@@ -64,13 +64,20 @@ class StepCode:
     def _score(self, stage: str) -> list[str]:
         model = self.detector.models[stage]
         labels = ", ".join(self.classes[name] for name in model.classes)
+        arguments, score = "state->features, state->probabilities, state->scratch", "1.0f - state->probabilities[0]"
+        run = [f"{self.models[stage].name}({arguments});"]
+        likeliest = f"canc_likeliest_attack(state->probabilities, {len(model.classes)}u)"
+        if screen := self.models[stage].decision("screen"):
+            exact = _if("state->wants_exact_scores", run)
+            run = [exact, f"const bool {stage}_is_scored = state->wants_exact_scores || {screen}({arguments}) != 0u;"]
+            score = f"{stage}_is_scored ? {score} : 0.0f"
+            likeliest = f"{stage}_is_scored ? {likeliest} : 0u"
         return [
             *write_features(model.encoding.columns, "state->features"),
-            f"{self.models[stage].name}(state->features, state->probabilities, state->scratch);",
+            *run,
+            f"const float {stage}_score = verdict.score = {score};",
             f"static const uint8_t {stage}_labels[] = {{{labels}}};",
-            f"const uint8_t {stage}_label = "
-            f"{stage}_labels[canc_likeliest_attack(state->probabilities, {len(model.classes)}u)];",
-            f"const float {stage}_score = verdict.score = 1.0f - state->probabilities[0];",
+            f"const uint8_t {stage}_label = {stage}_labels[{likeliest}];",
         ]
 
     def _model_line(self, line: Line, leave: list[str]) -> str:

@@ -124,7 +124,7 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
     windowed = {stage: contents.models[stage]["function"] for stage in interface.get("windows", {})}
     with machine.skipping(*windowed.values()), machine.counting(step, poll) as counts:
         with machine.counting(step, poll, cycles=True) as cycles:
-            judged_by = Replay(machine, interface).run(usual).windows["stage"].tolist()
+            judged_by = Replay(machine, interface, exact_scores=False).run(usual).windows["stage"].tolist()
         stages = [cost["stages"][interface["stages"][stage]] for stage in judged_by]
 
         def means(calls: dict[str, list[int]], inference: str) -> tuple[float, float]:
@@ -134,7 +134,7 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
 
         mean_step, mean_poll = means(counts, "worst_instructions")
         for frames in attacked:
-            Replay(machine, contents.interface).run(frames)
+            Replay(machine, interface, exact_scores=False).run(frames)
     return {
         "instructions": round(mean_step + mean_poll),
         "cycles": round(sum(means(cycles, "worst_cycles"))),

@@ -32,7 +32,7 @@ def load_on_host(sources: Sources) -> NativeMachine:
 class HostDetector:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._machine = load_on_host(detector_sources(detector, find_target(HOST)))
+        self._machine = load_on_host(detector_sources(detector, find_target(HOST), screens=False))
 
     def run(self, frames: Frames) -> Result:
         return self._replay().run(frames)

@@ -33,7 +33,9 @@ typedef struct {
   uint8_t label;        /* CANC_NORMAL, or one of the detector's CLASS constants */
   uint8_t stage;        /* the stage that alerted or passed, or CANC_NO_STAGE */
   uint16_t blames_back; /* if not 0, the frame this many steps ago turned out to be an anomaly */
-  float score;          /* 1 for a broken rule, else the score of the last model that ran, else 0 */
+  /* 1 for a broken rule, else the score of the last model that ran, else 0. An alert's is exact. Trees give 0 when they
+   * can prove, without computing it, that their score is below the thresholds of all their lines. */
+  float score;
 } canc_verdict;
 
 /* Why an event was raised. Artifacts store these numbers, so new ones go at the end. */

@@ -9,7 +9,7 @@
 typedef struct {
   CANC_STATE detector;
   uint64_t polled_us;
-  bool started, draining;
+  bool started, draining, as_firmware;
 } canc_replay_state;
 
 typedef struct {
@@ -19,10 +19,16 @@ typedef struct {
 
 uint32_t canc_replay_state_size(void) { return sizeof(canc_replay_state); }
 
+/* Before the first frame: let trees skip the scores that cannot change a verdict, as they do in firmware. */
+void canc_replay_skip_scores(canc_replay_state *state) { state->as_firmware = true; }
+
 static void start(canc_replay_state *state, uint64_t now_us) {
   if (!state->started) {
     CANC_INIT(&state->detector, now_us);
     CANC_REPORT_WINDOWS(&state->detector);
+    if (!state->as_firmware) {
+      CANC_WANT_EXACT_SCORES(&state->detector);
+    }
     state->polled_us = now_us;
     state->started = true;
   }
