@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from canc.lower.goals import Goals
 from canc.lower.model import lower_model
+from canc.lower.tuning import measure
 from canc_targets.dispatch import host_level
+from canc_targets.products import vldm
+from canc_targets.products.product import Activation, Axis, Product
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel
-from tests.onnx_models import Builder, cnn, reference
+from tests.onnx_models import Builder, cnn, mlp, reference
 from tests.test_lower_networks import joined, lower
 
 WIDTHS = (1, 2, 3, 4, 5, 7, 8, 11, 16, 19, 24, 33, 47, 70, 101)
@@ -101,6 +104,29 @@ def test_standardising_is_folded_only_where_it_keeps_the_precision(mean: float, 
     assert (lowered.scratch_floats == 0) == is_folded
     found = CompiledModel(lowered, "cortex-m7").run(inputs)
     np.testing.assert_allclose(found, reference(model, inputs)[:, 0], atol=5e-6)
+
+
+def test_wide_layers_that_pass_over_zeros_keep_their_bits() -> None:
+    model = mlp([5, 90, 131, 67, 2])
+    assert "canc_list_nonzero" in lower(model, "x86-64").source
+    check(model, rows=13)
+
+
+def test_the_instructions_counted_for_a_schedule_are_those_that_run() -> None:
+    product = Product(7, 15, (Axis(3, 60),), (Axis(5, 60), Axis(10, 5)), activation=Activation("clip", 0.0))
+    candidates = [vldm.assemble(product, s._replace(unrolled=40)) for s in vldm.schedules(product)[::25]]
+    measured = measure(product, candidates, find_target("cortex-m7"), cycles=False)
+    assert len(set(measured)) > 2
+    assert all(0 < ran - counted.instructions < 16 for ran, counted in zip(measured, candidates, strict=True))
+
+
+def test_optimizing_for_size_trades_a_little_speed_for_flash() -> None:
+    model, target = cnn(side=9, filters=13, hidden=5, classes=3), find_target("cortex-m7")
+    quick, small = (
+        CompiledModel(lower_model(model, "net", target, Goals(goal)), target.name) for goal in ("speed", "size")
+    )
+    assert small.object.stat().st_size < quick.object.stat().st_size - 1000
+    assert small.instructions(np.ones(81))[0] < 1.35 * quick.instructions(np.ones(81))[0]
 
 
 def test_a_pooled_convolution_never_stores_its_whole_result() -> None:

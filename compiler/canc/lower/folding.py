@@ -29,6 +29,8 @@ def fold_into_layers(graph: StaticGraph) -> dict[str, str]:
             value, sizes = layer.input[0], np.abs(graph.constants[layer.input[1]])
             room = np.minimum(_LARGEST_SHIFT * sizes.reshape(-1, sizes.shape[-1]).sum(axis=0), _LARGEST_SHIFTED_SUM)
             while (node := writers.get(value)) is not None and readers.count(value) == 1:
+                if node.op_type == "Sigmoid" and readers.count(node.input[0]) == 1:
+                    _use_tanh(graph, writers.get(node.input[0]), node, layer, room)
                 if node.op_type != "Reshape":
                     if not (_take_order(graph, layer, node) or _take_input_constant(graph, layer, node, room)):
                         break
@@ -39,6 +41,20 @@ def fold_into_layers(graph: StaticGraph) -> dict[str, str]:
                     folded |= {node.name: layer.name} if node.name != layer.name else {}
                 value = node.input[0]
     return folded
+
+
+def _use_tanh(
+    graph: StaticGraph, before: onnx.NodeProto | None, node: onnx.NodeProto, after: onnx.NodeProto, room: NDArray[Any]
+) -> None:
+    """sigmoid(x) = (tanh(x / 2) + 1) / 2. Between two layers the rest is free, and tanh is the quicker."""
+    if before is None or before.op_type != "Layer" or before.input[1] not in graph.constants:
+        return
+    inputs, halves = list(after.input), np.full(graph.constants[after.input[1]].shape[-2], 0.5)
+    if _take_each(graph, after, "Add", halves, room) and _take_each(graph, after, "Mul", halves, room):
+        before.input[1:] = [graph.constant(graph.constants[name] / np.float32(2)) for name in before.input[1:]]
+        node.op_type = "Tanh"
+    else:
+        after.input[:] = inputs
 
 
 def _take_order(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto) -> bool:
@@ -56,7 +72,6 @@ def _take_order(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto)
 
 
 def _take_input_constant(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto, room: NDArray[Any]) -> bool:
-    """`room` is how far each output's bias may move, with no term cancelling another."""
     if node.op_type not in _ARITHMETIC:
         return False
     is_second = node.input[0] in graph.constants
@@ -67,22 +82,27 @@ def _take_input_constant(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.N
         or (is_second and node.op_type in ("Sub", "Div"))
     ):
         return False
+    rows = np.broadcast_to(constant, shape).reshape(-1, graph.constants[layer.input[1]].shape[-2])
+    return rows.size > 0 and (rows == rows[0]).all() and _take_each(graph, layer, node.op_type, rows[0], room)
+
+
+def _take_each(
+    graph: StaticGraph, layer: onnx.NodeProto, operator: str, values: NDArray[Any], room: NDArray[Any]
+) -> bool:
+    """One value for each channel. `room` bounds the sum of the sizes of the terms that move into each bias."""
     weights, bias = (graph.constants[name].astype(np.float64) for name in layer.input[1:])
-    rows = np.broadcast_to(constant, shape).reshape(-1, weights.shape[-2])
-    if (rows != rows[:1]).any() or not rows.size:
-        return False
-    apply = _ARITHMETIC[node.op_type]
+    apply = _ARITHMETIC[operator]
     with np.errstate(all="ignore"):
-        if node.op_type in ("Mul", "Div"):
-            weights = apply(weights, rows[0, :, None])
+        if operator in ("Mul", "Div"):
+            weights = apply(weights, values[:, None])
             sizes, limits = np.abs(weights[weights != 0]), np.finfo(np.float32)
             is_safe = ((limits.tiny <= sizes) & (sizes <= limits.max)).all()
         else:
-            terms = (weights * rows[0, :, None]).reshape(-1, weights.shape[-1])
+            terms = (weights * values[:, None]).reshape(-1, weights.shape[-1])
             bias = apply(bias, terms.sum(axis=0))
             is_safe = (np.abs(terms).sum(axis=0) <= room).all() and not any(attributes(layer).get("pads", ()))
     if is_safe:
-        layer.input[1:] = [graph.constant(values.astype(np.float32)) for values in (weights, bias)]
+        layer.input[1:] = [graph.constant(array.astype(np.float32)) for array in (weights, bias)]
     return bool(is_safe)
 
 

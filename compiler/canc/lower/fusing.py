@@ -22,8 +22,13 @@ def fuse_products(graph: StaticGraph) -> dict[str, str]:
     readers = Readers(graph)
     fused: dict[str, str] = {}
     taken: set[str] = set()
+    writers = {name: node for node in graph.nodes for name in node.output}
     for node in graph.take_nodes():
         if is_plain_layer(node) and node.input[1] in graph.constants:
+            if readers.count(node.input[0]) == 1 and _puts_channels_last(source := writers.get(node.input[0]), node):
+                graph.nodes = [other for other in graph.nodes if other is not source]
+                node.input[0] = writers[node.input[0]].input[0]
+                node.attribute.append(helper.make_attribute("channels_first", 1))
             for follower in _fuse(graph, node, readers):
                 fused[follower.name] = node.name
                 taken.add(follower.output[0])
@@ -72,6 +77,12 @@ def activation_settings(graph: StaticGraph, node: onnx.NodeProto) -> dict[str, A
     return {}
 
 
+def _puts_channels_last(node: onnx.NodeProto | None, layer: onnx.NodeProto) -> bool:
+    """A convolution can as well read its channels where they are."""
+    order = [0, *range(2, 2 + len(attributes(layer).get("strides", ()))), 1]
+    return node is not None and node.op_type == "Transpose" and len(order) > 2 and attributes(node).get("perm") == order
+
+
 def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[onnx.NodeProto]:
     followers: list[onnx.NodeProto] = []
     activation: dict[str, Any] = {}
@@ -84,7 +95,10 @@ def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[o
         followers.append(node)
         layer.output[0] = node.output[0]
     if activation.get("low") == 0 and activation.get("high", math.inf) > 0:
-        activation["drops_nan"] = _spreads_nan(graph, layer.output[0], readers)
+        reader = _next_layer(graph, layer.output[0], readers)
+        activation["drops_nan"] = reader is not None
+        if reader is not None:
+            reader.attribute.append(helper.make_attribute("follows_relu", 1))
     layer.op_type = "Product"
     layer.attribute.extend(helper.make_attribute(key, value) for key, value in (activation | pool).items())
     return followers
@@ -104,11 +118,13 @@ def _pool_settings(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodePro
     return {}
 
 
-def _spreads_nan(graph: StaticGraph, value: str, readers: Readers) -> bool:
-    """Whether a NaN in channel 0 spoils every sum that a NaN in another channel would."""
+def _next_layer(graph: StaticGraph, value: str, readers: Readers) -> onnx.NodeProto | None:
+    """The layer that alone reads a value, if a NaN in channel 0 spoils every sum there that any other NaN would."""
     channels = graph.shapes[value][-1]
-    while (node := readers.only(value)) is not None and graph.shapes[value][-1] % channels == 0:
+    while (node := readers.only(value)) is not None:
+        if node.op_type != "Reshape" and graph.shapes[value][-1] % channels:
+            break
         if node.op_type not in ("Reshape", "Pool"):
-            return is_plain_layer(node)
+            return node if is_plain_layer(node) else None
         value = node.output[0]
-    return False
+    return None

@@ -111,7 +111,7 @@ class _Layout:
             return False
         weights = self._graph.constants[node.input[1]]
         is_short = attributes(node).get("group", 1) == 1 or math.prod(weights.shape[1:]) <= _LONGEST_GROUPED_SUM
-        return is_short and weights.size > 0
+        return is_short and weights.size > 0 and weights.ndim <= 5
 
     def _convolution(self, node: onnx.NodeProto) -> None:
         graph, group = self._graph, attributes(node).get("group", 1)

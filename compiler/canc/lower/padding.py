@@ -23,7 +23,7 @@ def padded(x: Tensor, before: Sequence[int], after: Sequence[int], program: Prog
     if program.target.kernels == "vldm":
         assembly, zeros = vldm.assemble_padding(shape, before, after)
         function.reads("w", Tensor.constant(np.zeros(zeros, np.float32)))
-        body = assembly.statement({name: name for name in "xwy"})
+        body = assembly.statement()
     else:
         body = _filled(shape, before, after)
     function.call(program, "pad", body)

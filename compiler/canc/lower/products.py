@@ -31,12 +31,18 @@ _CALLED = ("tanh", "sigmoid")  # activations that are left to C after a kernel i
 def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:
     settings = attributes(node)
     x, weights, bias = (known[name] for name in node.input)
-    if any(pads := settings.get("pads", ())):
-        x = padded(x, [0, *pads[: len(pads) // 2], 0], [0, *pads[len(pads) // 2 :], 0], program)
+    values, channel_axis = weights.values, 1 if settings.get("channels_first") else len(x.shape) - 1
+    if any(pads := list(settings.get("pads", ()))):
+        before, after = ([0, *side] for side in (pads[: len(pads) // 2], pads[len(pads) // 2 :]))
+        before.insert(channel_axis, 0)
+        after.insert(channel_axis, 0)
+        x = padded(x, before, after, program)
+    if settings.get("channels_first"):
+        values = np.moveaxis(values, -2, 0)
     product = _product(settings, x.shape, weights.shape, result.shape)
     write = _in_vectors if program.target.kernels == "vector" else _in_bursts
     kind = "conv" if "strides" in settings else "dense"
-    matrix = weights.values.reshape(-1, product.outputs)
+    matrix = values.reshape(-1, product.outputs)
     write(product, kind, x, matrix, bias.values, result, program)
     if product.places or product.window or matrix.size <= _MOST_WEIGHTS_IN_LANES:
         program.offer_lanes(functools.partial(write_product, product, matrix, bias.values, x, result))
@@ -44,11 +50,13 @@ def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
 
 def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[int], result: Sequence[int]) -> Product:
     *window, channels, outputs = weights
-    pitches = [math.prod(x[axis + 1 :]) for axis in range(1, 1 + len(window))]
+    is_turned = bool(settings.get("channels_first"))
+    pitches = [math.prod(x[axis + 2 + is_turned :]) for axis in range(len(window))]
     taps = [
         Axis(k, step * pitch) for k, step, pitch in zip(window, settings.get("dilations", ()), pitches, strict=True)
     ]
-    run, *reversed_taps = merged([*taps, Axis(channels, 1)])[::-1] or [Axis(1, 1)]
+    taps = [Axis(channels, math.prod(x[2:])), *taps] if is_turned else [*taps, Axis(channels, 1)]
+    run, *reversed_taps = merged(taps)[::-1] or [Axis(1, 1)]
     if run.stride != 1:
         run, reversed_taps = Axis(1, 1), [run, *reversed_taps]
     if window:
@@ -68,6 +76,7 @@ def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[in
         bool(settings.get("average")),
         vector.best_partials(outputs, run.size, size_of(reversed_taps), is_alone),
         read_activation(settings),
+        bool(settings.get("follows_relu")),
     )
 
 
@@ -92,6 +101,8 @@ def _in_vectors(
     panel = vector.panel_width(product)
     program.headers.add("canc_tiles.h")
     function = _function(x, pack_panels(product, matrix, bias, panel), result)
+    skips_zeros = vector.gains_by_skipping(product) and bool(np.isfinite(matrix).all())
+    product = dataclasses.replace(product, has_zeros=skips_zeros)
     function.call(program, kind, vector.statements(product, panel, c_literal))
     if not product.places and not product.window:  # other layers share their weights between places already
         _offer_batch(product, panel, math.prod(x.shape), program)
@@ -99,7 +110,10 @@ def _in_vectors(
 
 def _offer_batch(product: Product, panel: int, inputs: int, program: Program) -> None:
     single = program.calls[-1]
-    name, rows = f"{single.function}_rows{inputs}", dataclasses.replace(product, places=(Axis(_BATCH_ROWS, inputs),))
+    name, rows = (
+        f"{single.function}_rows{inputs}",
+        dataclasses.replace(product, places=(Axis(_BATCH_ROWS, inputs),), has_zeros=False),
+    )
     one_by_one = (
         f"for (int32_t i = 0; i < rows; ++i) {single.function}(x + i * {inputs}, w, y + i * {product.outputs});"
     )
@@ -125,7 +139,7 @@ def _in_bursts(
     planes = inner.places[: -vldm.MOST_PLACE_AXES]
     inner = dataclasses.replace(inner, places=inner.places[len(planes) :])
 
-    schedule = best_schedule(inner, program.goals.optimize)
+    schedule = best_schedule(inner, program.goals.optimize, program.target)
     function = _function(x, pack_bursts(inner, matrix, bias, vldm.tile_widths(inner, schedule)), result)
     start, at = (
         "x" + _offset("i", outer, [axis.stride for axis in outer]),
@@ -134,10 +148,9 @@ def _in_bursts(
     sums = "strip" if in_strips else at
     pointers = {
         "x": start + _offset("p", planes, [axis.stride for axis in planes]),
-        "w": "w",
         "y": sums + _offset("p", planes, _pitches(planes, size_of(inner.places) * product.outputs)),
     }
-    body = _nested("p", planes, vldm.assemble(inner, schedule).statement(pointers))
+    body = _nested("p", planes, vldm.assemble(inner, schedule).statement(**pointers))
     if in_strips:
         window = size_of(product.window)
         function.writes("strip", Tensor.variable((window * size,)))

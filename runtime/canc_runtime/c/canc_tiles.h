@@ -24,6 +24,32 @@ typedef float canc_floats16 __attribute__((vector_size(64), aligned(4), may_alia
 /* A short vector of n floats, as often as it fits in a whole one. */
 #define CANC_REPEATED(n, ...) __builtin_shufflevector(__VA_ARGS__, (canc_floats##n){0}, CANC_EACH_LANE(CANC_REMAINDER, n))
 
+#if CANC_LANES == 16
+/* Some processors run twice as many half vectors in a cycle. */
+#define CANC_LOWER_HALF(...) __builtin_shufflevector(__VA_ARGS__, (canc_vector){0}, 0, 1, 2, 3, 4, 5, 6, 7)
+#define CANC_WIDENED(half) __builtin_shufflevector(half, (canc_floats8){0}, CANC_EACH_LANE(CANC_REMAINDER, 16))
+
+static inline canc_floats8 canc_half_fma(canc_floats8 a, canc_floats8 b, canc_floats8 c) {
+#ifdef __clang__
+  return __builtin_elementwise_fma(a, b, c);
+#else
+  return __builtin_ia32_vfmaddps256(a, b, c);
+#endif
+}
+#endif
+
+/* Lists where the floats that are not +0 are, and returns how many. No branch depends on them. */
+static inline intptr_t canc_list_nonzero(uint16_t *restrict places, const float *restrict x, intptr_t count) {
+  intptr_t listed = 0;
+#pragma GCC unroll 8
+  for (intptr_t i = 0; i < count; ++i) {
+    const canc_float_bits value = {x[i]};
+    places[listed] = (uint16_t)i;
+    listed += value.bits != 0u;
+  }
+  return listed;
+}
+
 /* The sums of neighbouring lanes: those of a, then those of b. */
 static inline canc_vector canc_pair_sums(canc_vector a, canc_vector b) {
   return __builtin_shufflevector(a, b, CANC_EACH_LANE(CANC_ALTERNATE, 0)) +

@@ -55,14 +55,14 @@ class Assembly:
     def core_registers(self) -> int:
         return self.counters + len(self._at)
 
-    def statement(self, starts: Mapping[str, str]) -> list[str]:
-        """A C block. `starts` gives the C for each pointer by its first letter."""
+    def statement(self, **starts: str) -> list[str]:
+        """A C block. A pointer starts at the variable named by its first letter, unless `starts` has other C for it."""
         counters = [f"n{depth}" for depth in range(self.counters)]
         operands = [f'[{name}] "+r"({name}_at)' for name in self._at] + [f'[{n}] "=&r"({n})' for n in counters]
         lines = (self.lines[at : at + _INSTRUCTIONS_A_LINE] for at in range(0, len(self.lines), _INSTRUCTIONS_A_LINE))
         return [
             "{",
-            f"  const float {', '.join(f'*{name}_at = {starts[name[0]]}' for name in self._at)};",
+            f"  const float {', '.join(f'*{name}_at = {starts.get(name[0], name[0])}' for name in self._at)};",
             *([f"  uint32_t {', '.join(counters)};"] if counters else []),
             "  __asm__ volatile(",
             *(f'      "{"; ".join(line)}\\n"' for line in lines),

@@ -40,6 +40,7 @@ class Product:
     average: bool = False  # or else the largest is taken, before the activation
     partials: int = 1
     activation: Activation | None = None
+    has_zeros: bool = False  # many inputs are expected to be zero, which changes no result
 
     @property
     def depth(self) -> int:

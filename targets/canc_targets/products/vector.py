@@ -8,6 +8,7 @@ nothing. Tiles are chosen by a model of a processor that loads two 256-bit vecto
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,10 +19,13 @@ MOST_ROWS = 12  # of sums in a tile
 
 _REGISTERS = {16: 32, 8: 16}  # by lanes
 _BASELINE_LANES = 4
+_HALF = BLOCK // 2
 _WIDEST_PANEL = {True: 96, False: 64}  # by whether there is only one row of sums
 _LATENCY = 4  # cycles of a fused multiply-add
 _PAIR_SUM_LATENCY = 8
-_UNROLLED_PRODUCTS = 48
+_UNROLLED_PRODUCTS = 64
+_CACHED_WEIGHTS = 6144  # a smaller layer runs from the first cache, about as fast as its inputs could be listed
+_MOST_LISTED = 1024  # inputs, on the stack
 _LEAST_PRODUCTS_AN_ADD = 9  # what joining parts may cost a processor without vectors
 
 Literal = Callable[[float], str]
@@ -39,11 +43,10 @@ def best_partials(outputs: int, run: int, runs: int, is_alone: bool) -> int:
     """Parts fill the lanes of a narrow layer. They also shorten the wait for a sum that has no others beside it."""
 
     def cycles(partials: int) -> float:
-        vectors, joins = ceil_div(outputs * partials, BLOCK), partials.bit_length() - 1
-        steps = runs * (ceil_div(run, partials) + bool(run % partials))
+        steps, joins = runs * ceil_div(run, partials), partials.bit_length() - 1
         if is_alone:
-            return steps * max(_LATENCY, vectors + 0.5) + joins * _PAIR_SUM_LATENCY
-        return steps * (vectors + 0.25) + 2 * joins * vectors
+            return steps * max(_LATENCY, ceil_div(outputs * partials, BLOCK) + 0.5) + joins * _PAIR_SUM_LATENCY
+        return steps + 4 * joins if outputs * partials <= _HALF or partials == 1 else math.inf
 
     best = 1
     for partials in (2, 4, 8, 16):
@@ -51,6 +54,15 @@ def best_partials(outputs: int, run: int, runs: int, is_alone: bool) -> int:
         if is_cheap and cycles(partials) < 0.8 * cycles(best):
             best = partials
     return best
+
+
+def gains_by_skipping(product: Product) -> bool:
+    """Whether to pass over inputs that are zero. That can only change the sign of a zero sum, which a Relu hides."""
+    is_plain = not (product.places or product.taps or product.window) and product.partials == 1
+    is_large = product.run * product.outputs >= _CACHED_WEIGHTS and product.run <= _MOST_LISTED
+    return (
+        product.has_zeros and is_plain and is_large and product.activation is not None and product.activation.low == 0
+    )
 
 
 def panel_width(product: Product) -> int:
@@ -63,7 +75,16 @@ def statements(product: Product, panel: int, literal: Literal, count: str = "") 
     """They read `x` and `w`, and write `y`. `count` is C for the size of the only axis, from `MOST_ROWS` up."""
     nests = (_Nest(product, panel, lanes, literal, count) for lanes in (*_REGISTERS, _BASELINE_LANES))
     wide, narrow, baseline = (nest.lines() for nest in nests)
-    return ["#if CANC_LANES == 16", *wide, "#elif CANC_LANES == 8", *narrow, "#else", *baseline, "#endif"]
+    lines = [f"uint16_t listed[{product.run}];", f"const intptr_t count = canc_list_nonzero(listed, x, {product.run});"]
+    return lines * product.has_zeros + [
+        "#if CANC_LANES == 16",
+        *wide,
+        "#elif CANC_LANES == 8",
+        *narrow,
+        "#else",
+        *baseline,
+        "#endif",
+    ]
 
 
 def _for(index: str, count: int | str, body: Iterable[str], unrolled: int = 1) -> list[str]:
@@ -82,6 +103,8 @@ class _Nest:
         self._steps = ceil_div(product.run, product.partials)
         self._span = ceil_div(product.partials, lanes)  # the vectors that one output takes
         self._vectors = ceil_div(product.outputs * product.partials, lanes)
+        self._is_half = lanes == BLOCK and product.outputs * product.partials <= _HALF
+        self._type, self._sum = ("canc_floats8", "half") if self._is_half else ("canc_vector", "s")
         self._shape = min(self._shapes(), key=self._cycles) if lanes in _REGISTERS else _Shape(self._span, 1, 0)
 
     def _axes(self, inner: int) -> tuple[list[Axis], Axis, list[Axis]]:
@@ -102,7 +125,10 @@ class _Nest:
 
     def _cycles(self, shape: _Shape) -> float:
         _, line, inside = self._axes(shape.inner)
-        rows, halves = shape.places * size_of([*self._product.window, *inside]), self._lanes // 8
+        rows, halves = (
+            shape.places * size_of([*self._product.window, *inside]),
+            1 if self._is_half else self._lanes // _HALF,
+        )
         steps, tiles = self._steps * size_of(self._product.taps), ceil_div(line.size, shape.places) / size_of(inside)
 
         def tile(vectors: int) -> float:
@@ -155,12 +181,11 @@ class _Nest:
         rows = offsets_of([*product.window, *places])
         vectors = range(ceil_div(outputs * product.partials, lanes))
         for v in vectors:
-            yield (
-                f"canc_vector s0_{v} = ((const canc_vector *)row)[{v}]"
-                + "".join(f", s{r}_{v} = s0_{v}" for r in range(1, len(rows)))
-                + ";"
-            )
+            copies = "".join(f", {self._sum}{r}_{v} = {self._sum}0_{v}" for r in range(1, len(rows)))
+            yield f"{self._type} {self._sum}0_{v} = ((const {self._type} *)row)[{v}]{copies};"
         yield from self._sums(rows, vectors)
+        if self._is_half:
+            yield from (f"canc_vector s{r}_0 = CANC_WIDENED(half{r}_0);" for r in range(len(rows)))
 
         totals = [[f"s{r}_{v}" for v in vectors] for r in range(len(rows))]
         for names in totals:
@@ -176,8 +201,10 @@ class _Nest:
             yield from self._finish(pooled, "" if v else is_first)
             start = place * product.outputs + v * lanes
             # Spare lanes may spill over results that this tile writes later.
-            spills = outputs == product.outputs and start + lanes <= count * outputs
-            yield from self._store(pooled[0], start, lanes if spills else min(lanes, outputs - v * lanes))
+            needed = min(lanes, outputs - v * lanes)
+            whole = 1 << (needed - 1).bit_length()
+            spills = outputs == product.outputs and start + whole <= count * outputs
+            yield from self._store(pooled[0], start, whole if spills else needed)
 
     def _sums(self, rows: Sequence[int], vectors: range) -> list[str]:
         product = self._product
@@ -185,19 +212,29 @@ class _Nest:
         start = "in" + "".join(_moved(f"t{number}", *axis) for number, axis in enumerate(product.taps))
         room = max(1, _UNROLLED_PRODUCTS // (len(rows) * len(vectors))) if self._lanes in _REGISTERS else 1
 
-        def step(offset: str, inputs: int) -> Iterator[str]:
+        def step(offset: str, inputs: int, next_row: str = f"row += {self._panel};") -> Iterator[str]:
             yield f"const float *run = {start}{offset};"
-            yield f"row += {self._panel};"
+            yield next_row
             for r, row in enumerate(rows):
                 for part in range(self._span):
                     factor = self._factor(row + part * self._lanes, inputs - part * self._lanes)
-                    yield f"const canc_vector f{r}_{part} = {factor};"
+                    factor = f"CANC_LOWER_HALF({factor})" if self._is_half else factor
+                    yield f"const {self._type} f{r}_{part} = {factor};"
                 for v in vectors:
-                    factors = f"f{r}_{v % self._span}, ((const canc_vector *)row)[{v}]"
-                    yield f"s{r}_{v} = canc_vector_fma({factors}, s{r}_{v});"
+                    factors = f"f{r}_{v % self._span}, ((const {self._type} *)row)[{v}]"
+                    total = f"{self._sum}{r}_{v}"
+                    yield f"{total} = canc_{'half' if self._is_half else 'vector'}_fma({factors}, {total});"
 
+        if product.has_zeros:
+            listed = step(" + listed[k]", 1, f"row = first_row + (intptr_t)listed[k] * {self._panel};")
+            return [f"const float *first_row = row + {self._panel};", *_for("k", "count", listed)]
         first = step(_moved("k", whole, product.partials), product.partials)
-        body = _for("k", whole, first, whole if whole <= room else min(4, ceil_div(room, 4)))
+        body = _for(
+            "k",
+            whole,
+            first,
+            whole if whole <= max(room, 3 * (self._lanes in _REGISTERS)) else min(4, ceil_div(room, 4)),
+        )
         body += _for("", 1, step(f" + {whole * product.partials}", rest)) if rest else []
         steps = self._steps
         for number in reversed(range(len(product.taps))):

@@ -18,7 +18,6 @@ MOST_PLACE_AXES = 2  # each takes a register, so the caller loops over any other
 
 _MOST_SUMS = 24
 _MOST_PLACES = 6
-_MOST_INPUT_POINTERS = 4
 _INPUT_BURSTS = (1, 2, 3, 4, 6, 8, 12)
 _SUM_LATENCY = 3  # cycles before a sum can take its next product
 _ZERO_REGISTERS = 8
@@ -28,7 +27,7 @@ class Schedule(NamedTuple):
     places: int
     outputs: int
     burst: int  # the inputs that each place loads at once
-    unrolled: int  # about how many products a loop's body has
+    unrolled: int = 0  # about how many products a loop's body has
 
 
 class _Cluster(NamedTuple):
@@ -52,7 +51,7 @@ def constants(product: Product) -> dict[str, float]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def schedules(product: Product, unrolled: int) -> list[Schedule]:
+def schedules(product: Product) -> list[Schedule]:
     """All that fit in the registers, the most promising first."""
     line = _line(product)
     bursts = sorted({min(burst, product.run) for burst in (*_INPUT_BURSTS, min(product.run, 16))})
@@ -63,7 +62,7 @@ def schedules(product: Product, unrolled: int) -> list[Schedule]:
             tiles = itertools.product(_pieces(line.size, places), _pieces(product.outputs, outputs))
             cost = sum(m * n * _guess(product, some, wide, burst) for (m, some), (n, wide) in tiles)
             if math.isfinite(cost):
-                rated.append((cost, Schedule(places, outputs, burst, unrolled)))
+                rated.append((cost, Schedule(places, outputs, burst)))
     return [schedule for _, schedule in sorted(rated)]
 
 
@@ -143,7 +142,8 @@ def _guess(product: Product, places: int, outputs: int, burst: int) -> float:
     rows = _rows(product, places)
     sums = len(rows) * outputs * product.partials
     clusters, first_weight = _clusters(rows, burst, sums)
-    if first_weight >= FLOAT_REGISTERS or len(clusters) > _MOST_INPUT_POINTERS:
+    counters = 1 + len(product.places) + len(product.taps) + (product.run > 1)
+    if first_weight >= FLOAT_REGISTERS or len(clusters) + len(("w", "y")) + counters > CORE_REGISTERS:
         return math.inf
     runs, bursts, weights = size_of(product.taps), ceil_div(product.run, burst), product.depth * outputs
     seeks = sum(bursts if cluster.spread else 1 for cluster in clusters) if product.places else 0
@@ -213,16 +213,24 @@ class _Tile:
         length = self._round_length(head)
         head = min(head, product.run) if begins else 0
         rounds = (product.run - head) // length
-        if rounds < 2:
+        size, taps = product.run * width, list(product.taps)
+        if rounds < 2 and taps:  # short runs share a round
+            count, stride = taps.pop()
+            together = ceil_div(count, ceil_div(count * product.run * self._part, self._schedule.unrolled))
+            starts, done = [x + tap * stride for tap in range(count)], count - count % together
+            body = self._products(starts[:together], product.run, w)
+            steps = repeated(count // together, {"x": together * stride, "w": together * size}, body)
+            steps += self._products(starts[done:], product.run, w + done * size)
+            size *= count
+        elif rounds < 2:
             steps = self._products([x], product.run, w, begins)
         else:
             done = head + rounds * length
             body = self._products([x + head], length, w + head * width)
             steps = self._products([x], head, w, begins) + repeated(rounds, {"x": length, "w": length * width}, body)
             steps += self._products([x + done], product.run - done, w + done * width)
-        size = product.run * width
-        for taps, stride in reversed(product.taps):
-            steps, size = repeated(taps, {"x": stride, "w": size}, steps), size * taps
+        for count, stride in reversed(taps):
+            steps, size = repeated(count, {"x": stride, "w": size}, steps), size * count
         return steps
 
     def _round_length(self, unit: int) -> int:
