@@ -54,7 +54,7 @@ def has_own_kernel(node: onnx.NodeProto) -> bool:
     return (
         is_tree(node)
         or is_recurrent(node)
-        or node.op_type in ("Concat", "Gather", "GatherElements", "Softmax", "Integer")
+        or node.op_type in ("Concat", "Gather", "GatherElements", "Softmax", "Integer", "Lookup")
     )
 
 
