@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from canc.lower.evaluating import evaluate
+from canc.lower.evaluating import apply_function
 from canc.quantize.equalizing import Scaling, equalize
 from canc.quantize.grids import Grid, bounds
 from canc.quantize.layers import Reals, along
@@ -111,11 +111,7 @@ class Calibration:
     def _unsaturated(self, relay: Relay, low: float, high: float) -> list[float]:
         """Without the ends where the activation is flat."""
         points = np.linspace(low, high, _FUNCTION_POINTS, dtype=np.float32)
-        values = {relay.value: points}
-        for node in relay.nodes:
-            inputs = [values.get(name, self._network.constants.get(name)) for name in node.input]
-            values[node.output[0]] = evaluate(node, inputs, self._network.source.opset).ravel()
-        results = values[relay.nodes[-1].output[0]]
+        results = apply_function(self._network.static, relay.nodes, points)
         half_step = np.ptp(results) / 2**9
         first, last = (np.argmax(np.abs(own - own[0]) > half_step) for own in (results, results[::-1]))
         return [points[max(first - 1, 0)], points[~max(last - 1, 0)]]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.operators import ELEMENTWISE
+from canc.lower.evaluating import function_of
 from canc.quantize.layers import MOVES, Channels, Layer, Reals, as_line, by_channel, channels_along, moved
 from canc.quantize.network import Network
 
@@ -81,7 +81,7 @@ def _onwards(network: Network, earlier: Layer, layers: dict[str, Layer]) -> Rout
             corner = channels[:, :, *[slice(1)] * (channels.ndim - 2)]
             keeps_scales &= bool((channels == corner).all())
             value, channels = reader.output[0], np.broadcast_to(corner, network.shapes[reader.output[0]])
-        elif nodes := _function_of(network, value):
+        elif nodes := function_of(network.static, value):
             if start != earlier.result or len(nodes) > 1 or nodes[0].op_type not in ("Relu", "Clip"):
                 relays.append(Relay(value, channels, nodes))
             keeps_scales &= all(node.op_type in _KEEP_SCALES for node in nodes)
@@ -89,21 +89,3 @@ def _onwards(network: Network, earlier: Layer, layers: dict[str, Layer]) -> Rout
         else:
             return None
         start = value
-
-
-def _function_of(network: Network, value: str) -> list[onnx.NodeProto]:
-    """The most nodes that turn each element of the value into one other, with nothing else reading in between."""
-    inside, nodes, whole = [value], [], 0
-    for node in network.nodes:
-        if not set(inside).intersection(node.input):
-            continue
-        constants = [network.constants.get(name) for name in node.input if name and name not in inside]
-        is_scalar = all(constant is not None and constant.size == 1 for constant in constants)
-        if node.op_type not in ELEMENTWISE or not is_scalar or network.shapes[node.output[0]] != network.shapes[value]:
-            break
-        nodes.append(node)
-        is_closed = all(reader in nodes for name in inside for reader in network.readers[name])
-        if is_closed and network.source.output not in inside and network.static.types[node.output[0]] == np.float32:
-            whole = len(nodes)
-        inside.append(node.output[0])
-    return nodes[:whole]
