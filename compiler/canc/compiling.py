@@ -1,4 +1,4 @@
-"""`canc compile`: one ONNX model to an artifact."""
+"""`canc compile`: one model to an artifact."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
-import onnx
-
+from canc.emit.columns import column_macros
 from canc.emit.sources import model_sources
-from canc.importing.files import load_model
+from canc.importing.files import import_model
 from canc.language.arguments import Mistake
 from canc.language.blocks import Budget, Precision, c_prefix
 from canc.lower.goals import Goals, Optimize
@@ -24,14 +23,13 @@ from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
 from canc_runtime.errors import CancError
 from canc_runtime.machine import Machine
-from canc_runtime.manifest import sha256
 from canc_targets.target import HOST, find_target
 
 _SAMPLES_COUNTED = 256
 
 
 def compile(
-    model: str | PathLike[str] | onnx.ModelProto,
+    model: Any,
     target: str = HOST,
     output: str | PathLike[str] | None = None,
     *,
@@ -44,10 +42,11 @@ def compile(
 ) -> Artifact:
     """Compile a model to `<prefix>_predict`. `flash` and `ram` are budgets in bytes, by default the target's.
 
+    `model` is a path, an ONNX model or a fitted tree model.
     `samples` are inputs like those that the model will meet: an array, or the path of a .npy file or a table.
     """
     processor = find_target(target)
-    name = "model" if isinstance(model, onnx.ModelProto) else Path(model).stem
+    name = Path(model).stem if isinstance(model, str | PathLike) else "model"
     folder = Path(output or Path("build", f"{name}-{target}"))
     require_replaceable(folder)
     if not all(size is None or (isinstance(size, int) and size > 0) for size in (flash, ram)):
@@ -64,15 +63,16 @@ def compile(
         c_prefix(prefix)
     except Mistake as mistake:
         raise CancError(f"{mistake.cause}; {mistake.suggestion}") from None
-    proto = model if isinstance(model, onnx.ModelProto) else load_model(Path(model))
+    imported = import_model(model, quantised=precision != "float")
+    proto, columns = imported.model, column_macros(prefix, imported.inputs, imported.outputs, imported.classes)
     rows = None if samples is None else read_samples(samples, read_graph(proto).input_shape)
-    description: dict[str, Any] = {"kind": "model", "sources": {"model": sha256(proto.SerializeToString())}}
+    description: dict[str, Any] = {"kind": "model", "sources": {"model": imported.digest}}
     if precision != "float":
         from canc.quantize.change import quantize_on_samples
 
         assert rows is not None
         proto, description["quantization"] = quantize_on_samples(proto, prefix, rows, precision)
-    sources = model_sources(lower_model(proto, f"{prefix}_predict", processor, Goals(optimize, rows)), prefix)
+    sources = model_sources(lower_model(proto, f"{prefix}_predict", processor, Goals(optimize, rows)), prefix, columns)
     entries = model_entries(sources)
 
     def exercise(machine: Machine, cost: Cost) -> None:
@@ -82,7 +82,7 @@ def compile(
 
     contents = Contents(
         sources,
-        {"classes": [], "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
+        {"classes": imported.classes, "buses": [], "stages": [prefix], "modes": [], "message_names": {}, "details": {}},
         {entries[prefix]["onnx"]: proto.SerializeToString()},
         description,
         entries,

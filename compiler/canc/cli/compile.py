@@ -1,4 +1,4 @@
-"""Compile one ONNX model for a target."""
+"""Compile one ONNX, XGBoost or LightGBM model for a target."""
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -10,7 +10,9 @@ from canc.cli.summary import summarise
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an .onnx, XGBoost .json or .ubj, or LightGBM .txt file"
+    )
     add_target(parser)
     add_output(parser)
     parser.add_argument("--prefix", default="model", help="the C function is PREFIX_predict; default: model")
