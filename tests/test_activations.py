@@ -12,21 +12,27 @@ from numpy.typing import NDArray
 
 from canc.lower.lowered import LoweredModel
 from tests.compiled import CompiledModel
+from tests.onnx_models import Builder, reference
+from tests.test_lower_networks import joined, lower
 
 BUILDS = (("cortex-m7", ""), ("x86-64", "x86_64"), ("x86-64", "x86_64_v3"), ("x86-64", "x86_64_v4"))
 _HEADERS = '#include "canc_math.h"\n#include "canc_tanh_table.h"'
 _ROW = 64
+_BATCH_COPIES = 16  # a few rows would run as single calls
 _EDGES = (math.inf, math.nan, 0.0, 3.45, 7.0, 85.0, 86.59, 88.719, 88.73, 3e38)
 
 
 def same_bits(device: LoweredModel, host: LoweredModel, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The outputs, on Cortex-M7 and at every level of x86-64 that this processor has."""
+    """The outputs, on Cortex-M7 and at every level of x86-64 that this processor has, singly and in a batch."""
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    results = [
-        CompiledModel(host if cpu else device, target, cpu=cpu).run(inputs)
+    builds = [
+        CompiledModel(host if cpu else device, target, cpu=cpu)
         for target, cpu in BUILDS
         if cpu != "x86_64_v4" or features["AVX512_SKX"]
     ]
+    results = [build.run(inputs) for build in builds]
+    if host.batch_scratch_floats:
+        results.append(builds[-1].run_batch(np.concatenate([inputs] * _BATCH_COPIES))[: len(inputs)])
     for other in results[1:]:
         np.testing.assert_array_equal(other.view(np.uint32), results[0].view(np.uint32))
     return results[0]
@@ -78,3 +84,16 @@ def test_the_table_of_recurrent_cells_keeps_its_stated_error(quick: dict[str, ND
     exact = np.where(np.isinf(quick["x"]), np.nan, np.tanh(quick["x"] / 2))
     np.testing.assert_allclose(quick["table"], exact, rtol=0, atol=1.1e-6)
     assert np.nanmax(abs(quick["table"])) == 1
+
+
+def test_softmax_of_any_length_keeps_small_probabilities() -> None:
+    b, values = Builder([2, 45]), []
+    for size in (1, 2, 3, 5, 8, 11, 16, 17, 45):
+        logits = b.node("Slice", "x", b.integers(0), b.integers(size), b.integers(1))
+        values.append(b.node("Softmax", logits))
+    model = joined(b, [*values, b.node("Softmax", "x", axis=0)])
+    inputs = np.random.default_rng(0).normal(size=(5, 2, 45)).astype(np.float32) * 8
+    inputs[2:, 0, 1] = [-math.inf, math.inf, math.nan]
+    results = same_bits(lower(model), lower(model, "x86-64"), inputs)
+    np.testing.assert_allclose(results[:3], reference(model, inputs[:3]), rtol=1e-5, atol=1e-37)
+    assert np.isnan(results[3:, 2:4]).all()

@@ -35,6 +35,13 @@ static inline float canc_minf(float a, float b) {
   return __builtin_isunordered(a, b) ? __builtin_nanf("") : canc_at_most(a, b);
 }
 
+/* One instruction. Targets differ on which side a NaN or a pair of zeros gives. */
+#if defined(__ARM_FEATURE_NUMERIC_MAXMIN) || defined(__ARM_FPV5__)
+static inline float canc_larger_number(float a, float b) { return __builtin_fmaxf(a, b); }
+#else
+static inline float canc_larger_number(float a, float b) { return a > b ? a : b; }
+#endif
+
 /* x86 and Arm give the NaNs that they make different signs and payloads. */
 static inline float canc_canonical(float x) { return x != x ? __builtin_nanf("") : x; }
 
@@ -151,6 +158,13 @@ static inline float canc_quick_expf(float x) {
   const canc_exp_ratio ratio = canc_exp_as_ratio(x);
   const float result = canc_add_exponent(ratio.above / ratio.below, ratio.exponent);
   return CANC_RARELY(!(__builtin_fabsf(x - 1.06f) <= 87.66f)) ? (x < 0.0f ? 0.0f : x * __builtin_inff()) : result;
+}
+
+/* canc_quick_expf for x of at most 0, with a shorter test. */
+static inline float canc_decayf(float x) {
+  const canc_exp_ratio ratio = canc_exp_as_ratio(x);
+  const float result = canc_add_exponent(ratio.above, ratio.exponent) / ratio.below;
+  return CANC_RARELY(x < -86.6f) ? 0.0f : result;
 }
 
 static inline float canc_quick_sigmoidf(float x) {

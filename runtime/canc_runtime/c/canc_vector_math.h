@@ -13,15 +13,22 @@
 #define CANC_ONE_VECTOR(lanes)
 #endif
 
-#define CANC_IN_EVERY_LANE(name, function)                                         \
-  __attribute__((always_inline)) static inline canc_vector name(canc_vector x) {   \
-    union {                                                                        \
-      canc_vector whole;                                                           \
-      float lanes[CANC_LANES];                                                     \
-    } y = {x};                                                                     \
-    CANC_ONE_VECTOR(CANC_LANES)                                                    \
-    for (int i = 0; i < CANC_LANES; ++i) y.lanes[i] = function(y.lanes[i]);        \
-    return y.whole;                                                                \
+/* Replaces each lane of a vector of any width. */
+#define CANC_APPLY(function, vector, width)                                  \
+  do {                                                                       \
+    union {                                                                  \
+      __typeof__(vector) whole;                                              \
+      float lanes[width];                                                    \
+    } all = {vector};                                                        \
+    CANC_ONE_VECTOR(width)                                                   \
+    for (int i = 0; i < width; ++i) all.lanes[i] = function(all.lanes[i]);   \
+    vector = all.whole;                                                      \
+  } while (0)
+
+#define CANC_IN_EVERY_LANE(name, function)                                       \
+  __attribute__((always_inline)) static inline canc_vector name(canc_vector x) { \
+    CANC_APPLY(function, x, CANC_LANES);                                         \
+    return x;                                                                    \
   }
 
 CANC_IN_EVERY_LANE(canc_vector_exp, canc_quick_expf)

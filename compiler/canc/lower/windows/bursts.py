@@ -7,7 +7,6 @@ which leaves out the taps in the padding, so the input is read where it lies.
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,13 +14,11 @@ import numpy as np
 
 from canc.lower.c_function import Function
 from canc.lower.program import Tensor
-from canc.lower.windows.window import Windows, pitches
+from canc.lower.windows.window import MOST_UNROLLED_TAPS, Windows, pitches
 from canc_targets.products.assembly import CORE_REGISTERS, FLOAT_REGISTERS, Assembly, Burst, Step, repeated
 
 _LONGEST_LINE = 24
 _LONGEST_UNROLLED = 12  # taps of the last axis, where a line crosses channels
-_MOST_UNROLLED_TAPS = 49
-_MOST_BORDERS = 64  # kinds of place; past this, padding a copy takes less code
 _WORD_COST = 0.15  # of moving a float, in instructions
 _CODE_COST = {False: 3.0, True: 100.0}  # of holding an instruction, by whether size is the goal
 
@@ -34,12 +31,6 @@ class _Plan:
 
 
 def statements(windows: Windows, function: Function, is_small: bool) -> list[str]:
-    """Nothing if the input must be padded first."""
-    borders = math.prod(len({axis.taps(output) for output in range(axis.outputs)}) for axis in windows.axes)
-    is_finite = windows.weights is None or np.isfinite(windows.weights).all()  # or padding is not neutral
-    if any(axis.is_padded for axis in windows.axes) and (borders > _MOST_BORDERS or not is_finite):
-        return []
-
     def cost(kernel: _Kernel) -> tuple[bool, float]:
         code = kernel.assembly
         total = code.instructions + _WORD_COST * code.words + _CODE_COST[is_small] * len(code.lines)
@@ -57,25 +48,17 @@ def statements(windows: Windows, function: Function, is_small: bool) -> list[str
 def _plans(windows: Windows) -> Iterator[_Plan]:
     spans = [*windows.axes, *windows.channels]
     last = len(windows.axes) - 1
-    spare = FLOAT_REGISTERS - len(_constants(windows))
+    spare = FLOAT_REGISTERS - len(windows.constants)
     for line in (last, last + 1 + (windows.group_outputs > 1)):
         span = spans[line]
-        if line == last and span.window > _MOST_UNROLLED_TAPS:
+        if line == last and span.window > MOST_UNROLLED_TAPS:
             continue
         # Each result needs its sum and an input, and some a weight or a probe of their own.
         each = 2 + (windows.kind == "max" or (windows.kind == "convolution" and line > last))
         longest = min(span.outputs, _LONGEST_LINE, (spare - 1) // each)
         lengths = {-(-span.outputs // -(-span.outputs // most)) for most in range(max(1, longest // 2), longest + 1)}
-        for length, unrolls in itertools.product(sorted(lengths), {False, windows.taps <= _MOST_UNROLLED_TAPS}):
+        for length, unrolls in itertools.product(sorted(lengths), {False, windows.taps <= MOST_UNROLLED_TAPS}):
             yield _Plan(line, length, unrolls)
-
-
-def _constants(windows: Windows) -> dict[str, float]:
-    found: dict[str, float | None] = {"zero": 0.0 if windows.clears_zero else None}
-    found["scale"] = windows.scale if windows.scale != 1 else None
-    if activation := windows.activation:
-        found |= {"low": activation.low, "high": activation.high, "slope": activation.slope or None}
-    return {name: value for name, value in found.items() if value is not None}
 
 
 class _Kernel:
@@ -85,7 +68,7 @@ class _Kernel:
         self._windows, self._plan = windows, plan
         self._spans = [*windows.axes, *windows.channels]
         self._along_axis = plan.line < len(windows.axes)
-        named = _constants(windows)
+        named = windows.constants
         self._named, self._sums = {name: f"s{at}" for at, name in enumerate(named)}, len(named)
         self.constants = list(named.values())
         if windows.weights is None:

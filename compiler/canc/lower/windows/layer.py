@@ -66,11 +66,8 @@ def _kernel(windows: Windows, function: Function, program: Program) -> list[str]
     if program.target.kernels == "vector":
         program.headers.add("canc_windows.h")
         return vectors.statements(windows, function)
-    is_small = program.goals.optimize == "size"
-    if lines := bursts.statements(windows, function, is_small):
-        return lines
-    copying, windows = staged(windows, function)
-    return [*copying, *bursts.statements(windows, function, is_small)]
+    copying, windows = ([], windows) if windows.can_skip_padding else staged(windows, function)
+    return [*copying, *bursts.statements(windows, function, program.goals.optimize == "size")]
 
 
 def _convolution(axes: tuple[Span, ...], pitch: int, groups: int, weights: NDArray[Any], bias: NDArray[Any]) -> Windows:

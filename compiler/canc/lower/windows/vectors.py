@@ -11,12 +11,18 @@ from canc.lower.c_function import Function, loop
 from canc.lower.c_values import c_literal
 from canc.lower.program import Tensor
 from canc.lower.windows.staging import staged
-from canc.lower.windows.window import Span, Windows
+from canc.lower.windows.window import MOST_UNROLLED_TAPS, Span, Windows
 
 _WIDEST = 16
 _TILE = 4  # results that share their weights, and the inputs where their windows overlap
-_MOST_UNROLLED_TAPS = 49
 _WIDE_GROUP = 4  # outputs that are worth a vector of their own
+_FINISHES = {
+    "zero": "{0} += {1};",
+    "scale": "{0} *= {1};",
+    "low": "CANC_TAKE_IF({0}, {1} >= {0}, {1});",
+    "high": "CANC_TAKE_IF({0}, {0} > {1}, {1});",
+    "slope": "CANC_TAKE_IF({0}, {0} * {1} > {0}, {0} * {1});",
+}
 
 
 def statements(windows: Windows, function: Function) -> list[str]:
@@ -40,7 +46,7 @@ class _Kernel:
         self._lanes = min(_WIDEST, 1 << self._run.bit_length() - 1)
         self._type = f"canc_floats{self._lanes}"
         self._pitch = windows.outputs + self._lanes  # of the weights, whose rows wrap round
-        self._is_unrolled = windows.taps <= _MOST_UNROLLED_TAPS
+        self._is_unrolled = windows.taps <= MOST_UNROLLED_TAPS
 
     def statements(self, function: Function) -> list[str]:
         windows = self._windows
@@ -103,20 +109,10 @@ class _Kernel:
         return f"sum{i} += {value};" if self._windows.kind == "sum" else f"CANC_RAISE(sum{i}, probe{i}, {value});"
 
     def _finished(self, value: str, probe: str) -> Iterator[str]:
-        windows, activation = self._windows, self._windows.activation
-        if windows.kind == "max":
+        if self._windows.kind == "max":
             yield f"CANC_TAKE_IF({value}, {probe} != {probe}, {probe});"
-        if windows.clears_zero:
-            yield f"{value} += 0.0f;"
-        if windows.scale != 1:
-            yield f"{value} *= {c_literal(windows.scale)};"
-        if activation and activation.low is not None:
-            yield f"CANC_TAKE_IF({value}, {self._all(activation.low)} >= {value}, {self._all(activation.low)});"
-        if activation and activation.high is not None:
-            yield f"CANC_TAKE_IF({value}, {value} > {self._all(activation.high)}, {self._all(activation.high)});"
-        if activation and activation.slope:
-            leaked = f"{value} * {c_literal(activation.slope)}"
-            yield f"CANC_TAKE_IF({value}, {leaked} > {value}, {leaked});"
+        for name, constant in self._windows.constants.items():
+            yield _FINISHES[name].format(value, self._all(constant))
 
 
 def _overlapping(index: str, size: int, step: int, *body: str) -> list[str]:

@@ -10,9 +10,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from canc_targets.products.product import Activation
+
+MOST_UNROLLED_TAPS = 49
+_MOST_BORDERS = 64
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,21 @@ class Windows:
     @property
     def fill(self) -> float:
         return -math.inf if self.kind == "max" else 0.0
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """Of the steps that finish a result, in their order."""
+        found = {"zero": 0.0 if self.clears_zero else None, "scale": self.scale if self.scale != 1 else None}
+        if activation := self.activation:
+            found |= {"low": activation.low, "high": activation.high, "slope": activation.slope or None}
+        return {name: value for name, value in found.items() if value is not None}
+
+    @property
+    def can_skip_padding(self) -> bool:
+        """Each kind of border then needs its own code, and a weight times zero must be zero."""
+        borders = math.prod(len({axis.taps(output) for output in range(axis.outputs)}) for axis in self.axes)
+        is_finite = self.weights is None or bool(np.isfinite(self.weights).all())
+        return not any(axis.is_padded for axis in self.axes) or (borders <= _MOST_BORDERS and is_finite)
 
     @property
     def tapped(self) -> tuple[Span, ...]:
