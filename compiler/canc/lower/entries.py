@@ -19,6 +19,8 @@ def decision_functions(
         return {name: _public(f"uint32_t {name}(const float *input, float *output, float *scratch)", body)}
     one = [*before, f"return {decision.function}({features});"]
     many = block(f"for (; rows > 0u; --rows, input += {inputs})", [f"*classes++ = {name}(input, scratch);"])
+    if decision.batch_floats and not parts and features == "input":
+        many = [f"{decision.function}_batch(rows, input, classes, scratch);"]
     parameters = "uint32_t rows, const float *input, uint32_t *classes, float *scratch"
     return {
         name: _public(f"uint32_t {name}(const float *input, float *scratch)", one),

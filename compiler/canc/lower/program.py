@@ -83,6 +83,7 @@ class Decision:
     kind: Literal["classify", "screen"]
     function: str
     features: Tensor
+    batch_floats: int = 0  # the scratch of `<function>_batch(rows, features, classes, scratch)`, if there is one
 
 
 @dataclass

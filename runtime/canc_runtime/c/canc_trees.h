@@ -21,6 +21,13 @@ static inline int32_t canc_ordered_key(float x, int32_t missing) {
   return size > (int32_t)CANC_INFINITY_BITS ? missing : bits >> 31 ? -size : size;
 }
 
+/* The float's own bits. They sort as signed numbers against a positive threshold, and backwards as unsigned ones
+ * against a negative one. */
+static inline int32_t canc_bits_key(float x, int32_t missing) {
+  const uint32_t bits = canc_input_bits(x);
+  return bits << 1 > CANC_INFINITY_BITS << 1 ? missing : (int32_t)bits;
+}
+
 /* The next three serve thresholds from zero up, so all negative inputs share the key 0. */
 static inline int32_t canc_positive_key(float x) {
   const uint32_t bits = canc_input_bits(x);

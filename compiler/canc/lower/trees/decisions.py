@@ -9,7 +9,7 @@ import numpy as np
 
 from canc.lower.c_values import c_literal
 from canc.lower.trees.graph import TreeGraph
-from canc.lower.trees.questions import Answer, Question, additions
+from canc.lower.trees.questions import Answer, Question, additions, rounding_error
 
 _MAX_EXITS = 8
 _EXIT_SHARE = 0.04  # of the walk's instructions, that an input which takes no exit may spend on them
@@ -22,6 +22,8 @@ def early_exits(graph: TreeGraph, question: Question) -> dict[int, list[str]]:
     """By the number of trees before them. They begin where an answer is first possible."""
     if not math.isfinite(question.rounding):
         return {}
+    if graph.scores > 2 and graph.weights.min() >= 0 and question.is_class:
+        return _majority_exits(graph, question)
     trees, needs = len(graph.roots), []
     first = trees
     for answer in question.answers:
@@ -29,17 +31,32 @@ def early_exits(graph: TreeGraph, question: Question) -> dict[int, list[str]]:
         needs.append(answer.lead - least[::-1].cumsum(axis=0)[::-1].min(axis=1))
         best = (answer.contrasts @ graph.start + most.cumsum(axis=0)).min(axis=1)
         first = min([first, *(1 + np.flatnonzero(best[:-1] > needs[-1][1:])[:1]).tolist()])
-    walk = _INSTRUCTIONS_A_TEST * graph.tests + _INSTRUCTIONS_A_LEAF * trees
-    check = 16 if _has_no_rivals(question) else 16 + 7 * graph.scores
-    count = int(np.clip(_EXIT_SHARE * walk / check, walk > 10 * check, _MAX_EXITS))
-    places = {first + (trees - first) * index // count for index in range(count)} - {trees}
+    places = _places(graph, first, 16 if _has_no_rivals(question) else 16 + 7 * graph.scores)
     return {
         place: certain_answers(
             question,
             [dataclasses.replace(a, lead=need[place]) for a, need in zip(question.answers, needs, strict=True)],
         )
-        for place in sorted(places)
+        for place in places
     }
+
+
+def _majority_exits(graph: TreeGraph, question: Question) -> dict[int, list[str]]:
+    """Votes only add, so a class that holds over half of all that there can be has won."""
+    leaves, firsts = graph.tree_leaves
+    totals = np.maximum.reduceat(graph.weights[leaves].sum(axis=1), firsts).cumsum() + np.abs(graph.start).sum()
+    needed = (totals[-1] + max(answer.lead for answer in question.answers)) / 2 + question.rounding
+    checks = [f"if (score[{label}] > {c_literal(float(needed))}) return {label}u;" for label in range(graph.scores)]
+    first = int(np.searchsorted(totals, needed)) + 1
+    return dict.fromkeys(_places(graph, first, 9 + 4 * graph.scores), checks)
+
+
+def _places(graph: TreeGraph, first: int, instructions: int) -> list[int]:
+    """As many as exits of this cost may have, evenly spaced from `first` on."""
+    trees = len(graph.roots)
+    walk = _INSTRUCTIONS_A_TEST * graph.tests + _INSTRUCTIONS_A_LEAF * trees
+    count = int(np.clip(_EXIT_SHARE * walk / instructions, walk > 6 * instructions, _MAX_EXITS))
+    return sorted({first + (trees - first) * index // count for index in range(count) if first < trees})
 
 
 def certain_answers(question: Question, answers: list[Answer]) -> list[str]:
@@ -58,8 +75,18 @@ def certain_answers(question: Question, answers: list[Answer]) -> list[str]:
     ]
 
 
-def final_class(graph: TreeGraph) -> list[str]:
-    """The class by the float32 scores, with ties broken as the libraries break them."""
+def final_class(graph: TreeGraph, near_tie: str | None) -> list[str]:
+    """`near_tie` is C for the class when rounding could have changed it. Without it the float32 scores decide."""
+    if near_tie:
+        is_clear = f"__builtin_expect(lead > {c_literal(rounding_error(graph))}, 1)"
+        if graph.scores > 1:
+            found = ["float lead;", f"const uint32_t leader = canc_leader(score, {graph.scores}u, &lead);"]
+        else:
+            found = [f"const float over = score[0] - {c_literal(_cut(graph))}, lead = __builtin_fabsf(over);"]
+        return [
+            *found,
+            f"return {is_clear} ? {'leader' if graph.scores > 1 else '(uint32_t)(over > 0.0f)'} : {near_tie};",
+        ]
     if graph.scores == 1:
         return [f"return score[0] > {c_literal(_cut(graph))};"]
     if graph.transform == "softmax":

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from canc.lower.c_function import block
 from canc.lower.goals import Goals
 from canc.lower.graph import refusal
-from canc.lower.program import Decision, Program, Tensor
+from canc.lower.program import BatchForm, Decision, Program, Tensor
 from canc.lower.trees.decisions import certain_answers, early_exits, final_class
+from canc.lower.trees.doubles import Doubles, read_doubles
 from canc.lower.trees.graph import TreeGraph
 from canc.lower.trees.proof import grow_proof, proof_statements
 from canc.lower.trees.questions import Question, is_quiet, which_class
 from canc.lower.trees.reader import read_ensemble
 from canc.lower.trees.thumb import thumb_walk
+from canc.lower.trees.vector import BLOCK_ROWS, HEADER, OPEN, VectorCode
 from canc.lower.trees.walks import Walk, c_walk, float_literal
 
 # The usual rows, as they are when they reach the ensemble
@@ -60,14 +62,21 @@ def lower_trees(
 
     is_compact = goals.optimize == "size"
     walk = thumb_walk(graph, name, is_compact) if program.target.kernels == "vldm" else None
-    code = _Code(graph, walk or c_walk(graph, name, is_compact), name)
+    usual_rows = last() if last and not is_compact else None
+    walk, vector = walk or c_walk(graph, name, is_compact), None
+    if program.target.vector_lanes > 1 and not is_compact:
+        vector = VectorCode(graph, width, name, usual_rows, walk.is_unrolled)
+    code = _Code(graph, walk, vector, name)
+    batch_floats = vector.scratch_floats if vector and rows == 1 else 0
     decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
     is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
     question = _question(graph, goals) if is_bounded else None
-    proof = _proof(graph, question, serialised, last(), goals) if last and question else []
+    proof = _proof(graph, question, serialised, usual_rows, goals) if question else []
     if last and decides == "class":
-        functions = code.with_class(question, proof)
-        program.decision = Decision("classify", f"{name}_decide", features)
+        doubles = read_doubles(node, graph)
+        functions = code.with_class(question, proof, doubles)
+        functions += code.classes_batch(proof, bool(doubles)) if batch_floats else []
+        program.decision = Decision("classify", f"{name}_decide", features, batch_floats)
     elif question:
         functions = code.with_screen(question, proof)
         program.decision = Decision("screen", f"{name}_decide", features)
@@ -77,9 +86,15 @@ def lower_trees(
         each = f"{name}(input + row * {width}, output + row * {scores.shape[-1]});"
         loop = block(f"for (int32_t row = 0; row < {rows}; ++row)", [each])
         functions.append(_function(f"void {name}_rows(const float *input, float *output)", loop))
-    program.headers.add("canc_trees.h")
-    program.functions[name] = "\n\n".join([*code.walk.definitions, *functions])
+    functions += code.scores_batch(scores.shape[-1]) if batch_floats else []
+    program.headers |= {"canc_trees.h", *([HEADER] if vector else [])}
+    definitions = vector.definitions(code.walk.definitions) if vector else code.walk.definitions
+    program.functions[name] = "\n\n".join([*definitions, *functions])
     program.call(f"{name}_rows" if rows > 1 else name, [features, scores], name)
+    if batch_floats:
+        program.offer_batch(
+            BatchForm(f"{name}_batch", [features, scores], [Tensor.variable((batch_floats,))], BLOCK_ROWS)
+        )
 
 
 @functools.lru_cache(maxsize=8)
@@ -107,26 +122,46 @@ def _proof(
 class _Code:
     """The scores and the decision share one walk of the trees, which makes early exits only for the decision."""
 
-    def __init__(self, graph: TreeGraph, walk: Walk, name: str) -> None:
-        self._graph, self.walk, self._name = graph, walk, name
+    def __init__(self, graph: TreeGraph, walk: Walk, vector: VectorCode | None, name: str) -> None:
+        self._graph, self.walk, self._vector, self._name = graph, walk, vector, name
 
     def scores_alone(self) -> list[str]:
         body = [*self._sums({}), *self._scaling(), *self._outputs()]
         return [_function(f"void {self._name}(const float *input, float *output)", body)]
 
-    def with_class(self, question: Question | None, proof: list[str]) -> list[str]:
+    def with_class(self, question: Question | None, proof: list[str], doubles: Doubles | None) -> list[str]:
         exits = early_exits(self._graph, question) if question else {}
-        body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final_class(self._graph))]
+        tie = f"{self._name}_tie"
+        final = final_class(self._graph, f"{tie}(input)" if doubles else None)
+        body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final)]
         decide = [*proof, f"return {self._name}_walk(input, 0, 1);"]
-        return self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
+        functions = self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
+        return [*(doubles.definitions(tie) if doubles else []), *functions]
 
     def with_screen(self, question: Question, proof: list[str]) -> list[str]:
         """Its function returns 0 for a quiet input, and else writes the scores."""
         exits = early_exits(self._graph, question)
-        exits[len(self._graph.roots)] = certain_answers(question, list(question.answers))
+        at_end = block("if (decides)", certain_answers(question, list(question.answers)))
         decide = [*proof, f"return {self._name}_walk(input, output, 1);"]
         signature = f"inline uint32_t {self._name}_decide(const float *input, float *output)"
-        return self._sharing([*self._sums(exits), *self._scaling()], _function(signature, decide))
+        return self._sharing([*self._sums(exits), *at_end, *self._scaling()], _function(signature, decide))
+
+    def scores_batch(self, outputs: int) -> list[str]:
+        assert self._vector
+        signature = f"void {self._name}_batch(int32_t rows, const float *input, float *output, float *scratch)"
+        return [_function(signature, self._vector.scores_batch([*self._scaling(), *self._outputs()], outputs))]
+
+    def classes_batch(self, proof: list[str], has_doubles: bool) -> list[str]:
+        assert self._vector
+        name, parameters = self._name, "uint32_t rows, const float *input, uint32_t *classes, float *scratch"
+        inline = "__attribute__((always_inline, unused)) inline uint32_t"
+        final = final_class(self._graph, OPEN if has_doubles else None)
+        body = self._vector.classes_batch(f"{name}_prove", f"{name}_decide", f"{name}_class")
+        return [
+            _function(f"{inline} {name}_prove(const float *input)", [*proof, "(void)input;", f"return {OPEN};"]),
+            _function(f"{inline} {name}_class(float *score)", [*self._scaling(), *final]),
+            _function(f"inline void {name}_decide_batch({parameters})", body),
+        ]
 
     def _sharing(self, sums: list[str], decide: str) -> list[str]:
         name, parameters = self._name, "const float *input, float *output"
@@ -143,7 +178,7 @@ class _Code:
         for first, end in itertools.pairwise(sorted({0, *exits, trees})):
             lines += self.walk.add(range(first, end))
             lines += block("if (decides)", exits[end]) if end in exits else []
-        return lines
+        return self._vector.sums(lines) if self._vector else lines
 
     def _scaling(self) -> list[str]:
         graph = self._graph

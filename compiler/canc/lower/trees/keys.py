@@ -45,11 +45,12 @@ class Form:
 
 
 class Test(NamedTuple):
-    """Go low if the key at `place` is at most `bound`."""
+    """Go low if the key at `place` is at most `bound`, or if it is not and the test is reversed."""
 
     place: int
     bound: int
     is_unsigned: bool
+    is_reversed: bool = False
 
 
 @functools.cache
@@ -84,6 +85,8 @@ class KeyPlan:
         for place in self._places[feature]:
             form = self.keys[place][1]
             if (bound := form.bound_of(is_high, threshold)) is not None:
+                if bound < 0:  # the bits of negative floats rise as they fall
+                    return Test(place, 0x7FFFFFFF - bound, True, True)
                 return Test(place, bound, is_high and form.only_missing_high is None)
         return None
 
@@ -134,11 +137,11 @@ def _choices(tests: dict[tuple[bool, int], Cost]) -> Iterator[list[Form]]:
     for scale in (1, 2):
         yield [Form("canc_floor_key", Cost(6 + scale, 0), functools.partial(_floor_bound, scale), f", {scale}.0f")]
         yield [Form("canc_ceiling_key", Cost(6 + scale, 0), functools.partial(_ceiling_bound, scale), f", {scale}.0f")]
-    ordered = [
-        Form("canc_ordered_key", Cost(9, 0), int, f", INT32_{'MAX' if is_high else 'MIN'}", is_high)
+    bits = [
+        Form("canc_bits_key", Cost(5, 0), int, f", {'INT32_MAX' if is_high else 'CANC_MISSING_KEY'}", is_high)
         for is_high in sorted({is_high for is_high, _ in tests})
     ]
-    yield ordered
+    yield bits
     thresholds = tuple(sorted({threshold for _, threshold in tests}))
     ranks = {threshold: rank for rank, threshold in enumerate(thresholds)}
     cost = Cost(16 + 5 * math.ceil(math.log2(len(ranks))), 4 * len(ranks) + 8)

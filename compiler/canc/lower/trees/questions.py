@@ -31,7 +31,7 @@ class Question:
 
 
 def which_class(graph: TreeGraph) -> Question:
-    rounding = _rounding(graph)
+    rounding = rounding_error(graph)
     if graph.scores > 1:
         lead = rounding + graph.divisor * (max(graph.offset) - min(graph.offset))
         return Question(tuple(Answer(c, _against_all(graph, c), lead) for c in range(graph.scores)), rounding, True)
@@ -42,7 +42,7 @@ def which_class(graph: TreeGraph) -> Question:
 
 def is_quiet(graph: TreeGraph, threshold: float) -> Question | None:
     """Is 1 minus the first output below the threshold? None if no bound can show that."""
-    rounding, share = _rounding(graph), threshold - _TRANSFORM_ERROR * (1 + graph.scores / 16)
+    rounding, share = rounding_error(graph), threshold - _TRANSFORM_ERROR * (1 + graph.scores / 16)
     if not 0 < share < 1:
         return None
     logit, first = math.log(share / (1 - share)), np.eye(1, graph.scores)
@@ -77,7 +77,7 @@ def _as_sum(graph: TreeGraph, score: float) -> float:
     return (score - graph.offset[0]) * graph.divisor
 
 
-def _rounding(graph: TreeGraph) -> float:
+def rounding_error(graph: TreeGraph) -> float:
     """Each addition errs by a rounding of the sum so far, and each weight by one of itself or of 1.
 
     A contrast holds two sums. The rest is for the transform, which can make close scores equal.

@@ -25,6 +25,7 @@ _MAX_FLOAT_OFFSET = 1020
 # A constant must lie within 1020 bytes of its load. These count words, with every instruction taken as one.
 _POOL_WANTED, _POOL_DUE = 170, 240
 _OPPOSITE = {"le": "gt", "lt": "ge", "ls": "hi", "lo": "hs"}
+_OPPOSITE |= {opposite: condition for condition, opposite in _OPPOSITE.items()}
 
 
 def thumb_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk | None:
@@ -229,13 +230,14 @@ class _Block:
         key = self._registers[test.place] if test.place < len(self._registers) else "r0"
         if key == "r0":
             out.write(f"ldr r0, {self._address('r6', 4 * (self._graph.scores + test.place), _MAX_WORD_OFFSET)}")
-        for is_strict in (False, True):
-            if is_immediate(test.bound + is_strict):
-                out.write(f"cmp {key}, #{test.bound + is_strict}")
-                return _condition(is_strict, test.is_unsigned)
-        out.write(f"movw r1, #{test.bound}" if 0 <= test.bound < 1 << 16 else f"ldr r1, {out.constant(test.bound)}")
-        out.write(f"cmp {key}, r1")
-        return _condition(False, test.is_unsigned)
+        is_strict = is_immediate(test.bound + 1) and not is_immediate(test.bound)
+        if is_immediate(test.bound + is_strict):
+            out.write(f"cmp {key}, #{test.bound + is_strict}")
+        else:
+            out.write(f"movw r1, #{test.bound}" if test.bound < 1 << 16 else f"ldr r1, {out.constant(test.bound)}")
+            out.write(f"cmp {key}, r1")
+        condition = _condition(is_strict, test.is_unsigned)
+        return _OPPOSITE[condition] if test.is_reversed else condition
 
     def _address(self, base: str, offset: int, reach: int) -> str:
         if offset <= reach:

@@ -22,6 +22,7 @@ class Walk:
     definitions: list[str]
     start: list[str]  # statements that declare `score` and give it its first values
     add: Callable[[range], list[str]]  # statements that add these trees' leaves to it
+    is_unrolled: bool = False
 
 
 def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
@@ -29,23 +30,35 @@ def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
     for number, branch in graph.branches.items():
         depths[number] += max(depths[branch.low], depths[branch.high])
     nodes = sum(2 * graph.leaf_counts[root] - 1 for root in graph.roots)
+    if graph.branches and (is_compact or nodes > _MAX_UNROLLED_NODES or max(depths) > _MAX_UNROLLED_DEPTH):
+        return table_walk(graph, name, "float")
     keys = graph.keys
-    tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
-    first = ", ".join(map(float_literal, graph.start))
-    start = [f"float score[{graph.scores}] = {{{first}}};", *_key_statements(list(keys), name)]
 
     def nested_ifs(trees: range) -> list[str]:
         return [line for tree in trees for line in _nested_ifs(graph, keys, graph.roots[tree])]
 
-    if not keys or (nodes <= _MAX_UNROLLED_NODES and max(depths) <= _MAX_UNROLLED_DEPTH and not is_compact):
-        return Walk(tables, start, nested_ifs)
-    leaf_tables, adding = _leaf_tables(graph, list(graph.leaves.values()), name)
-    tables += [*_branch_tables(graph, keys, name), *leaf_tables]
-    return Walk(tables, start, lambda trees: _table_walk(graph, trees, adding, name))
+    return Walk(*_keys_and_scores(graph, name, "float"), nested_ifs, is_unrolled=True)
+
+
+def table_walk(graph: TreeGraph, name: str, number: str) -> Walk:
+    """`number` is the C type of the sums."""
+    tables, start = _keys_and_scores(graph, name, number)
+    leaf_tables, adding = _leaf_tables(graph, list(graph.leaves.values()), name, number)
+    tables += [*_branch_tables(graph, graph.keys, name), *leaf_tables]
+    return Walk(tables, start, lambda trees: _descents(graph, trees, adding, name))
+
+
+def _keys_and_scores(graph: TreeGraph, name: str, number: str) -> tuple[list[str], list[str]]:
+    keys, first = list(graph.keys), ", ".join(map(_LITERALS[number], graph.start))
+    tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
+    return tables, [f"{number} score[{graph.scores}] = {{{first}}};", *_key_statements(keys, name)]
 
 
 def float_literal(value: float) -> str:
     return f"{np.float32(value)!s}f"  # the shortest decimal that reads back as the same float32
+
+
+_LITERALS: dict[str, Callable[[float], str]] = {"float": float_literal, "double": repr}
 
 
 def index_table(name: str, values: Sequence[int]) -> str:
@@ -95,7 +108,7 @@ def _branch_tables(graph: TreeGraph, keys: dict[Key, int], name: str) -> list[st
     ]
 
 
-def _table_walk(graph: TreeGraph, trees: range, adding: list[str], name: str) -> list[str]:
+def _descents(graph: TreeGraph, trees: range, adding: list[str], name: str) -> list[str]:
     return [
         f"for (uint32_t tree = {trees.start}; tree < {trees.stop}u; ++tree) {{",
         f"  uint32_t node = {name}_roots[tree];",
@@ -108,7 +121,7 @@ def _table_walk(graph: TreeGraph, trees: range, adding: list[str], name: str) ->
     ]
 
 
-def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str) -> tuple[list[str], list[str]]:
+def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str, number: str) -> tuple[list[str], list[str]]:
     """The tables of leaves, and the statements that add the leaf `node` to the scores."""
     if graph.scores > 1 and all(len(leaf.weights) <= 1 for leaf in leaves):
         # Boosted trees and fully grown forests: a leaf touches one score.
@@ -122,4 +135,4 @@ def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str) -> tuple[list[
         adding = [
             f"score[{score}] += {name}_weights[{graph.scores}u * node + {score}u];" for score in range(graph.scores)
         ]
-    return [*tables, table("float", f"{name}_weights", [float_literal(weight) for weight in weights])], adding
+    return [*tables, table(number, f"{name}_weights", list(map(_LITERALS[number], weights)))], adding
