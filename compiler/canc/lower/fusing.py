@@ -90,7 +90,7 @@ def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[o
     while (node := readers.only(layer.output[0])) is not None:
         if not activation and not pool.get("average") and (activation := activation_settings(graph, node)):
             pass
-        elif pool or not (pool := _pool_settings(graph, layer, node)):
+        elif pool or not (pool := pool_settings(graph, layer, node)):
             break
         followers.append(node)
         layer.output[0] = node.output[0]
@@ -104,7 +104,7 @@ def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[o
     return followers
 
 
-def _pool_settings(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto) -> dict[str, Any]:
+def pool_settings(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto) -> dict[str, Any]:
     """A pool fuses if its windows are small, lie wholly inside its input and do not overlap."""
     if node.op_type != "Pool" or "strides" not in attributes(layer):
         return {}

@@ -62,7 +62,7 @@ def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProt
         reads_last = bool(run) and any(run[-1].output[0] in node.input for node in layer)
         fuses = reads_last and run[-1].op_type != "Reshape" and all(node.op_type in ELEMENTWISE for node in layer)
         for index, node in enumerate(layer):
-            stands_alone = has_own_kernel(node) or node.op_type == "Product"
+            stands_alone = has_own_kernel(node) or node.op_type in ("Product", "Windows")
             if run and (stands_alone or len(run) == _LONGEST_RUN or not (index or fuses)):
                 yield run
                 run = []
