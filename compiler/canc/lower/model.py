@@ -31,6 +31,8 @@ from canc.lower.softmax import lower_softmax
 from canc.lower.static import StaticGraph
 from canc.lower.trees.ensemble import lower_trees
 from canc.lower.trees.rows import rows_at_last_trees
+from canc.lower.windows.fusing import fuse_windows
+from canc.lower.windows.layer import lower_windows
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
 
@@ -40,6 +42,7 @@ _OWN_KERNELS = {
     "GatherElements": lower_gather,
     "Product": lower_product,
     "Softmax": lower_softmax,
+    "Windows": lower_windows,
 }
 
 
@@ -71,6 +74,7 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
     fused = fold_into_layers(graph)
     integer_steps = fuse_integers(graph, quantization, fused)
     fused |= fuse_products(graph)
+    fused |= fuse_windows(graph)
 
     program = Program(name, target, goals or Goals())
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
