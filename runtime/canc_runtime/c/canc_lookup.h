@@ -46,9 +46,13 @@ static inline canc_row_integers canc_load_int16_row(const int16_t *row) {
   return CANC_ROW_CONVERT(*(const canc_row_halves *)row, canc_row_integers);
 }
 
-/* No table holds a NaN. */
+/* No table holds a NaN or a negative zero. */
 static inline canc_row_floats canc_larger_floats(canc_row_floats a, canc_row_floats b) {
+#if defined(__ARM_FEATURE_NUMERIC_MAXMIN) && defined(__ARM_FP) && defined(__clang__)
+  return __builtin_fmaxf(a, b);
+#else
   return CANC_ROW_CHOOSE(a > b, a, b);
+#endif
 }
 static inline canc_row_floats canc_smaller_floats(canc_row_floats a, canc_row_floats b) {
   return CANC_ROW_CHOOSE(a < b, a, b);

@@ -39,19 +39,12 @@ def trace_bits(graph: StaticGraph, evaluate: Evaluate) -> dict[str, Bits]:
         result, computed = node.output[0], [name for name in node.input if name and name not in graph.constants]
         if not result or not 0 < (size := math.prod(shape := graph.shapes[result])) <= _LARGEST:
             continue
-        given = [known[name] for name in computed if name in known]
-        if len(given) == len(computed) and len({bits.source for bits in given}) == 1:
-            if (places := _places(graph, node, known, evaluate)) is not None:
-                clear, set = (
-                    evaluate(
-                        node,
-                        [getattr(known[n], side) if n in known else graph.constants.get(n) for n in node.input],
-                        graph.opset,
-                    )
-                    for side in ("clear", "set")
-                )
-                known[result] = Bits(given[0].source, places, clear, set)
-        if result not in known and graph.types[result] == bool:
+        sources = {known[name].source if name in known else "" for name in computed}
+        if len(sources) == 1 and all(sources) and (places := _places(graph, node, known, evaluate)) is not None:
+            clear = [known[name].clear if name in known else graph.constants.get(name) for name in node.input]
+            set = [known[name].set if name in known else graph.constants.get(name) for name in node.input]
+            known[result] = Bits(sources.pop(), places, *(evaluate(node, side, graph.opset) for side in (clear, set)))
+        elif graph.types[result].kind == "b":
             known[result] = Bits(result, np.arange(size).reshape(shape), np.zeros(shape, bool), np.ones(shape, bool))
     return known
 

@@ -23,8 +23,9 @@ from canc.lower.static import StaticGraph
 
 _COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
 _WIDEST_PATTERN = 12
-_GROUP_WIDTHS = (8, 6, 4)
+_GROUP_ROOM = {8: 8 << 10, 6: 16 << 10, 4: 1 << 30}  # by bits a row. Twice the bits take eight times the flash.
 _LEAST_BITS_A_ROW = 3
+_LEAST_PRODUCTS = 1024  # vectors multiply fewer in less time than finding their rows takes
 _MOST_TAPS_READ = 1 << 22
 # Tables for a layer that does this share of the model's products may be this large, or this share of its weights.
 _LARGE_SHARE = 0.1
@@ -49,7 +50,10 @@ def find_lookups(graph: StaticGraph, quantization: Quantization, fused: dict[str
     products = [size * math.prod(graph.shapes[n.output[0]][:-1]) for size, n in zip(sizes, layers, strict=True)]
     weight_bytes = sum(sizes) * (1 if quantization.grids else 4)
     for layer, own in zip(layers, products, strict=True):
-        if layer.input[0] not in known or not 0 < own <= _MOST_TAPS_READ * graph.shapes[layer.output[0]][-1]:
+        if (
+            layer.input[0] not in known
+            or not _LEAST_PRODUCTS <= own <= _MOST_TAPS_READ * graph.shapes[layer.output[0]][-1]
+        ):
             continue
         is_large = own >= _LARGE_SHARE * sum(products)
         room = min(max(_ROOM_FOR_LARGE, _SHARE_OF_WEIGHTS * weight_bytes), _MOST_ROOM) if is_large else _ROOM_FOR_SMALL
@@ -99,7 +103,7 @@ class _Finder:
         ):
             yield whole
         if is_uniform:
-            yield from filter(None, (self._in_groups(width, clear[0], usual) for width in _GROUP_WIDTHS))
+            yield from filter(None, (self._in_groups(width, clear[0], usual) for width in _GROUP_ROOM))
 
     def finish(self, lookup: Lookup, taken: list[onnx.NodeProto]) -> Lookup | None:
         """If it fits, put its node in the graph."""
@@ -173,6 +177,9 @@ class _Finder:
             or len(self._taps) < _LEAST_BITS_A_ROW * len(starts)
             or self._is_too_large(len(starts) << width)
         ):
+            return None
+
+        if (len(starts) << width) * self._weights.shape[1] * (2 if self._quantization.grids else 4) > _GROUP_ROOM[most]:
             return None
 
         def grouped(values: NDArray[Any]) -> NDArray[Any]:

@@ -18,9 +18,10 @@ from canc.lower.program import Program, Tensor
 _SPARE_BYTES = 12  # patterns are read in words, and a run's last group reaches past it
 _BITS_A_WORD = 4
 # The outputs whose sums stay in registers together.
-_FLOAT_REGISTERS = 28
+_FLOAT_REGISTERS = 24
 _INTEGER_REGISTERS = 8
 _VECTORS = 4
+_TWICE = "#pragma GCC unroll 2"
 _UNROLLED = "#pragma GCC unroll 32"
 
 
@@ -99,32 +100,34 @@ class _Rows:
         return [*rows, *self._in_blocks(_FLOAT_REGISTERS, lambda count: self._store(count, total))]
 
     def _with_own_tables(self) -> list[str]:
-        lookup = self._lookup
+        lookup, terms = self._lookup, len(self._lookup.terms)
         self._function.reads("terms", _narrow(lookup.terms))
-        pattern, size = _pattern("bits + terms[term]", lookup.taps), lookup.table[0].size
+        place = f"term * {lookup.table[0].size} + {_pattern('bits + terms[term]', lookup.taps)} * {self._outputs}u"
+        registers = _FLOAT_REGISTERS if lookup.shift is None else _INTEGER_REGISTERS
+        finding = []
+        if self._block_size(registers) < self._outputs:  # every block needs the same rows
+            self._function.writes("places", Tensor.variable((terms,), "int32"))
+            finding, place = [_TWICE, *loop("term", terms, f"places[term] = (int32_t)({place});")], "places[term]"
 
         def add_up(count: int) -> list[str]:
+            row = f"const {self._entry} *row = table + first + {place};"
             return [
                 f"canc_row_{self._kind} sums[CANC_ROW_PARTS({count})];",
                 *_parts(count, f"sums[i] = (canc_row_{self._kind}){{0}};"),
-                f"const {self._entry} *own = table + first;",
-                *loop(
-                    "term",
-                    len(lookup.terms),
-                    f"const {self._entry} *row = own + {pattern} * {self._outputs}u;",
-                    *_parts(count, f"sums[i] += {self._load('row')};"),
-                    f"own += {size};",
-                    rolled=True,
-                ),
+                _TWICE,
+                *loop("term", terms, row, *_parts(count, f"sums[i] += {self._load('row')};")),
                 *self._store(count, "sums[i]"),
             ]
 
-        return self._in_blocks(_FLOAT_REGISTERS if lookup.shift is None else _INTEGER_REGISTERS, add_up)
+        return [*finding, *self._in_blocks(registers, add_up)]
+
+    def _block_size(self, registers: int) -> int:
+        lanes, outputs = self._program.target.vector_lanes, self._outputs
+        return min(outputs, _VECTORS * lanes) if lanes > 1 else math.ceil(outputs / math.ceil(outputs / registers))
 
     def _in_blocks(self, registers: int, body: Callable[[int], list[str]]) -> list[str]:
         """`body` does so many outputs from `first` on."""
-        lanes, outputs = self._program.target.vector_lanes, self._outputs
-        size = min(outputs, _VECTORS * lanes) if lanes > 1 else math.ceil(outputs / math.ceil(outputs / registers))
+        outputs, size = self._outputs, self._block_size(registers)
         whole, rest = divmod(outputs, size)
         lines = loop("part", whole, f"const int32_t first = part * {size};", *body(size), rolled=True)
         lines += block("", [f"const int32_t first = {whole * size};", *body(rest)]) if rest else []

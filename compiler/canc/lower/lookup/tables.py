@@ -53,9 +53,9 @@ def sums(values: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def as_floats(lookup: Lookup) -> Lookup | None:
-    """None if a sum could overflow."""
+    """None if a sum could overflow. There is no -0, whose order processors disagree on."""
     is_finite = np.abs(lookup.table).max() * len(lookup.terms) < np.finfo(np.float32).max
-    return replace(lookup, table=lookup.table.astype(np.float32)) if is_finite else None
+    return replace(lookup, table=lookup.table.astype(np.float32) + 0) if is_finite else None
 
 
 def as_levels(lookup: Lookup, grid: Grid) -> Lookup | None:
