@@ -171,17 +171,22 @@ class _Finder:
                         yield _Step("LSTM", ["Sigmoid", *[squash.op_type] * 2], [i, o, f, g], before, squash.input[0])
 
     def _gru(self, state: str) -> Iterator[_Step]:
+        for update, before, candidate in self._blends(state):
+            squash, z = self._b.maker(candidate, *_ACTIVATIONS), self._gate(update, "Sigmoid")
+            if squash and z and self._b.size(before) == self._b.size(state):
+                for r, total, bias in self._candidates(squash.input[0], before):
+                    yield _Step("GRU", ["Sigmoid", squash.op_type], [z, r, total], before, reset_bias=bias)
+
+    def _blends(self, value: str) -> Iterator[tuple[str, str, str]]:
+        """z, h and n, if the value is z h + (1 - z) n as in Keras, or z (h - n) + n as in PyTorch."""
         b = self._b
-        for kept, new in self._pairs(state, "Add"):
-            for (update, before), (rest, candidate) in itertools.product(
-                self._pairs(kept, "Mul"), self._pairs(new, "Mul")
-            ):
-                complement, squash = b.maker(rest, "Sub"), b.maker(candidate, *_ACTIVATIONS)
-                if not squash or not complement or complement.input[1] != update or b.size(before) != b.size(state):
-                    continue
-                if np.all(b.constants.get(complement.input[0]) == 1) and (z := self._gate(update, "Sigmoid")):
-                    for r, total, bias in self._candidates(squash.input[0], before):
-                        yield _Step("GRU", ["Sigmoid", squash.op_type], [z, r, total], before, reset_bias=bias)
+        for kept, new in self._pairs(value, "Add"):
+            for z, factor in self._pairs(kept, "Mul"):
+                yield from ((z, h, n) for h, n in self._pairs(factor, "Sub")[:1] if n == new)
+                for rest, n in self._pairs(new, "Mul"):
+                    complement = b.maker(rest, "Sub")
+                    if complement and complement.input[1] == z and np.all(b.constants.get(complement.input[0]) == 1):
+                        yield z, factor, n
 
     def _candidates(self, value: str, state: str) -> Iterator[tuple[_Affine, _Affine, NDArray[Any] | None]]:
         """A GRU's reset gate and its candidate's sum. The reset comes after the state's product, or before it."""

@@ -31,11 +31,7 @@ def import_model(source: Any, quantised: bool = False) -> Imported:
     """From a path, an ONNX model or a fitted tree model."""
     if isinstance(source, str | PathLike):
         source = _read(Path(source))
-    return import_onnx(source if isinstance(source, onnx.ModelProto) else from_fitted(source), quantised)
-
-
-def load_model(path: Path) -> onnx.ModelProto:
-    return import_model(path, True).model
+    return import_onnx(source if isinstance(source, onnx.ModelProto) else from_fitted(source))
 
 
 def _read(path: Path) -> onnx.ModelProto:

@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper, inliner, numpy_helper, version_converter
 
 from canc.export.ensemble import ML_DOMAIN, ML_OPSET
-from canc.importing import classical, control, convolutions, formulas, scales, views
+from canc.importing import classical, control, convolutions, formulas, views
 from canc.importing.cells import rolled_up
 from canc.importing.forests import with_joined_trees
 from canc.importing.naming import name_layers
@@ -44,11 +44,15 @@ class Imported:
     digest: str  # of the model as it was given
 
 
-def import_onnx(source: onnx.ModelProto, quantised: bool = False) -> Imported:
-    """Raises one ModelError that lists every operator and input that canc cannot take.
+def import_onnx(source: onnx.ModelProto) -> Imported:
+    """Raises one ModelError that lists every operator and input that canc cannot take."""
+    try:
+        return _imported(source)
+    except UnicodeError as error:
+        raise refusal(["it is not valid ONNX (a name in it is not UTF-8)"]) from error
 
-    A model that will be `quantised` keeps its scalers, which bring a layer's inputs to one range.
-    """
+
+def _imported(source: onnx.ModelProto) -> Imported:
     model = _inlined(source)
     inputs, (outputs, classes) = graph_inputs(model.graph), outputs_and_classes(model.graph)
     problems = [*operator_problems(needed_nodes(model.graph.node, set(outputs)))]
@@ -63,7 +67,7 @@ def import_onnx(source: onnx.ModelProto, quantised: bool = False) -> Imported:
     shape = ports[0].shape if len(ports) == 1 else (1, sum(math.prod(port.shape) for port in ports))
     if math.prod(shape) > _LARGEST_INPUT:
         raise refusal([f"its input is {list(shape)}; the limit is 2^28 values"])
-    tables = [formulas, views, convolutions, classical, control, *([] if quantised else [scales])]
+    tables = (formulas, views, convolutions, classical, control)
     rules: dict[str, Rule] = {operator: rule for table in tables for operator, rule in table.RULES.items()}
     b = Rewriter(_INPUT, shape, opset, rules)
     names = b.initialisers(model.graph) | _split_input(b, inputs, ports)
@@ -83,6 +87,7 @@ def import_onnx(source: onnx.ModelProto, quantised: bool = False) -> Imported:
         names = {_INPUT: _INPUT} | {name: b.literal(constants[name]) for name in read}
         b.run(rolled, names)
         result = names[result]
+    views.without_second_runs(b, result)
     for tree in filter(is_tree, b.nodes):
         absorb_preprocessing(b, tree)
     is_classifier = len(results) == 1 and b.shapes[result][-1:] == (len(classes),)

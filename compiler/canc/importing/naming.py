@@ -8,8 +8,10 @@ from collections.abc import Sequence
 import onnx
 
 from canc.lower.layers import name_after_layers
+from canc.lower.rearranging import REARRANGING
 
 _KERAS_MODEL = re.compile(r"(sequential|functional|model|StatefulPartitionedCall)(_\d+)*")
+_AUXILIARY = (*REARRANGING, "Constant", "ConstantOfShape", "Shape", "Cast")
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
@@ -26,7 +28,7 @@ def name_layers(nodes: Sequence[onnx.NodeProto], producer: str) -> None:
         node.name = name
     name_after_layers(nodes)
     kinds: dict[str, str] = {}
-    for node in nodes:  # a Sequential numbers its modules
+    for node in sorted(nodes, key=lambda node: node.op_type in _AUXILIARY):  # a Sequential numbers its modules
         if node.name.isdecimal():
             node.name = f"{node.name}.{kinds.setdefault(node.name, node.op_type)}"
 

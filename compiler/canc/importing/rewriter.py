@@ -34,6 +34,7 @@ class Rewriter(StaticGraph):
         super().__init__(Graph([], {}, input, tuple(shape), input, opset))
         self.layer = ""  # that new nodes belong to
         self.makers: dict[str, onnx.NodeProto] = {}
+        self.last_steps: dict[str, str] = {}  # that are computed apart from a bidirectional layer, with its output
         self._rules = rules
         self._views: dict[str, View] = {}
         self._made: dict[tuple[Any, ...], Any] = {}

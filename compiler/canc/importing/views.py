@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 
 from canc.importing.rewriter import Rewriter, Rule
-from canc.lower.graph import refusal
+from canc.lower.graph import needed_nodes, refusal
 from canc.lower.operators import ELEMENTWISE, attributes, is_recurrent, recurrent_activations
 from canc.lower.rearranging import REARRANGING
 
@@ -37,7 +37,7 @@ def _moved(operator: str, b: Rewriter, *inputs: str, **settings: Any) -> str:
     base, places = view
     if found := _end_of_sequence(b, base, places):
         return b.also_lies_at(_reshaped(b, found, places.shape), view)
-    for shorter in (_same_order, _transposition, _part_of_concat, _enlargement):
+    for shorter in (_same_order, _transposition, _part_of_concat, _shorter_convolution, _enlargement):
         if found := shorter(b, base, places):
             return _reshaped(b, found, places.shape)
     is_unmoved = np.array_equal(places.ravel(), b.view(inputs[0])[1].ravel())
@@ -88,6 +88,21 @@ def _part_of_concat(b: Rewriter, base: str, places: Places) -> str | None:
     return None
 
 
+def _shorter_convolution(b: Rewriter, base: str, places: Places) -> str | None:
+    """PyTorch makes a convolution causal by padding both ends, and cutting off the last outputs."""
+    node = b.maker(base, "Conv")
+    if not node or places.ndim != 3 or not np.array_equal(places, b.view(base)[1][..., : places.shape[-1]]):
+        return None
+    settings, cut = attributes(node), b.shapes[base][-1] - places.shape[-1]
+    before, after = settings.get("pads", (0, 0))
+    if cut > after or settings.get("strides", [1]) != [1]:
+        return None
+    outer, b.layer = b.layer, node.name
+    shorter = b("Conv", *node.input, **settings | {"pads": [before, after - cut]})
+    b.layer = outer
+    return shorter
+
+
 def _end_of_sequence(b: Rewriter, base: str, places: Places) -> str | None:
     """A recurrent layer's output at one end is its last state in one direction, and a single step in the other."""
     node = b.makers.get(base, onnx.NodeProto())
@@ -101,11 +116,19 @@ def _end_of_sequence(b: Rewriter, base: str, places: Places) -> str | None:
             return node.output[1] if directions == 1 else b.part(node.output[1], 0, direction, direction + 1)
     if directions == 1 or rows > 1 or steps == 1 or not np.array_equal(places.ravel(), every[-1].ravel()):
         return None
-    sequences = (node.input[0], b.part(node.input[0], 0, steps - 1, steps))
     outer, b.layer = b.layer, node.name
-    states = [_one_direction(b, node, x, direction) for direction, x in enumerate(sequences)]
-    b.layer = outer
-    return b("Concat", *states, axis=0)
+    sequences = (node.input[0], b.part(node.input[0], 0, steps - 1, steps))
+    both = b("Concat", *(_one_direction(b, node, x, direction) for direction, x in enumerate(sequences)), axis=0)
+    b.layer, b.last_steps[both] = outer, base
+    return both
+
+
+def without_second_runs(b: Rewriter, result: str) -> None:
+    """Where the whole of a bidirectional layer's output is needed after all, its last step is read from that."""
+    for both, sequence in reversed(b.last_steps.items()):
+        if any(sequence in node.input for node in needed_nodes(b.nodes, {result})):
+            node = b.makers[both]
+            node.op_type, node.input[:] = "Gather", (sequence, b.literal(-1))
 
 
 def _one_direction(b: Rewriter, node: onnx.NodeProto, x: str, direction: int) -> str:
@@ -198,6 +221,15 @@ def _reverse(b: Rewriter, x: str, lengths: str, batch_axis: int = 1, time_axis: 
     return b("Gather", x, np.arange(steps)[::-1], axis=time_axis)
 
 
+def _gather_nd(b: Rewriter, x: str, indexes: str, batch_dims: int = 0) -> str:
+    """PyTorch writes an adaptive pool whose windows differ in size with it."""
+    picks, shape = np.moveaxis(b.known(indexes, "what its GatherND picks"), -1, 0), b.shapes[x]
+    if batch_dims:
+        raise refusal(["unsupported GatherND with batch_dims"])
+    flat = np.ravel_multi_index(tuple(picks), shape[: len(picks)], "wrap")
+    return b("Gather", b.shaped(x, (-1, *shape[len(picks) :])), flat)
+
+
 def _depth_to_space(b: Rewriter, x: str, blocksize: int, mode: bytes = b"DCR") -> str:
     rows, channels, height, width = b.shapes[x]
     block, left = (blocksize, blocksize), channels // blocksize**2
@@ -210,6 +242,7 @@ RULES: dict[str, Rule] = {
     **{operator: functools.partial(_moved, operator) for operator in REARRANGING},
     "Split": _split,
     "Tile": _tile,
+    "GatherND": _gather_nd,
     "ReverseSequence": _reverse,
     "DepthToSpace": _depth_to_space,
 }
