@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from canc.lower.trees.doubles import note_doubles
 from canc_runtime.errors import ModelError
 
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
@@ -101,6 +102,13 @@ class EnsembleWriter:
             base_values=[float(margin) for margin in margins],
             post_transform="LOGISTIC" if is_binary else "SOFTMAX",
         )
+
+    def with_doubles(
+        self, node: onnx.NodeProto, start: Sequence[float], divisor: int = 1, cut: float = 0.0
+    ) -> onnx.NodeProto:
+        """For a library that sums these trees as doubles, so that near ties go its way. `node` has the same trees."""
+        note_doubles(node, self._weights, start, divisor, cut)
+        return node
 
     def regressor(self, input: str, output: str, bases: Sequence[float], **attributes: Any) -> onnx.NodeProto:
         attributes |= {"n_targets": len(bases), "base_values": [float(base) for base in bases]}

@@ -14,6 +14,7 @@ from canc_runtime.errors import ModelError
 
 _INFINITY = 1e300  # as some versions write it
 _ZERO = float(np.float32(1e-35))  # it reads any input up to this size as zero
+_TIE = 1.5 * 2.0**-53  # up to this margin, its probability is exactly a half
 _IS_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8  # the bits of a decision_type
 _AFTER: dict[str, list[tuple[str, float | None]]] = {
     **{name: [] for name in ("regression", "regression_l1", "huber", "fair", "quantile", "mape")},
@@ -49,7 +50,7 @@ def lightgbm_ensemble(text: str, input: str, output: str, classes: Sequence[Any]
     bases = [0.0] * (scores - is_pair)  # LightGBM adds its base to the first trees' leaves
     if objective in _AFTER:
         return Ensemble(writer.regressor(input, output, bases), features, _AFTER[objective])
-    return Ensemble(writer.boosted(input, output, bases, classes), features)
+    return Ensemble(writer.with_doubles(writer.boosted(input, output, bases, classes), bases, cut=_TIE), features)
 
 
 def _reader(tree: Mapping[str, str], score: int, scale: float) -> Callable[[int], Split | Weights]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,7 +33,9 @@ def sklearn_ensemble(model: Any, input: str, output: str) -> Ensemble:
     if isinstance(model, (*_BOOSTING, *_HISTOGRAM)):
         bases = (_boosting if isinstance(model, _BOOSTING) else _histogram_boosting)(model, writer)
         if hasattr(model, "classes_"):
-            return Ensemble(writer.boosted(input, output, bases, model.classes_), features)
+            cut = -math.ulp(0) if isinstance(model, _BOOSTING) else 0.0  # which class a margin of zero gives
+            node = writer.boosted(input, output, bases, model.classes_)
+            return Ensemble(writer.with_doubles(node, bases, cut=cut), features)
         after = [("Exp", None)] if model.loss in ("poisson", "gamma") else []
         return Ensemble(writer.regressor(input, output, bases), features, after)
 
@@ -48,7 +51,13 @@ def sklearn_ensemble(model: Any, input: str, output: str) -> Ensemble:
         shares = member.value[:, 0] / member.value[:, 0].sum(axis=1, keepdims=True)
         votes = np.floor(shares / len(trees) * _VOTE_GRID) / _VOTE_GRID
         _add(writer, member, votes[:, 1:] if len(model.classes_) == 2 else votes)
-    return Ensemble(writer.classifier(input, output, model.classes_, post_transform="NONE"), features)
+    node = writer.classifier(input, output, model.classes_, post_transform="NONE")
+    if not all(np.isin(member.value[member.children_left == _NO_CHILD], (0, 1)).all() for member in trees):
+        unrounded = EnsembleWriter()
+        for member in trees:
+            _add(unrounded, member, member.value[:, 0])
+        unrounded.with_doubles(node, [0.0] * len(model.classes_), len(trees))
+    return Ensemble(node, features)
 
 
 def _negated(offset: float) -> list[tuple[str, float | None]]:
