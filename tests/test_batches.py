@@ -1,6 +1,8 @@
 """A batch gives the bits of single calls, whichever way its rows are computed."""
 
 import math
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -9,7 +11,9 @@ from onnx_models import Builder, mlp
 
 import canc
 from canc.lower.model import lower_model
+from canc_runtime.artifact import predict
 from canc_runtime.errors import CancError
+from canc_runtime.machine import NativeMachine
 from canc_targets.dispatch import host_level
 from canc_targets.target import find_target
 
@@ -49,6 +53,13 @@ def convolutions(activation, pool):
     return builder.model(builder.dense(builder.node("Flatten", builder.node("GlobalAveragePool", value)), 3, 5))
 
 
+def windows():
+    builder = Builder([2, 4, 5, 21])
+    value = builder.node("Sigmoid", builder.conv("x", 2, 6, [2, 9], group=2, pads=[1, 4, 0, 3], dilations=[2, 1]))
+    value = builder.node("LeakyRelu", builder.conv(value, 1, 6, [3, 5], group=6, pads=[1, 2, 1, 2], strides=[2, 1]))
+    return builder.model(builder.node("MaxPool", value, kernel_shape=[2, 3], strides=[1, 2], ceil_mode=1))
+
+
 def recurrent(kind, states=0, **settings):
     builder = Builder([5, 2, 3])
     passes = 1 + (settings.get("direction") == "bidirectional")
@@ -84,6 +95,17 @@ def test_rows_in_lanes_give_the_bits_of_single_calls(name):
         expected = model.run(rows).view(np.uint32)
         for count in (0, 1, 19, 37, 63, 96):
             np.testing.assert_array_equal(model.run_batch(rows[:count]).view(np.uint32), expected[:count])
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+@pytest.mark.parametrize("name", ["relu max", "gru"])
+def test_gcc_builds_the_same_batches(name, tmp_path):
+    artifact = canc.compile(MODELS[name](), output=tmp_path / "model")
+    flags = ["-std=c99", "-O2", "-march=native", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+    subprocess.run(["gcc", *flags, artifact.folder / "src" / "model.c", "-o", tmp_path / "gcc.so"], check=True)
+    (entry,) = artifact.manifest["models"].values()
+    rows = np.random.default_rng(0).standard_normal((50, *entry["input_shape"]), np.float32)
+    assert predict(NativeMachine(tmp_path / "gcc.so"), entry, rows).tobytes() == artifact.predict(rows).tobytes()
 
 
 def test_a_batch_costs_a_device_no_memory_and_gives_the_hosts_bits(tmp_path):

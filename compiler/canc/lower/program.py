@@ -72,8 +72,14 @@ class BatchForm:
     condition: str = ""  # a constant C expression; where it is false, batches are single calls
 
 
-# Adds calls on the same tensors to a program in which each float of a variable is CANC_ROWS floats, one for each row.
+# Adds calls on the same tensors to a program in which each float of a variable is a `canc_rows`.
 LanesWriter = Callable[["Program"], None]
+
+
+@dataclass(frozen=True)
+class LanesForm:
+    write: LanesWriter
+    repays: bool  # it gains more than transposing its input and its result costs
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ class Program:
     calls: list[Call] = field(default_factory=list)
     headers: set[str] = field(default_factory=lambda: {"canc_math.h"})  # of the runtime
     batch_forms: dict[int, BatchForm] = field(default_factory=dict)  # by the first call that each stands for
-    lanes_writers: dict[int, tuple[int, LanesWriter]] = field(default_factory=dict)  # likewise, with how many
+    lanes_forms: dict[int, LanesForm] = field(default_factory=dict)  # by call
     layer: str = ""  # that the next calls belong to
     decision: Decision | None = None
     _named: dict[str, str] = field(default_factory=dict)
@@ -113,9 +119,9 @@ class Program:
         """Let batches run this in place of the latest calls."""
         self.batch_forms[len(self.calls) - form.calls] = form
 
-    def offer_lanes(self, write: LanesWriter, calls: int = 1) -> None:
-        """Say how the latest calls run with rows in lanes. A kernel in plain C need not: see lanes/scalar.py."""
-        self.lanes_writers[len(self.calls) - calls] = calls, write
+    def offer_lanes(self, write: LanesWriter, repays: bool = True) -> None:
+        """Say how the latest call runs with rows in lanes. A kernel in plain C need not: see lanes/scalar.py."""
+        self.lanes_forms[len(self.calls) - 1] = LanesForm(write, repays)
 
     def next_name(self, kind: str) -> str:
         """A name for the function of the next call. The prefix lets several models share a file."""

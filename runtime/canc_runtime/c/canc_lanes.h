@@ -5,7 +5,7 @@
 #include "canc_tiles.h"
 
 #if CANC_LANES == 16 /* with 32 registers, each weight that is loaded can serve two vectors */
-#define CANC_ROWS 32
+#define CANC_PARTS 2
 #define CANC_RETURN_PARTS(value) \
   canc_rows result;              \
   int p = 0;                     \
@@ -14,16 +14,17 @@
   result.part[1] = value;        \
   return result
 #else
-#define CANC_ROWS CANC_LANES
+#define CANC_PARTS 1
 #define CANC_RETURN_PARTS(value) \
   enum { p };                    \
   return (canc_rows) { {value} }
 #endif
 
+#define CANC_ROWS (CANC_PARTS * CANC_LANES)
 #define CANC_ROWS_INLINE __attribute__((always_inline)) static inline
 
 typedef struct __attribute__((may_alias)) {
-  canc_vector part[CANC_ROWS / CANC_LANES];
+  canc_vector part[CANC_PARTS];
 } canc_rows;
 
 #define CANC_FOR_LANES _Pragma("GCC unroll 1") for (int32_t lane = 0; lane < CANC_ROWS; ++lane)
@@ -44,8 +45,8 @@ CANC_ROWS_INLINE canc_rows canc_rows_smaller(canc_rows a, canc_rows b) {
 CANC_ROWS_INLINE canc_rows canc_rows_at_least(canc_rows x, float low) {
   CANC_RETURN_PARTS(canc_where(canc_broadcast(low) >= x.part[p], canc_broadcast(low), x.part[p]));
 }
-CANC_ROWS_INLINE canc_rows canc_rows_with_nan_of(canc_rows x, canc_rows source) {
-  CANC_RETURN_PARTS(canc_where(source.part[p] != source.part[p], source.part[p], x.part[p]));
+CANC_ROWS_INLINE canc_rows canc_rows_max(canc_rows top, canc_rows x) { /* a NaN in either survives */
+  CANC_RETURN_PARTS(canc_where(x.part[p] != x.part[p], x.part[p], canc_larger(x.part[p], top.part[p])));
 }
 
 /* A vector is made of quads of floats, each from another row. Shuffles within a quad are the cheap ones. */
@@ -95,7 +96,7 @@ CANC_ROWS_INLINE void canc_into_lanes(canc_rows *restrict lanes, const float *re
     }
     return;
   }
-  CANC_ROLLED(p, CANC_ROWS / CANC_LANES) CANC_ROLLED(n, (width + 3) / 4) {
+  CANC_ROLLED(p, CANC_PARTS) CANC_ROLLED(n, (width + 3) / 4) {
     const intptr_t i = canc_nth_four(n, width);
     canc_quads v[4];
     CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
@@ -121,7 +122,7 @@ CANC_ROWS_INLINE void canc_out_of_lanes(const canc_rows *restrict lanes, float *
     }
     return;
   }
-  CANC_ROLLED(p, CANC_ROWS / CANC_LANES) CANC_ROLLED(n, (width + 3) / 4) {
+  CANC_ROLLED(p, CANC_PARTS) CANC_ROLLED(n, (width + 3) / 4) {
     const intptr_t i = canc_nth_four(n, width);
     canc_quads v[4];
     CANC_UNROLLED(j, 4) v[j].whole = lanes[i + j].part[p];

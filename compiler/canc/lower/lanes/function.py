@@ -7,6 +7,14 @@ from canc.lower.program import Slot, Tensor
 
 
 class LanesFunction(Function):
+    @staticmethod
+    def like(function: Function) -> LanesFunction:
+        """With the parameters that the other has so far."""
+        twin = LanesFunction()
+        for declaration, tensor in function._parameters.items():
+            (twin.reads if declaration.startswith("const ") else twin.writes)(declaration.split()[-1], tensor)
+        return twin
+
     def reads(self, name: str, tensor: Tensor) -> None:
         if isinstance(tensor.storage, Slot):
             self._parameters[f"const canc_rows *restrict {name}"] = tensor

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from canc.lower.c_function import Function, block, loop
 from canc.lower.c_values import c_literal
+from canc.lower.lanes.activations import activated
 from canc.lower.lanes.function import LanesFunction
 from canc.lower.program import Program, Tensor
 from canc_targets.products.product import Axis, Product, ceil_div, size_of
@@ -114,7 +115,7 @@ class _Tile:
         yield f"canc_rows waiting[{partials.bit_length() - 1}][{self._width}];"
         yield "#pragma GCC unroll 1"
         yield from block(
-            "for (int32_t part = 0;; ++part)",
+            f"for (int32_t part = 0; part < {partials}; ++part)",
             [
                 *self._part("part"),
                 "int32_t level = 0;",
@@ -139,35 +140,11 @@ class _Tile:
             yield from block(f"if ({is_last})", self._each(f"sum{{c}} = canc_rows_scale(sum{{c}}, {share});"))
         elif activation and activation.drops_nan:
             larger = self._each("sum{c} = canc_rows_larger(out[{c}], sum{c});")
-            larger.insert(1, "sum0 = canc_rows_with_nan_of(sum0, out[0]);")
+            larger[0] = "sum0 = canc_rows_max(out[0], sum0);"
             yield from [*self._activated(), *block(f"if ({is_later})", larger)]
         else:
-            larger = self._each("sum{c} = canc_rows_with_nan_of(canc_rows_larger(sum{c}, out[{c}]), sum{c});")
+            larger = self._each("sum{c} = canc_rows_max(out[{c}], sum{c});")
             yield from [*block(f"if ({is_later})", larger), *block(f"if ({is_last})", self._activated())]
 
     def _activated(self) -> list[str]:
-        activation = self._product.activation
-        if activation is None:
-            return []
-        if activation.kind == "leaky":
-            slope = c_literal(activation.slope)
-            return self._each(f"sum{{c}} = canc_rows_larger(canc_rows_scale(sum{{c}}, {slope}), sum{{c}});")
-        if activation.kind != "clip":
-            held = "((canc_vector *)held)[v]"
-            squash = f"{held} = canc_vector_{activation.kind}({held});"
-            return [
-                f"canc_rows held[] = {{{', '.join(self._each('sum{c}'))}}};",
-                "#pragma GCC unroll 2",
-                *block(f"for (intptr_t v = 0; v < {self._width} * CANC_ROWS / CANC_LANES; ++v)", [squash]),
-                *self._each("sum{c} = held[{c}];"),
-            ]
-        lines = []
-        if activation.low is not None:
-            dropping = f"canc_rows_larger(sum{{c}}, canc_rows_of({c_literal(activation.low)}))"
-            keeping = f"canc_rows_at_least(sum{{c}}, {c_literal(activation.low)})"
-            lines = self._each(f"sum{{c}} = {dropping if activation.drops_nan else keeping};")
-            if activation.drops_nan and self._is_first:
-                lines[0] = f"sum0 = tile ? {dropping} : {keeping};".format(c=0)
-        if activation.high is not None:
-            lines += self._each(f"sum{{c}} = canc_rows_smaller(canc_rows_of({c_literal(activation.high)}), sum{{c}});")
-        return lines
+        return activated(self._each("sum{c}"), self._product.activation, "tile == 0" * self._is_first)

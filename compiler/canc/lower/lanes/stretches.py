@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from canc.lower.arena import plan_arena
 from canc.lower.c_function import block
 from canc.lower.c_values import c_type
 from canc.lower.lanes.scalar import kernel_in_lanes
-from canc.lower.program import BatchForm, Call, LanesWriter, Program, Slot, Tensor
+from canc.lower.program import BatchForm, Call, LanesForm, Program, Slot, Tensor
 
 _MOST_ROWS = 32  # the largest CANC_ROWS
 _LEAST_ROWS = 14  # spare lanes cost as much as full ones
@@ -19,34 +19,32 @@ _LARGEST_TENSOR = 1 << 16  # floats a row. A block of a larger one leaves the ca
 
 
 def offer_stretches(program: Program, source: Tensor, result: Tensor) -> None:
-    """A stretch is worth transposing only if a kernel in it has asked for lanes."""
-    if not program.lanes_writers or program.target.kernels != "vector" or program.goals.optimize == "size":
+    if not program.lanes_forms or program.target.kernels != "vector" or program.goals.optimize == "size":
         return
-    for can, group in itertools.groupby(list(_pieces(program)), lambda piece: piece[1] is not None):
-        spans, writers = zip(*group, strict=True)
-        if can and any(span.start in program.lanes_writers for span in spans):
-            first, end = spans[0].start, spans[-1].stop
+    forms = dict(_lanes_forms(program))
+    for has_form, group in itertools.groupby(range(len(program.calls)), forms.__contains__):
+        indexes = list(group)
+        if has_form and any(forms[index].repays for index in indexes):
+            first, end = indexes[0], indexes[-1] + 1
             lanes = Program(f"{program.name}_lanes{first}", program.target, program.goals)
-            for write in writers:
-                write(lanes)
-            before, after = {source.storage, *_slots(program.calls[:first])}, _slots(program.calls[end:])
-            changed = {*after, *([result.storage] if isinstance(result.storage, Slot) else [])} - {source.storage}
+            for index in indexes:
+                forms[index].write(lanes)
+            before = {source.storage, *_slots(program.calls[:first])}
+            after = _slots([*program.calls[end:], Call("", [result], "", "")]).keys() - {source.storage}
             _withdraw_forms(program, range(first, end))
-            program.batch_forms[first] = _form(lanes, before, changed, end - first)
+            program.batch_forms[first] = _form(lanes, before, after, end - first)
             program.functions |= lanes.functions
             program.headers |= {*lanes.headers, "canc_lanes.h"}
 
 
-def _pieces(program: Program) -> Iterator[tuple[range, LanesWriter | None]]:
-    forms = ((first, form) for first, form in program.batch_forms.items() if first not in program.lanes_writers)
-    taken = {first + n for first, form in forms for n in range(form.calls)}
-    first = 0
-    while first < len(program.calls):
-        count, write = program.lanes_writers.get(first) or (1, _plain_writer(program, program.calls[first]))
-        span = range(first, first + count)
-        fits = all(slot.floats <= _LARGEST_TENSOR for slot in _slots(program.calls[first : span.stop]))
-        yield span, write if fits and taken.isdisjoint(span) else None
-        first = span.stop
+def _lanes_forms(program: Program) -> Iterator[tuple[int, LanesForm]]:
+    """A call's own form in lanes goes before its batch form, and that before one derived from its text."""
+    batched = {first + n for first, form in program.batch_forms.items() for n in range(form.calls)}
+    for index, call in enumerate(program.calls):
+        if all(slot.floats <= _LARGEST_TENSOR for slot in _slots([call])):
+            form = program.lanes_forms.get(index) or (None if index in batched else _plain_form(program, call))
+            if form:
+                yield index, form
 
 
 def _withdraw_forms(program: Program, calls: range) -> None:
@@ -55,10 +53,12 @@ def _withdraw_forms(program: Program, calls: range) -> None:
         del program.functions[function]
 
 
-def _plain_writer(program: Program, call: Call) -> LanesWriter | None:
+def _plain_form(program: Program, call: Call) -> LanesForm | None:
     head, source = f"static void {call.function}", program.functions[call.symbol]
     definition = kernel_in_lanes(source.removeprefix(head), call.arguments) if source.startswith(f"{head}(") else None
-    return None if definition is None else lambda lanes: lanes.call_kernel("plain", definition, call.arguments)
+    if definition is None:
+        return None
+    return LanesForm(lambda lanes: lanes.call_kernel("plain", definition, call.arguments), repays=False)
 
 
 def _slots(calls: Sequence[Call]) -> dict[Slot, int]:
@@ -69,7 +69,7 @@ def _slots(calls: Sequence[Call]) -> dict[Slot, int]:
     return {tensor.storage: math.prod(tensor.shape) for tensor in tensors if isinstance(tensor.storage, Slot)}
 
 
-def _form(lanes: Program, before: set[object], after: set[object], calls: int) -> BatchForm:
+def _form(lanes: Program, before: Container[Slot], after: Container[Slot], calls: int) -> BatchForm:
     widths = _slots(lanes.calls)
     taken, given = ([Tensor(slot, (width,)) for slot, width in widths.items() if slot in s] for s in (before, after))
     offsets, floats = plan_arena([Call("", taken, "", ""), *lanes.calls, Call("", given, "", "")], ())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canc.lower.c_function import block, loop
+from canc.lower.c_function import loop
 from canc.lower.lanes.function import LanesFunction
 from canc.lower.lanes.product import product_statements
 from canc.lower.program import Tensor
@@ -71,8 +71,7 @@ class LaneSteps(Steps):
         values |= {gate.name: _vector(f"gates + {number * units}") for number, gate in enumerate(phase.gates)}
         update = [f"const canc_vector {name} = {value};" for name, value in (values | vector_formulas(phase)).items()]
         update += [f"{_vector(f'{state}_state')} = {value};" for state, value in phase.writes.items()]
-        head = f"for (intptr_t v = 0; v < {units} * CANC_ROWS / CANC_LANES; ++v)"
-        return ["#pragma GCC unroll 1", *block(head, update)]
+        return loop("v", f"{units} * CANC_PARTS", *update, rolled=True)
 
 
 def _vector(rows: str) -> str:
