@@ -42,7 +42,7 @@ def statements(windows: Windows, function: Function, is_small: bool) -> list[str
     if best.constants:
         function.reads("c", Tensor.constant(np.array(best.constants, np.float32)))
     best.assembly.floats = FLOAT_REGISTERS
-    return best.assembly.statement({name: name for name in "xywc"})
+    return best.assembly.statement()
 
 
 def _plans(windows: Windows) -> Iterator[_Plan]:
