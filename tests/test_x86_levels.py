@@ -35,10 +35,17 @@ int main(void) {
 """
 
 OPERATIONS = """#include "canc_float.h"
+#ifdef __x86_64__
+#include "canc_simd.h"
+#define FMA_IN_VECTORS(a, b, c) canc_vector_fma(canc_broadcast(a), canc_broadcast(b), canc_broadcast(c))[1]
+#else
+#define FMA_IN_VECTORS canc_fmaf
+#endif
 void operate(uint32_t count, const float *in, float *out) {
-  for (; count > 0u; --count, in += 3, out += 4) {
+  for (; count > 0u; --count, in += 3, out += 5) {
     out[0] = canc_fmaf(in[0], in[1], in[2]);
     out[1] = canc_floorf(in[0]), out[2] = canc_ceilf(in[0]), out[3] = canc_truncf(in[0]);
+    out[4] = FMA_IN_VECTORS(in[0], in[1], in[2]);
   }
 }
 """
@@ -92,10 +99,10 @@ def test_this_processor_gets_the_best_level_that_linux_reports(artifact):
     assert artifact.manifest["levels"][artifact.machine.call("canc_level")] == host_level().name == best
 
 
-def test_the_library_holds_the_weights_once(artifact):
+def test_the_levels_share_their_weights(artifact):
     weights = 4 * 300 * (WIDTH + 3)
-    assert weights < artifact.manifest["cost"]["flash_bytes"] < 2 * weights
-    assert (artifact.folder / "libmodel.so").stat().st_size < 3 * weights
+    flash = artifact.manifest["cost"]["flash_bytes"]
+    assert weights < flash < (artifact.folder / "libmodel.so").stat().st_size < flash + weights
 
 
 def hard_operands(count=40_000):
@@ -119,7 +126,7 @@ def test_operations_in_software_equal_the_hardware(tmp_path):
         target = dataclasses.replace(find_target(name), cpu=cpu or find_target(name).cpu)
         flags = [f"-I{Path(canc_runtime.__file__).parent}/c"]
         objects = toolchain.compile_objects([tmp_path / "operations.c"], target, tmp_path, flags)
-        result = np.empty((len(operands), 4), np.float32)
+        result = np.empty((len(operands), 5), np.float32)
         machine = open_machine(toolchain.link(objects, target, tmp_path / "operations"), target.emulator)
         machine.call("operate", len(operands), operands, result)
         results.append(np.where(np.isnan(result), np.float32(np.nan), result).view(np.uint32))

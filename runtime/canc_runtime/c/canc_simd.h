@@ -17,11 +17,25 @@ typedef int32_t canc_int_vector __attribute__((vector_size(4 * CANC_LANES), alig
 
 static inline canc_vector canc_broadcast(float x) { return x - (canc_vector){0.0f}; }
 
-static inline canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
 #if CANC_LANES == 4
+/* A sum in doubles rounds to the right float, unless it lies halfway between two floats or among the subnormals. */
+__attribute__((const, noinline, unused))
+static canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
+  typedef double doubles __attribute__((vector_size(32)));
+  typedef int64_t longs __attribute__((vector_size(32)));
+  const doubles sum = __builtin_convertvector(a, doubles) * __builtin_convertvector(b, doubles) +
+                      __builtin_convertvector(c, doubles);
+  const canc_vector rounded = __builtin_convertvector(sum, canc_vector);
+  const canc_int_vector dropped = __builtin_convertvector((longs)sum, canc_int_vector) & 0x1FFFFFFF;
+  const canc_int_vector size = (canc_int_vector)rounded & INT32_MAX;
+  const canc_int_vector doubtful = (dropped == 0x10000000) | ((size > 0) & (size <= 0x800000));
+  if (!__builtin_ia32_movmskps((canc_vector)doubtful)) return rounded;
   for (int lane = 0; lane < CANC_LANES; ++lane) c[lane] = canc_fmaf(a[lane], b[lane], c[lane]);
   return c;
-#elif defined(__clang__)
+}
+#else
+static inline canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
+#if defined(__clang__)
   return __builtin_elementwise_fma(a, b, c);
 #elif CANC_LANES == 16
   return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4); /* 4: the current rounding */
@@ -29,5 +43,6 @@ static inline canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vec
   return __builtin_ia32_vfmaddps256(a, b, c);
 #endif
 }
+#endif
 
 #endif
