@@ -193,3 +193,23 @@ def test_a_causal_convolution_computes_nothing_that_is_cut_off() -> None:
     model = b.model(b.node("Slice", b.conv("x", 2, 3, [3], pads=[2, 2]), *map(b.integers, (0, -2, 2))))
     agrees(model)
     assert work(import_model(model).model) == ["Conv"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "opset", "sizes", "settings"),
+    [
+        ("GroupNormalization", 21, (4, 4), {"num_groups": 2}),
+        ("InstanceNormalization", 13, (4, 4), {}),
+        ("RMSNormalization", 23, (3,), {}),
+        ("Softmax", 11, (), {}),
+        ("Swish", 24, (), {}),
+    ],
+)
+def test_operators_of_other_opsets(operator: str, opset: int, sizes: tuple[int, ...], settings: dict) -> None:
+    b = Builder([1, 4, 3], opset=opset)
+    agrees(b.model(b.node(operator, "x", *map(b.weights, sizes), **settings), [1, 4, 3]))
+
+
+def test_the_upsampling_of_opset_9() -> None:
+    b = Builder([1, 2, 3, 3], opset=9)
+    agrees(b.model(b.node("Upsample", "x", b.constant([1, 1, 2, 3]))))

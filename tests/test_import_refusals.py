@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import pickle
+import re
 from pathlib import Path
 
 import lightgbm
@@ -15,9 +16,11 @@ import xgboost
 from onnx import TensorProto, helper
 from sklearn.linear_model import Ridge
 
+from canc.importing import classical
 from canc.importing.files import import_model
+from canc.importing.support import REWRITTEN
 from canc.lower.graph import read_graph
-from canc.lower.operators import is_tree
+from canc.lower.operators import TENSOR_OPERATORS, TREE_OPERATORS, is_tree
 from canc.lower.trees.reader import read_ensemble
 from canc_runtime.errors import ModelError
 from tests.onnx_models import Builder, mlp, reference
@@ -143,3 +146,9 @@ def test_damage_never_gives_another_kind_of_error(tmp_path: Path, kind: str) -> 
                 read_ensemble(node)
             taken += 1
     assert 0 < taken < DAMAGED_FILES
+
+
+def test_the_manual_lists_the_operators_that_compile() -> None:
+    table = (Path(__file__).parents[1] / "docs/importing.md").read_text().split("## Operators")[1].split("\n\n")[1]
+    listed = {name for row in table.splitlines()[2:] for name in re.findall(r"\b[A-Z]\w+", row.split("|")[2])}
+    assert listed == {*TENSOR_OPERATORS, *TREE_OPERATORS, *REWRITTEN, *classical.RULES, "Upsample"}

@@ -25,6 +25,8 @@ MOST_NODES = 100_000
 _MOST_CONSTANT_BYTES = 1 << 30
 _MOST_VIEWED = 1 << 26  # elements of all views together
 _AXES_AS_INPUT = 18  # the opset from which reductions take their axes as an input, as ReduceSum always does
+# What NumPy, ONNX or a rule raises on a node that is not as its operator is defined.
+_FAULTS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, onnx.defs.SchemaError)
 
 
 class Rewriter(StaticGraph):
@@ -44,6 +46,7 @@ class Rewriter(StaticGraph):
         """Inputs that are not names become constants. Returns the first output."""
         return self.apply(operator, inputs, settings)[0]
 
+    @np.errstate(all="ignore")
     def run(self, nodes: Iterable[onnx.NodeProto], names: dict[str, str]) -> None:
         """Add another graph's nodes. `names` says what its values are called here, and gains the new ones."""
         for node in nodes:
@@ -51,14 +54,7 @@ class Rewriter(StaticGraph):
             try:
                 inputs = [names[name] if name else "" for name in node.input]
                 results = self._tree(node, inputs[0]) if is_tree(node) else self._other(node, inputs, names)
-            except (
-                ArithmeticError,
-                AttributeError,
-                LookupError,
-                TypeError,
-                ValueError,
-                onnx.defs.SchemaError,
-            ) as error:
+            except _FAULTS as error:
                 raise refusal([f"its {node.op_type} is not valid ONNX ({first_line(error)})"]) from error
             names.update(zip(node.output, results, strict=False))
 
