@@ -63,7 +63,7 @@ def compile(
         c_prefix(prefix)
     except Mistake as mistake:
         raise CancError(f"{mistake.cause}; {mistake.suggestion}") from None
-    imported = import_model(model, quantised=precision != "float")
+    imported = import_model(model)
     proto, columns = imported.model, column_macros(prefix, imported.inputs, imported.outputs, imported.classes)
     rows = None if samples is None else read_samples(samples, read_graph(proto).input_shape)
     description: dict[str, Any] = {"kind": "model", "sources": {"model": imported.digest}}
