@@ -21,6 +21,7 @@ from canc_targets.target import Target, find_target
 
 _HEADERS = Path(canc_runtime.__file__).parent / "c"
 _STRICT = ("-Wall", "-Wextra", "-Werror")
+_BATCH_ROWS = 50  # a whole block and part of one
 _GUARD_FLOATS = 64
 _GUARD = np.float32(-12345.0)
 
@@ -57,8 +58,13 @@ class CompiledModel:
         return toolchain.link(objects, target, sources[0].with_suffix(""))
 
     def run(self, rows: ArrayLike) -> NDArray[np.float32]:
-        """One flat output a row. Fails if the model writes past its output or its scratch."""
-        return self._guarded("run_rows", rows, self._model.scratch_floats)
+        """One flat output a row. Fails if the model writes past its output or its scratch, or if a batch differs."""
+        outputs = self._guarded("run_rows", rows, self._model.scratch_floats)
+        if len(outputs) and self._model.batch_scratch_floats > self._model.scratch_floats:
+            picked = np.arange(_BATCH_ROWS) % len(outputs)
+            batch = self.run_batch(np.reshape(rows, (len(outputs), -1))[picked])
+            assert batch.tobytes() == outputs[picked].tobytes(), "a batch differs from single calls"
+        return outputs
 
     def run_batch(self, rows: ArrayLike) -> NDArray[np.float32]:
         """The same through the model's own batch function."""

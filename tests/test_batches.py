@@ -43,6 +43,11 @@ def reconstruction_error():
     return builder.model(builder.node("ReduceMean", builder.node("Mul", error, error), builder.integers(1)))
 
 
+def large_layer():
+    """It stays in rows, between two stretches of lanes."""
+    return mlp([5, 301, 230, 4], "Tanh")
+
+
 def convolutions(activation, pool):
     builder = Builder([1, 2, 9, 10])
     value = builder.node(activation, builder.conv("x", 2, 14, [3, 3], pads=[1, 0, 1, 2]))
@@ -71,6 +76,7 @@ def recurrent(kind, states=0, **settings):
 
 MODELS = {
     "dense": dense_layers,
+    "large layer": large_layer,
     "reconstruction": reconstruction_error,
     "relu max": lambda: convolutions("Relu", "MaxPool"),
     "relu average": lambda: convolutions("Relu", "AveragePool"),

@@ -34,6 +34,25 @@ int main(void) {
 }
 """
 
+DETECTOR = """data { train = simulate(20 s) }
+generator noise = inject(fuzz)
+detector net = fields(payload) |> classify([dense(9), tanh], epochs = 1, augment = noise)
+"""
+
+DETECTOR_CALLER = """#include <stdio.h>
+#include "detector.h"
+static detector_state state;
+int main(void) {
+  uint8_t data[8];
+  detector_init(&state, 0);
+  for (uint64_t time_us = 0; fread(data, sizeof data, 1, stdin); time_us += 1000) {
+    const canc_frame frame = {time_us, 0x123, 0, 0, sizeof data, data};
+    printf("%a\\n", detector_step(&state, &frame).score);
+  }
+  return 0;
+}
+"""
+
 OPERATIONS = """#include "canc_float.h"
 #ifdef __x86_64__
 #include "canc_simd.h"
@@ -63,14 +82,28 @@ def artifact(network, tmp_path_factory):
     return canc.compile(network, output=tmp_path_factory.mktemp("levels") / "model")
 
 
-@pytest.fixture(scope="module")
-def caller(artifact):
+def linked(artifact, source):
     if not shutil.which("qemu-x86_64") or not shutil.which("gcc"):
         pytest.skip("needs qemu-user and gcc")
     folder, program = artifact.folder, artifact.folder.with_name("caller")
-    flags = [f"-DROWS={ROWS}", f"-I{folder}/src", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lmodel"]
-    subprocess.run(["gcc", "-xc", "-", *flags, "-o", program], input=CALLER.encode(), check=True)
+    flags = [
+        f"-DROWS={ROWS}",
+        f"-I{folder}/src",
+        f"-L{folder}",
+        f"-Wl,-rpath,{folder}",
+        f"-l{artifact.manifest['prefix']}",
+    ]
+    subprocess.run(["gcc", "-xc", "-", *flags, "-o", program], input=source.encode(), check=True)
     return program
+
+
+def printed_by(command, given):
+    return subprocess.run(command, input=given, capture_output=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def caller(artifact):
+    return linked(artifact, CALLER)
 
 
 @pytest.mark.parametrize(
@@ -86,11 +119,19 @@ def caller(artifact):
 )
 def test_a_c_program_gets_the_same_bits_on_an_older_processor(network, artifact, caller, processor, level):
     rows = 3 * np.random.default_rng(0).standard_normal((ROWS, WIDTH), np.float32)
-    command = ["qemu-x86_64", "-cpu", processor, caller]
-    printed = subprocess.run(command, input=rows.tobytes(), capture_output=True, check=True).stdout
+    printed = printed_by(["qemu-x86_64", "-cpu", processor, caller], rows.tobytes())
     assert artifact.manifest["levels"][printed[0]] == level
     assert printed[1:] == 2 * artifact.predict(rows).tobytes()
     np.testing.assert_allclose(artifact.predict(rows), reference(network, rows[:, None])[:, 0], atol=1e-5)
+
+
+def test_a_detector_gives_the_same_scores_on_older_processors(write_spec, tmp_path):
+    program = linked(canc.build(write_spec(DETECTOR), output=tmp_path / "out"), DETECTOR_CALLER)
+    payloads = np.random.default_rng(0).bytes(8 * ROWS)
+    scores = printed_by([program], payloads)
+    assert len(set(scores.split())) > ROWS // 2
+    for processor in ("Opteron_G1", "Haswell"):
+        assert printed_by(["qemu-x86_64", "-cpu", processor, program], payloads) == scores
 
 
 def test_this_processor_gets_the_best_level_that_linux_reports(artifact):
