@@ -176,3 +176,16 @@ def test_operations_in_software_equal_the_hardware(tmp_path):
     with np.errstate(all="ignore"):
         twice_rounded = (operands[:, 0].astype(float) * operands[:, 1] + operands[:, 2]).astype(np.float32)
     assert (np.isfinite(twice_rounded) & (twice_rounded.view(np.uint32) != results[0][:, 0])).sum() > 10_000
+
+
+@pytest.mark.parametrize("level", find_target("x86-64").levels, ids=lambda level: level.name)
+def test_one_model_can_use_every_header_for_models(level, tmp_path):
+    folder = Path(canc_runtime.__file__).parent / "c"
+    texts = {path.name: path.read_text() for path in sorted(folder.glob("*.h"))}
+    wanted = {"canc_simd.h", "canc_trees.h"}
+    for _ in texts:
+        wanted |= {name for name, text in texts.items() if any(f'#include "{other}"' in text for other in wanted)}
+    assert {"canc_lanes.h", "canc_vector_trees.h"} <= wanted
+    (tmp_path / "all.c").write_text("".join(f'#include "{name}"\n' for name in sorted(wanted)))
+    target = dataclasses.replace(find_target("x86-64"), cpu=level.cpu)
+    toolchain.compile_objects([tmp_path / "all.c"], target, tmp_path, [f"-I{folder}", "-Werror"])

@@ -18,7 +18,7 @@ __attribute__((const, noinline, unused)) static float canc_soft_fmaf(float a, fl
     uint64_t bits;
   } sum = {product + addend};
   const double added = sum.value - product;
-  const double error = (product - (sum.value - added)) + (addend - added); /* exact, or a NaN if the sum is not finite */
+  const double error = (product - (sum.value - added)) + (addend - added); /* exact, or else a NaN */
   if (error < 0.0 || error > 0.0) sum.bits = (sum.bits - ((error < 0.0) != (sum.value < 0.0))) | 1u;
   return (float)sum.value;
 }

@@ -76,8 +76,8 @@ CANC_ROWS_INLINE void canc_transpose_quads(canc_quads *v) {
   v[3].whole = __builtin_shufflevector(high01, high23, CANC_IN_QUADS(2, 3, y + 2, y + 3));
 }
 
-#define CANC_UNROLLED(index, count) _Pragma("GCC unroll 4") for (intptr_t index = 0; index < count; ++index)
-#define CANC_ROLLED(index, count) _Pragma("GCC unroll 1") for (intptr_t index = 0; index < count; ++index)
+#define CANC_SHORT_LOOP(index, count) _Pragma("GCC unroll 4") for (intptr_t index = 0; index < count; ++index)
+#define CANC_LONG_LOOP(index, count) _Pragma("GCC unroll 1") for (intptr_t index = 0; index < count; ++index)
 
 /* Where the nth four of `count` things start. The last four step back over those before, and spare ones repeat them. */
 static inline intptr_t canc_nth_four(intptr_t n, intptr_t count) { return 4 * n + 4 <= count ? 4 * n : count - 4; }
@@ -96,14 +96,14 @@ CANC_ROWS_INLINE void canc_into_lanes(canc_rows *restrict lanes, const float *re
     }
     return;
   }
-  CANC_ROLLED(p, CANC_PARTS) CANC_ROLLED(n, (width + 3) / 4) {
+  CANC_LONG_LOOP(p, CANC_PARTS) CANC_LONG_LOOP(n, (width + 3) / 4) {
     const intptr_t i = canc_nth_four(n, width);
     canc_quads v[4];
-    CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
+    CANC_SHORT_LOOP(j, 4) CANC_SHORT_LOOP(q, CANC_LANES / 4) {
       v[j].quads[q] = *(const canc_floats4 *)(rows + (canc_nth_four(p * CANC_LANES / 4 + q, count) + j) * pitch + i);
     }
     canc_transpose_quads(v);
-    CANC_UNROLLED(j, 4) lanes[i + j].part[p] = v[j].whole;
+    CANC_SHORT_LOOP(j, 4) lanes[i + j].part[p] = v[j].whole;
   }
 }
 
@@ -122,12 +122,12 @@ CANC_ROWS_INLINE void canc_out_of_lanes(const canc_rows *restrict lanes, float *
     }
     return;
   }
-  CANC_ROLLED(p, CANC_PARTS) CANC_ROLLED(n, (width + 3) / 4) {
+  CANC_LONG_LOOP(p, CANC_PARTS) CANC_LONG_LOOP(n, (width + 3) / 4) {
     const intptr_t i = canc_nth_four(n, width);
     canc_quads v[4];
-    CANC_UNROLLED(j, 4) v[j].whole = lanes[i + j].part[p];
+    CANC_SHORT_LOOP(j, 4) v[j].whole = lanes[i + j].part[p];
     canc_transpose_quads(v);
-    CANC_UNROLLED(j, 4) CANC_UNROLLED(q, CANC_LANES / 4) {
+    CANC_SHORT_LOOP(j, 4) CANC_SHORT_LOOP(q, CANC_LANES / 4) {
       *(canc_floats4 *)(rows + (canc_nth_four(p * CANC_LANES / 4 + q, count) + j) * pitch + i) = v[j].quads[q];
     }
   }
