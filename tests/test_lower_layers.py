@@ -129,6 +129,22 @@ def test_optimizing_for_size_trades_a_little_speed_for_flash() -> None:
     assert small.instructions(np.ones(81))[0] < 1.35 * quick.instructions(np.ones(81))[0]
 
 
+def test_an_elementwise_result_overwrites_only_what_nothing_reads_later() -> None:
+    chain, skip = Builder([1, 3]), Builder([1, 3])
+    model = chain.model(chain.dense(chain.node("Elu", chain.dense("x", 3, 50)), 50, 2))
+    assert lower(model).scratch_floats == 50
+    check(model)
+    wide = skip.dense("x", 3, 50)
+    check(skip.model(skip.dense(skip.node("Add", skip.dense(skip.node("Elu", wide), 50, 50), wide), 50, 2)))
+
+
+def test_tanh_in_a_tile_has_the_bits_of_the_function() -> None:
+    b = Builder([1, 1])
+    model = b.model(b.node("Tanh", b.node("MatMul", "x", b.constant([[1, -1]]))))
+    values = np.array([*np.linspace(-8, 8, 1001), 1e-42, 1e30, math.inf, math.nan], np.float32)
+    np.testing.assert_allclose(same_everywhere(model, values)[:, 0], np.tanh(values), atol=5e-6)
+
+
 def test_a_pooled_convolution_never_stores_its_whole_result() -> None:
     model = cnn(side=16, filters=10, hidden=8, classes=2)
     check(model)

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from canc.lower.program import Call, Slot
+
+
+@dataclass(frozen=True, eq=False)
+class Overwriting(Slot):
+    """It takes the place of `source`, if the call that writes it is the last to read that."""
+
+    source: Slot
 
 
 def plan_arena(calls: Sequence[Call], placed_elsewhere: Collection[Slot]) -> tuple[dict[Slot, int], int]:
@@ -18,6 +26,14 @@ def plan_arena(calls: Sequence[Call], placed_elsewhere: Collection[Slot]) -> tup
                 first.setdefault(slot, index)
                 last[slot] = index
 
+    owners: dict[Slot, Slot] = {}
+    last_read = dict(last)
+    for slot in list(first):
+        if isinstance(slot, Overwriting) and last_read.get(slot.source) == first[slot]:
+            owners[slot] = owners.get(slot.source, slot.source)
+            last[owners[slot]] = last[slot]
+            del first[slot]
+
     offsets: dict[Slot, int] = {}
     for slot in sorted(first, key=lambda slot: -slot.floats):  # large ones first, as small ones fit the gaps
         rivals = (other for other in offsets if first[other] <= last[slot] and first[slot] <= last[other])
@@ -27,6 +43,7 @@ def plan_arena(calls: Sequence[Call], placed_elsewhere: Collection[Slot]) -> tup
                 break
             offset = max(offset, offsets[rival] + rival.floats)
         offsets[slot] = offset
+    offsets |= {slot: offsets[owner] for slot, owner in owners.items()}
     return offsets, max((offset + slot.floats for slot, offset in offsets.items()), default=0)
 
 

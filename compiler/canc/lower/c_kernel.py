@@ -61,15 +61,18 @@ _FLOAT_FUNCTIONS = {
 }
 
 
-def write_kernel(function: tirx.PrimFunc, inputs: int) -> tuple[str, list[Tensor]]:
-    """The source after the function's name, and the temporaries that the caller passes after the inputs and outputs."""
+def write_kernel(function: tirx.PrimFunc, inputs: int, shared: int | None = None) -> tuple[str, list[Tensor]]:
+    """The source after the function's name, and the temporaries that the caller passes after the inputs and outputs.
+
+    The input `shared` may lie where the output does.
+    """
     function = _to_loops(function)
     writer = _Writer()
     for index, buffer in enumerate(function.params):
         if index < inputs:
-            writer.add_parameter(buffer, f"in{index}", "const ")
+            writer.add_parameter(buffer, f"in{index}", "const ", may_overlap=index == shared)
         else:
-            writer.add_parameter(buffer, f"out{index - inputs}")
+            writer.add_parameter(buffer, f"out{index - inputs}", may_overlap=shared is not None)
     body = list(writer.statement(function.body, 1))
     body = [*(f"  (void){parameter};" for parameter in writer.parameters if parameter not in writer.used), *body]
     lines = [f"({', '.join(writer.parameters.values())}) {{", *body, "}"]
@@ -135,9 +138,9 @@ class _Writer:
         self._names: dict[ir.Var, str] = {}
         self._locals = 0
 
-    def add_parameter(self, buffer: Any, name: str, qualifier: str = "") -> None:
+    def add_parameter(self, buffer: Any, name: str, qualifier: str = "", may_overlap: bool = False) -> None:
         self._names[buffer] = name
-        self.parameters[name] = f"{qualifier}{c_type(str(buffer.dtype))} *restrict {name}"
+        self.parameters[name] = f"{qualifier}{c_type(str(buffer.dtype))} *{'' if may_overlap else 'restrict '}{name}"
 
     def statement(self, node: Any, depth: int) -> Iterator[str]:
         indent = "  " * depth

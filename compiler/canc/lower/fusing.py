@@ -88,9 +88,13 @@ def _fuse(graph: StaticGraph, layer: onnx.NodeProto, readers: Readers) -> list[o
     activation: dict[str, Any] = {}
     pool: dict[str, Any] = {}
     while (node := readers.only(layer.output[0])) is not None:
-        if not activation and not pool.get("average") and (activation := activation_settings(graph, node)):
-            pass
-        elif pool or not (pool := pool_settings(graph, layer, node)):
+        next_activation, next_pool = activation_settings(graph, node), pool_settings(graph, layer, node)
+        # A sigmoid may run after the tile, which is too late for an average.
+        if next_pool and not pool and not (next_pool["average"] and activation.get("kind") == "sigmoid"):
+            pool = next_pool
+        elif next_activation and not activation and not pool.get("average"):
+            activation = next_activation
+        else:
             break
         followers.append(node)
         layer.output[0] = node.output[0]

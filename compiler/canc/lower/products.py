@@ -25,7 +25,6 @@ from canc_targets.products.product import Activation, Axis, Product, merged, siz
 
 _BATCH_ROWS = 32
 _MOST_WEIGHTS_IN_LANES = 1 << 16  # a larger dense layer is as quick in rows, which need no second table
-_CALLED = ("tanh", "sigmoid")  # activations that are left to C after a kernel in assembly
 
 
 def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:
@@ -126,50 +125,18 @@ def _offer_batch(product: Product, panel: int, inputs: int, program: Program) ->
 def _in_bursts(
     product: Product, kind: str, x: Tensor, matrix: NDArray[Any], bias: NDArray[Any], result: Tensor, program: Program
 ) -> None:
-    called = product.activation.kind if product.activation and product.activation.kind in _CALLED else ""
-    # The sums of an average wait in a strip for their activation, one line of places at a time.
-    in_strips = bool(called and product.average)
-    outer = product.places[: -1 if in_strips else -vldm.MOST_PLACE_AXES]
+    outer = product.places[: -vldm.MOST_PLACE_AXES]
     inner = dataclasses.replace(product, places=product.places[len(outer) :])
-    size = size_of(inner.places) * product.outputs
-    if in_strips:
-        inner = dataclasses.replace(inner, places=(*product.window, *inner.places), window=(), average=False)
-    if called:
-        inner = dataclasses.replace(inner, activation=None)
-    planes = inner.places[: -vldm.MOST_PLACE_AXES]
-    inner = dataclasses.replace(inner, places=inner.places[len(planes) :])
-
     schedule = best_schedule(inner, program.goals.optimize, program.target)
+    size = size_of(inner.places) * product.outputs
+    starts = {"x": "x", "y": "y"}
+    for number, axis in enumerate(outer):
+        starts["x"] += f" + i{number} * {axis.stride}"
+        starts["y"] += f" + i{number} * {size * size_of(outer[number + 1 :])}"
+    body = vldm.assemble(inner, schedule).statement(**starts)
+    for number in reversed(range(len(outer))):
+        body = loop(f"i{number}", outer[number].size, *body, rolled=True)
+    if product.activation and product.activation.kind == "sigmoid":  # which the assembly leaves out
+        body += loop("i", math.prod(result.shape), "y[i] = canc_quick_sigmoidf(y[i]);")
     function = _function(x, pack_bursts(inner, matrix, bias, vldm.tile_widths(inner, schedule)), result)
-    start, at = (
-        "x" + _offset("i", outer, [axis.stride for axis in outer]),
-        "y" + _offset("i", outer, _pitches(outer, size)),
-    )
-    sums = "strip" if in_strips else at
-    pointers = {
-        "x": start + _offset("p", planes, [axis.stride for axis in planes]),
-        "y": sums + _offset("p", planes, _pitches(planes, size_of(inner.places) * product.outputs)),
-    }
-    body = _nested("p", planes, vldm.assemble(inner, schedule).statement(**pointers))
-    if in_strips:
-        window = size_of(product.window)
-        function.writes("strip", Tensor.variable((window * size,)))
-        total = " + ".join(f"canc_quick_{called}f(strip[{plane * size} + i])" for plane in range(window))
-        body += loop("i", size, f"({at})[i] = ({total}) * {c_literal(1 / window)};", rolled=True)
-    elif called:
-        body += loop("i", size, f"({at})[i] = canc_quick_{called}f(({at})[i]);")
-    function.call(program, kind, _nested("i", outer, body))
-
-
-def _pitches(axes: Sequence[Axis], size: int) -> list[int]:
-    return [size * size_of(axes[number + 1 :]) for number in range(len(axes))]
-
-
-def _offset(index: str, axes: Sequence[Axis], strides: Sequence[int]) -> str:
-    return "".join(f" + {index}{number} * {stride}" for number, stride in enumerate(strides))
-
-
-def _nested(index: str, axes: Sequence[Axis], body: list[str]) -> list[str]:
-    for number in reversed(range(len(axes))):
-        body = loop(f"{index}{number}", axes[number].size, *body, rolled=True)
-    return body
+    function.call(program, kind, body)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import tvm_ffi
@@ -11,13 +10,11 @@ from tvm import ir, s_tir, tirx
 
 from canc.lower.packing import add_microkernel
 from canc.lower.program import Program
-from canc.lower.te_layers import FUSED_MULTIPLY_ADD, PADDED_BLOCK, PATCH_BLOCK, PLANES_BLOCK, SUMS_BLOCK, operator_name
+from canc.lower.te_layers import SUMS_BLOCK, operator_name
 from canc_targets.target import Target
 
 _TILE_MARK = "canc_tile"
 _COSTLY_FUNCTIONS = ("exp", "tanh", "sigmoid", "log", "pow", "erf")
-_LONGEST_UNROLLED_COPY = 32
-_MANY_CHANNELS = 8
 _LONGEST_UNROLLED_SUM = 9  # the C compiler unrolls these, and then vectorises the loop round them
 _MOST_COPIED_LOADS = 256  # inlining a value that is used twice doubles its text
 
@@ -38,8 +35,6 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
             reused |= _tile(schedule, block, target)
         elif _is_reduction(schedule, block):
             reused |= _reduce(schedule, block, target)
-        elif target.vector_lanes == 1 and _is_grouped_convolution(schedule, block):
-            reused |= _by_channel(schedule, block)
 
     def call_microkernel(loop: tirx.For) -> tirx.Stmt:
         return _microkernel_call(loop, program, target) if _TILE_MARK in loop.annotations else loop
@@ -49,6 +44,22 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
     for buffer, axes in reused.items():
         body = _collapsed(body, buffer, axes)
     return function.with_body(body)
+
+
+def overwritable_input(function: tirx.PrimFunc, inputs: int) -> int | None:
+    """An input of a scheduled kernel whose every element is read only to compute the same element of its one result."""
+    stores, blocks = _find(function.body, tirx.BufferStore), _find(function.body, s_tir.SBlock)
+    if len(stores) != 1 or len(function.params) != inputs + 1 or any(b.init is not None for b in blocks):
+        return None
+    (store,), loads = stores, _find(function.body, ir.TensorLoad)
+    if not store.buffer.same_as(function.params[inputs]) or any(b.name_hint == "microkernel" for b in blocks):
+        return None
+    for number, buffer in enumerate(list(function.params)[:inputs]):
+        is_alike = buffer.dtype == store.buffer.dtype and tvm_ffi.structural_equal(buffer.shape, store.buffer.shape)
+        own = (load for load in loads if load.source.same_as(buffer))
+        if is_alike and all(tvm_ffi.structural_equal(load.indices, store.indices) for load in own):
+            return number
+    return None
 
 
 def _blocks(schedule: s_tir.Schedule) -> list[Block]:
@@ -67,11 +78,6 @@ def _is(schedule: s_tir.Schedule, block: Block, kind: str) -> bool:
 
 def _is_reduction(schedule: s_tir.Schedule, block: Block) -> bool:
     return schedule.get(block).init is not None
-
-
-def _is_grouped_convolution(schedule: s_tir.Schedule, block: Block) -> bool:
-    calls = (call for call in _find(schedule.get(block).body, ir.Call) if operator_name(call) == "call_pure_extern")
-    return any(call.args[0].value == FUSED_MULTIPLY_ADD for call in calls)
 
 
 def _iterations(schedule: s_tir.Schedule, block: Block) -> int:
@@ -105,24 +111,10 @@ def _only_reader(schedule: s_tir.Schedule, block: Block) -> Block | None:
 
 def _inline_if_free(schedule: s_tir.Schedule, block: Block) -> None:
     reader = _only_reader(schedule, block)
-    if _is(schedule, block, PADDED_BLOCK) and _is(schedule, consumer := schedule.get_consumers(block)[0], PATCH_BLOCK):
-        # With many channels, testing each place in a window costs less than a padded copy of the input.
-        reader = consumer if int(_written(schedule, block).shape[-1]) >= _MANY_CHANNELS else reader
     if reader is None or _is_reduction(schedule, block) or _is(schedule, reader, SUMS_BLOCK):
         return
-    if isinstance(schedule.get(block).body, tirx.BufferStore) and not _is(schedule, block, PLANES_BLOCK):
+    if isinstance(schedule.get(block).body, tirx.BufferStore):
         schedule.compute_inline(block)
-
-
-def _by_channel(schedule: s_tir.Schedule, block: Block) -> Reuse:
-    """Finish one channel before the next, which keeps its weights in registers."""
-    *positions, channel = schedule.get_loops(block)
-    schedule.reorder(channel, *positions)
-    planes = [producer for producer in schedule.get_producers(block) if _is(schedule, producer, PLANES_BLOCK)]
-    for plane in planes:
-        schedule.compute_at(plane, channel, preserve_unit_loops=True)
-        _unroll_inner(schedule, schedule.get_loops(plane)[-1:])  # settles the tests for padding
-    return {_written(schedule, plane): 1 for plane in planes}
 
 
 def _reduce(schedule: s_tir.Schedule, block: Block, target: Target) -> Reuse:
@@ -159,9 +151,8 @@ def _reduce_in_consumer(schedule: s_tir.Schedule, block: Block) -> Reuse:
 
 
 def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
-    """For each row: gather its patch, if it has one; then for each tile, sum and apply the fused operators."""
+    """For each row and each tile, sum and apply the fused operators."""
     (epilogue,) = schedule.get_consumers(sums)
-    patches = [block for block in schedule.get_producers(sums) if _is(schedule, block, PATCH_BLOCK)]
     columns = int(_written(schedule, sums).shape[-1])
     *rows, outputs = schedule.get_loops(epilogue)
     tile, column = schedule.split(outputs, [None, min(columns, int(schedule.get(outputs).extent))])
@@ -171,19 +162,7 @@ def _tile(schedule: s_tir.Schedule, sums: Block, target: Target) -> Reuse:
     calls = _find(schedule.get(epilogue).body, ir.Call)
     if target.kernels == "vldm" and not any(operator_name(call) in _COSTLY_FUNCTIONS for call in calls):
         schedule.unroll(column)  # keeps the sums in registers
-
-    for patch in patches:
-        schedule.compute_at(patch, rows[-1], preserve_unit_loops=True)
-        _unroll_inner(schedule, schedule.get_loops(patch)[len(rows) :])
-    return {_written(schedule, sums): len(rows) + 1} | {_written(schedule, patch): len(rows) for patch in patches}
-
-
-def _unroll_inner(schedule: s_tir.Schedule, loops: Sequence[Any]) -> None:
-    size = 1
-    for loop in reversed(loops):
-        size *= int(schedule.get(loop).extent)
-        if size <= _LONGEST_UNROLLED_COPY:
-            schedule.unroll(loop)
+    return {_written(schedule, sums): len(rows) + 1}
 
 
 def _collapsed(body: tirx.Stmt, buffer: Any, axes: int) -> tirx.Stmt:

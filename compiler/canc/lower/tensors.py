@@ -17,11 +17,12 @@ from onnx import helper, numpy_helper
 from tvm import ir, relax, tirx
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
+from canc.lower.arena import Overwriting
 from canc.lower.c_kernel import write_kernel
 from canc.lower.graph import first_line, refusal, rewired
 from canc.lower.program import Program, Slot, Tensor
-from canc.lower.schedule import schedule_kernel
-from canc.lower.te_layers import grouped_layer, operator_name, packed_layer, pool
+from canc.lower.schedule import overwritable_input, schedule_kernel
+from canc.lower.te_layers import operator_name, packed_layer
 from canc_targets.target import Target
 
 _WORDS_IN_A_KERNEL_NAME = 4
@@ -80,12 +81,8 @@ class _Importer(ONNXGraphImporter):
         """graph.py has checked."""
 
     def _convert_operator(self, op_name: str, inputs: Any, attrs: dict[str, Any], opset: int) -> ir.Expr:
-        if op_name == "Layer" and attrs.get("group", 1) == 1:
-            result = packed_layer(self.bb, inputs, attrs, self._target)
-        elif op_name == "Layer":
-            result = grouped_layer(self.bb, inputs, attrs, self._target)
-        elif op_name == "Pool":
-            result = pool(inputs[0], attrs)
+        if op_name == "Layer":
+            result = packed_layer(self.bb, inputs[0], inputs[1], self._target)
         elif op_name == "Truncate":
             result = relax.op.trunc(inputs[0])
         else:
@@ -118,7 +115,7 @@ class _CallWriter:
     def __init__(self, module: tvm.IRModule, program: Program, target: Target) -> None:
         self._module, self._program, self._target = module, program, target
         self._values: dict[ir.Var, Any] = {}
-        self._kernels: dict[str, tuple[str, list[Tensor]]] = {}
+        self._kernels: dict[str, tuple[str, list[Tensor], int | None]] = {}
 
     def write(self, arguments: Sequence[Tensor]) -> Any:
         main = self._module["main"]
@@ -151,8 +148,13 @@ class _CallWriter:
         tvm_name = call.args[0].name_hint
         if tvm_name not in self._kernels:
             function = schedule_kernel(self._module[tvm_name], self._program, self._target)
-            self._kernels[tvm_name] = write_kernel(function, len(inputs))
-        definition, temporaries = self._kernels[tvm_name]
+            # Pointers that may overlap stop a loop from being vectorised.
+            shared = overwritable_input(function, len(inputs)) if self._target.vector_lanes == 1 else None
+            self._kernels[tvm_name] = (*write_kernel(function, len(inputs), shared), shared)
+        definition, temporaries, shared = self._kernels[tvm_name]
+        source = None if shared is None else inputs[shared].storage
+        if isinstance(source, Slot) and sum(tensor.storage is source for tensor in inputs) == 1:
+            outputs = [dataclasses.replace(outputs[0], storage=Overwriting(source.floats, source))]
         fresh = [Tensor.variable(tensor.shape, tensor.dtype) for tensor in temporaries]
         words = [word.rstrip(string.digits) for word in tvm_name.split("_") if word not in ("fused", "tir")]
         self._program.call_kernel("_".join(words[:_WORDS_IN_A_KERNEL_NAME]), definition, [*inputs, *outputs, *fresh])

@@ -26,7 +26,7 @@ _PAIR_SUM_LATENCY = 8
 _UNROLLED_PRODUCTS = 64
 _CACHED_WEIGHTS = 6144  # a smaller layer runs from the first cache, about as fast as its inputs could be listed
 _MOST_LISTED = 1024  # inputs, on the stack
-_LEAST_PRODUCTS_AN_ADD = 9  # what joining parts may cost a processor without vectors
+_LEAST_PRODUCTS_AN_ADD = 10  # what joining parts may cost a processor without vectors
 
 Literal = Callable[[float], str]
 

@@ -21,6 +21,8 @@ _MOST_PLACES = 6
 _INPUT_BURSTS = (1, 2, 3, 4, 6, 8, 12)
 _SUM_LATENCY = 3  # cycles before a sum can take its next product
 _ZERO_REGISTERS = 8
+_TANH = (14.648103, 50.29173, -165.25752, 82.43928, -2739.528, 0.027690237, 11.874587, 49.0)  # of canc_quick_tanhf
+_TANH_SPARES = 4  # registers, which is the most that any activation needs
 
 
 class Schedule(NamedTuple):
@@ -48,6 +50,7 @@ def constants(product: Product) -> dict[str, float]:
     found: dict[str, float | None] = {"share": 1 / size_of(product.window) if product.average else None}
     if activation := product.activation:
         found |= {"low": activation.low, "high": activation.high, "slope": activation.slope or None}
+        found |= {f"tanh{number}": value for number, value in enumerate(_TANH) if activation.kind == "tanh"}
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -58,7 +61,8 @@ def schedules(product: Product) -> list[Schedule]:
     rated = []
     for places, burst in itertools.product(range(1, min(line.size, _MOST_PLACES) + 1), bursts):
         rows = _rows(product, places)
-        for outputs in range(1, min(product.outputs, _MOST_SUMS // (len(rows) * product.partials)) + 1):
+        room = min(_MOST_SUMS // product.partials, FLOAT_REGISTERS - len(constants(product)) - _TANH_SPARES)
+        for outputs in range(1, min(product.outputs, room // len(rows)) + 1):
             tiles = itertools.product(_pieces(line.size, places), _pieces(product.outputs, outputs))
             cost = sum(m * n * _guess(product, some, wide, burst) for (m, some), (n, wide) in tiles)
             if math.isfinite(cost):
@@ -79,6 +83,7 @@ def assemble(product: Product, schedule: Schedule) -> Assembly:
             steps += repeated(tiles, {"w": size, "y": width}, _sweep(product, schedule, width, weights, output))
         weights, output = weights + tiles * size, output + tiles * width
     assembly = Assembly.of(steps)
+    assembly.floats = min(assembly.floats + _TANH_SPARES * bool(constants(product)), FLOAT_REGISTERS)
     assert assembly.core_registers <= CORE_REGISTERS
     return assembly
 
@@ -194,8 +199,9 @@ class _Tile:
             steps += self._products([x + tap for tap in offsets_of(product.taps)], product.run, w, begins=True)
         else:
             steps += self._loops(x, w)
+        steps += self._joined_parts()
         if count := len(constants(product)):
-            steps.append(Burst("w", w + product.depth * width, self._sums, count))
+            steps.append(Burst("w", w + product.depth * width, self._part, count))
         steps += self._finish(is_first)
         if width == product.outputs:
             return [*steps, Burst("y", y, 0, self._places * width, stores=True)]
@@ -261,23 +267,22 @@ class _Tile:
             )
         return steps
 
-    def _finish(self, is_first: bool) -> list[str]:
-        product, results = self._product, self._places * self._width
-        lines = []
+    def _joined_parts(self) -> Iterator[str]:
         apart = self._part
         while apart < self._sums:
             parts = range(0, self._sums, 2 * apart)
-            lines += [f"vadd.f32 s{at + i},s{at + i},s{at + apart + i}" for at in parts for i in range(self._part)]
+            yield from (f"vadd.f32 s{at + i},s{at + i},s{at + apart + i}" for at in parts for i in range(self._part))
             apart *= 2
+
+    def _finish(self, is_first: bool) -> list[str]:
+        product, results = self._product, self._places * self._width
         drops_nan = bool(product.activation and product.activation.drops_nan)
         chains = [
             list(self._pooled(range(at, self._part, results), drops_nan and not (is_first and at % self._width == 0)))
             for at in range(results)
         ]
         # Taking turns hides each one's latency. The lines of one entry share the flags or a spare register.
-        return lines + [
-            line for turn in itertools.zip_longest(*chains, fillvalue=()) for entry in turn for line in entry
-        ]
+        return [line for turn in itertools.zip_longest(*chains, fillvalue=()) for entry in turn for line in entry]
 
     def _pooled(self, numbers: Sequence[int], drops_nan: bool) -> Iterator[tuple[str, ...]]:
         """Leaves the result in the first register."""
@@ -301,12 +306,41 @@ class _Tile:
         if high := self._constant("high"):
             yield (f"vminnm.f32 {value},{value},{high}",) if drops_nan else _choice("gt", value, high, value, high)
         if slope := self._constant("slope"):
-            spare = f"s{self._sums + len(constants(self._product))}"
+            spare = self._spare(0)
             yield f"vmul.f32 {spare},{value},{slope}", f"vmaxnm.f32 {value},{value},{spare}"
+        if self._constant("tanh0"):
+            yield self._tanh(value)
+
+    def _tanh(self, x: str) -> tuple[str, ...]:
+        """canc_quick_tanhf, step by step."""
+        square, linear, quadratic, other = map(self._spare, range(_TANH_SPARES))
+        *terms, bound = (self._constant(f"tanh{number}") for number in range(len(_TANH)))
+        cubic, flags = square, "vmrs APSR_nzcv,fpscr"
+        saturated = f"vcmp.f32 {x},#0; {flags}; vmov.f32 {x},#1.0; it mi; vnegmi.f32 {x},{x}"
+        return (
+            f"vmul.f32 {square},{x},{x}",
+            f"vmov.f32 {quadratic},{terms[2]}",
+            f"vadd.f32 {linear},{square},{terms[0]}",
+            f"vadd.f32 {other},{square},{terms[1]}",
+            f"vcmp.f32 {square},{bound}",
+            f"vadd.f32 {cubic},{square},{terms[3]}",
+            f"vfma.f32 {quadratic},{other},{linear}",
+            flags,
+            f"vmul.f32 {cubic},{cubic},{quadratic}",
+            f"vfma.f32 {cubic},{linear},{terms[4]}",
+            f"vmul.f32 {other},{cubic},{terms[5]}",
+            f"vfma.f32 {other},{quadratic},{terms[6]}",
+            f"ble 98f; {saturated}; b 99f; 98:",  # counts as the one instruction that usually runs
+            f"vmul.f32 {x},{x},{other}",
+            f"vdiv.f32 {x},{x},{cubic}; 99:",
+        )
+
+    def _spare(self, number: int) -> str:
+        return f"s{self._part + len(constants(self._product)) + number}"
 
     def _constant(self, name: str) -> str:
         names = list(constants(self._product))
-        return f"s{self._sums + names.index(name)}" if name in names else ""
+        return f"s{self._part + names.index(name)}" if name in names else ""
 
 
 def _choice(condition: str, left: str, right: str, value: str, other: str) -> tuple[str, ...]:
