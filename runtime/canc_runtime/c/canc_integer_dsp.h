@@ -25,11 +25,6 @@ CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) {
 CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) { (void)count, *to = x; }
 CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) { (void)count, *to = (int16_t)x; }
 
-CANC_INTEGER_CALL void canc_store_levels(canc_level *to, canc_levels x, int32_t count) {
-  if (count > 1) *(canc_levels *)to = x;
-  else *to = (int16_t)x;
-}
-
 CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
   canc_levels larger;
   __asm__("ssub16 %0, %1, %2; sel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
@@ -59,6 +54,25 @@ CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, 
   canc_sums x = (int32_t)whole.bits;
   if (zero) __asm__("qadd %0, %1, %2" : "=r"(x) : "r"(x), "r"(zero));
   return canc_limit(x, low, high);
+}
+
+/* The same for the next four floats times a factor, in an order in which none waits for another. */
+CANC_INTEGER_CALL void canc_quantize_four(const float **from, canc_level *to, int32_t stride, float factor, int32_t zero,
+                                          int32_t low, int32_t high) {
+  int32_t a, b, c, d;
+  __asm__("vldmia %4!, {s0-s3}; vmul.f32 s0, s0, %5; vmul.f32 s1, s1, %5; vmul.f32 s2, s2, %5; vmul.f32 s3, s3, %5\n"
+          "vcvtr.s32.f32 s0, s0; vcvtr.s32.f32 s1, s1; vcvtr.s32.f32 s2, s2; vcvtr.s32.f32 s3, s3\n"
+          "vmov %0, %1, s0, s1; vmov %2, %3, s2, s3"
+          : "=r"(a), "=r"(b), "=r"(c), "=r"(d), "+r"(*from)
+          : "t"(factor)
+          : "s0", "s1", "s2", "s3", "memory");
+  if (zero) {
+    __asm__("qadd %0, %0, %4; qadd %1, %1, %4; qadd %2, %2, %4; qadd %3, %3, %4"
+            : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d)
+            : "r"(zero));
+  }
+  a = canc_limit(a, low, high), b = canc_limit(b, low, high), c = canc_limit(c, low, high), d = canc_limit(d, low, high);
+  to[0] = (int16_t)a, to[stride] = (int16_t)b, to[2 * stride] = (int16_t)c, to[3 * stride] = (int16_t)d;
 }
 
 /* A 48-bit sum, given as its two words. */

@@ -65,18 +65,31 @@ CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) 
   else canc_store_lanes(to, &x, 4, count);
 }
 
-CANC_INTEGER_CALL void canc_store_levels(canc_level *to, canc_levels x, int32_t count) {
-  if (count >= CANC_LANES) *(canc_levels *)to = x;
-  else canc_store_lanes(to, &x, 2, count);
-}
-
 CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) {
-  canc_store_levels(to, __builtin_convertvector(x, canc_levels), count);
+  const canc_levels levels = __builtin_convertvector(x, canc_levels);
+  if (count >= CANC_LANES) *(canc_levels *)to = levels;
+  else canc_store_lanes(to, &levels, 2, count);
 }
 
 CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
   const canc_levels mask = a > b;
   return (mask & a) | (~mask & b);
+}
+
+/* Transposes eight levels from each of `lines` lines. Each of the eight stores writes eight levels. */
+CANC_INTEGER_CALL void canc_turn(canc_level *to, int32_t to_step, const canc_level *from, int32_t step, int32_t lines) {
+  typedef int16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
+  eight x[4][8];
+#pragma GCC unroll 8
+  for (int32_t i = 0; i < 8; ++i) x[0][i] = *(const eight *)(from + i % lines * step);
+#pragma GCC unroll 12
+  for (int32_t zip = 0; zip < 12; ++zip) { /* three rounds of perfect shuffles */
+    const eight a = x[zip / 4][zip % 4], b = x[zip / 4][zip % 4 + 4];
+    x[zip / 4 + 1][zip % 4 * 2] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+    x[zip / 4 + 1][zip % 4 * 2 + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+  }
+#pragma GCC unroll 8
+  for (int32_t i = 0; i < 8; ++i) *(eight *)(to + i * to_step) = x[3][i];
 }
 
 /* In each lane, the sum of two products. No weight is -32768, so it fits. */

@@ -98,16 +98,17 @@ class DspTiles:
             tile.append(store_result(layer.finish, total, constants, f"y + {column}", "1"))
         tile += ["if (w == last) break;"] * (layer.outputs % columns == 0)
         tile += [f"w += {kinds * columns}, y += {columns};", *[f"x += {columns};"] * layer.is_depthwise]
-        place = [
-            "const int32_t *w = constants;",
-            f"const canc_level *x = in + place * {layer.windows.steps[1]};",
-            f"__auto_type y = out + place * {layer.outputs};",
-            *block("for (;;)", tile),
-        ]
+        before_last = (tiles - 1) * columns
+        moves = layer.windows.steps[1] - before_last * layer.is_depthwise, layer.outputs - before_last
+        place = ["const int32_t *w = first;", *block("for (;;)", tile), f"x += {moves[0]}, y += {moves[1]};"]
         return [
-            f"const int32_t *const last = constants + {self.constants().size - kinds * columns};",
-            "#pragma GCC unroll 1",
-            *block(f"for (int32_t place = 0; place < {layer.windows.places[1]}; ++place)", place),
+            f"const int32_t *first = constants, *last = constants + {self.constants().size - kinds * columns};",
+            f"__auto_type end = out + {layer.windows.places[1] * layer.outputs};",
+            '__asm__("" : "+r"(first), "+r"(last), "+r"(end)); /* or the compiler builds each again for every tile */',
+            "const canc_level *x = in;",
+            "__auto_type y = out;",
+            *block("do", place),
+            f"while ({'y != end' if layer.windows.places[1] > 1 else 0});",
         ]
 
     def _totals(self) -> list[str]:

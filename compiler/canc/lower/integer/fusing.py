@@ -274,7 +274,7 @@ def _merge(graph: StaticGraph, steps: dict[str, Step], fused: dict[str, str]) ->
 
 def _joined(first: Step, second: Step) -> Step | None:
     if isinstance(first, Arrange) and isinstance(second, Arrange):
-        is_plain = first.grid and not any(first.margins) and not second.grid and not second.strides
+        is_plain = first.grid and not any(first.margins) and not second.grid
         return dataclasses.replace(second, grid=first.grid) if is_plain else None
     if not isinstance(first, Layer) or first.pool or first.finish.gives_floats:
         return None

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from canc.lower.c_function import Function, block, loop
-from canc.lower.c_values import c_literal, c_type
+from canc.lower.c_values import c_type
+from canc.lower.integer.arranging import Arranger, over_lanes
 from canc.lower.integer.dsp_tiles import MOST_SUMS, DspTiles
-from canc.lower.integer.finishing import dequantized, quantized, store_result
+from canc.lower.integer.finishing import dequantized, store_result
 from canc.lower.integer.steps import Arrange, Dequantize, Layer, Pool, Step, Table, Windows
 from canc.lower.integer.vector_tiles import BLOCK, MOST_VECTORS, DepthTiles, Rows, VectorTiles
 from canc.lower.program import BatchForm, Program, Slot, Tensor
@@ -29,6 +31,7 @@ class _Kernel:
     def __init__(self, program: Program) -> None:
         self._program, self._function = program, Function()
         self._names: dict[str, None] = {}
+        self._copies = 4 if program.goals.optimize == "speed" else 1  # of a short loop's body
         self._has_dsp = program.target.kernels == "vldm"
         program.headers.add("canc_integer_dsp.h" if self._has_dsp else "canc_integer_simd.h")
 
@@ -48,7 +51,7 @@ class _Kernel:
             body += self._arrange(step)
         elif isinstance(step, Dequantize):
             values = dequantized("canc_widen(from + i)", step.grid)
-            body += self._over(size, "SUM", lambda count: [f"canc_store_reals(to + i, {values}, {count});"])
+            body += over_lanes(size, "CANC_SUM_LANES", lambda count: [f"canc_store_reals(to + i, {values}, {count});"], self._copies)
         elif isinstance(step, Table):
             body.append(self._look_up(step, "to", "from", size))
         elif isinstance(step, Pool):
@@ -82,44 +85,17 @@ class _Kernel:
         spare = MOST_SUMS if self._has_dsp else 2 * MOST_VECTORS * BLOCK + -count % (2 * BLOCK)
         return Tensor.variable(((count + spare + 1) // 2,), "int32")
 
-    def _over(self, size: int, kind: str, body: Callable[[str], Sequence[str]], copies: int = 4) -> list[str]:
-        """Runs `body`, which is told how many lanes count, for each vector that starts at `i`."""
-        lanes = f"CANC_{kind}_LANES"
-        copies = copies if self._program.goals.optimize == "speed" else 1
-        whole = block(f"for (int32_t i = 0; i < {size} / {lanes} * {lanes}; i += {lanes})", body(lanes))
-        rest = [f"const int32_t i = {size} / {lanes} * {lanes};", *body(f"{size} % {lanes}")]
-        return [f"#pragma GCC unroll {copies}", *whole, *block(f"if ({size} % {lanes} != 0)", rest)] if size else []
-
     def _arrange(self, step: Arrange) -> list[str]:
-        images, height, width, channels = step.shape
-        if not any(step.margins) and not step.strides:
-            return self._copy(step, math.prod(step.shape))
-        (top, left, bottom, right), pitch = step.margins, step.framed[2] * channels
-
-        def fill(count: int) -> list[str]:
-            store = f"canc_store_levels(to + i, canc_all_levels({step.fill}), {{}});"
-            return (
-                [*self._over(count, "LEVEL", lambda lanes: [store.format(lanes)]), f"to += {count};"] if count else []
-            )
-
-        if step.strides:
-            at = " + ".join(
-                f"{index} * {stride}" for index, stride in zip(("image", "row", "i", "c"), step.strides, strict=True)
-            )
-            copy = loop("i", width, *loop("c", channels, f"to[i * {channels} + c] = from[{at}];"), rolled=True)
-        else:
-            copy = [*self._copy(step, width * channels), f"from += {width * channels};"]
-        row = [*fill(left * channels), *copy, f"to += {width * channels};", *fill(right * channels)]
-        image = [*fill(top * pitch), *loop("row", height, *row, rolled=True), *fill(bottom * pitch)]
-        return loop("image", images, *image, rolled=True)
-
-    def _copy(self, step: Arrange, size: int) -> list[str]:
-        """Whole vectors may run on into what is written later, or into the room to spare."""
-        if (grid := step.grid) is None:
-            return self._over(size, "LEVEL", lambda _: ["*(canc_levels *)(to + i) = *(const canc_levels *)(from + i);"])
-        steps = f"canc_load_reals(from + i, {{}}) * {c_literal(1 / grid.scale)}"
-        store = f"canc_store_sums(to + i, {quantized(steps, grid)}, CANC_SUM_LANES);"
-        return self._over(size, "SUM", lambda count: [store.format(count)])
+        if not (step.grid and step.strides) or self._has_dsp:
+            return Arranger(step, self._has_dsp, self._copies).lines()
+        # Vectors quantise in the source's order, and then transpose.
+        self._writes("unturned", self._levels(math.prod(step.shape)))
+        first = Arranger(Arrange(step.shape, step.grid), False, self._copies).lines()
+        second = Arranger(dataclasses.replace(step, grid=None), False, self._copies).lines()
+        return [
+            *block("", ["canc_level *to = (canc_level *)unturned;", *first]),
+            *block("", ["const canc_level *from = (const canc_level *)unturned;", *second]),
+        ]
 
     def _look_up(self, table: Table, to: str, source: str, count: int) -> str:
         self._reads("table", Tensor.constant(table.levels.view(np.int32)))
@@ -161,8 +137,8 @@ class _Kernel:
                 store_result(finish, "total", constants, place, "CANC_SUM_LANES"),
             ]
 
-        copies = 4 if self._has_dsp and down * across <= 4 else 1
-        channels = self._over(windows.channels, "SUM" if finish else "LEVEL", average if finish else maximum, copies)
+        copies = self._copies if self._has_dsp and down * across <= 4 else 1
+        channels = over_lanes(windows.channels, "CANC_SUM_LANES" if finish else "CANC_LEVEL_LANES", average if finish else maximum, copies)
         return loop("place", windows.places[1], *channels, rolled=True)
 
     def _layer(self, layer: Layer) -> list[str]:

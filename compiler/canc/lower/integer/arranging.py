@@ -1,0 +1,85 @@
+"""Quantising floats, and copying levels into the order and the margins that a layer needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from canc.lower.c_function import block, loop
+from canc.lower.c_values import c_literal
+from canc.lower.integer.finishing import quantized
+from canc.lower.integer.steps import Arrange
+
+_SQUARE = 8  # levels a side, that canc_turn transposes
+
+
+def over_lanes(size: int, lanes: str, body: Callable[[str], Sequence[str]], copies: int = 1) -> list[str]:
+    """Runs `body`, which is told how many lanes count, for each vector that starts at `i`."""
+    end = f"{size} / {lanes} * {lanes}"
+    whole = block(f"for (int32_t i = 0; i < {end}; i += {lanes})", body(lanes))
+    rest = block(f"if ({size} % {lanes} != 0)", [f"const int32_t i = {end};", *body(f"{size} % {lanes}")])
+    return [f"#pragma GCC unroll {copies}", *whole, *rest]
+
+
+class Arranger:
+    """Its code reads `from` and writes `to`, in rising order, so whole vectors may run on into what comes later."""
+
+    def __init__(self, step: Arrange, has_dsp: bool, copies: int) -> None:
+        self._step, self._has_dsp, self._copies = step, has_dsp, copies
+
+    def lines(self) -> list[str]:
+        step = self._step
+        images, height, width, channels = step.shape
+        if not any(step.margins) and not step.strides:
+            return self._copy(math.prod(step.shape))
+        (top, left, bottom, right), pitch = step.margins, step.framed[2] * channels
+        image_step, row_step, *_ = step.strides or (height * width * channels, width * channels)
+        row = [
+            f"const __auto_type in = from + image * {image_step} + row * {row_step};",
+            *self._fill(left * channels),
+            *(self._transposed() if step.strides else self._copy(width * channels, "in")),
+            f"to += {width * channels};",
+            *self._fill(right * channels),
+        ]
+        image = [*self._fill(top * pitch), *loop("row", height, *row, rolled=True), *self._fill(bottom * pitch)]
+        return loop("image", images, *image, rolled=True)
+
+    def _fill(self, count: int) -> list[str]:
+        store = f"*(canc_levels *)(to + i) = canc_all_levels({self._step.fill});"
+        filling = over_lanes(count, "CANC_LEVEL_LANES", lambda _: [store], self._copies)
+        return [*filling, f"to += {count};"] if count else []
+
+    def _copy(self, size: int, source: str = "from", to: str = "to", steps: tuple[int, int] = (1, 1)) -> list[str]:
+        grid, (step, stride) = self._step.grid, steps
+        if grid is None and steps == (1, 1):
+            copy = f"*(canc_levels *)({to} + i) = *(const canc_levels *)({source} + i);"
+            return over_lanes(size, "CANC_LEVEL_LANES", lambda _: [copy], self._copies)
+        if grid is None:
+            return [f"#pragma GCC unroll {self._copies}", *loop("i", size, f"{to}[i * {stride}] = {source}[i * {step}];")]
+        factor = c_literal(1 / grid.scale)
+        level = quantized(f"canc_load_reals({source} + i * {step}, {{}}) * {factor}", grid)
+        store = f"canc_store_sums({to} + i * {stride}, {level}, CANC_SUM_LANES);"
+        if not self._has_dsp or step > 1 or self._copies == 1:
+            return over_lanes(size, "CANC_SUM_LANES", lambda count: [store.format(count)])
+        four = f"canc_quantize_four(&next, {to} + i * {stride}, {stride}, {factor}, {grid.zero}, {grid.low}, {grid.high});"
+        fours = block(f"for (int32_t i = 0; i < {size - size % 4}; i += 4)", [four])
+        rest = block(f"for (int32_t i = {size - size % 4}; i < {size}; ++i)", [store.format(1)])
+        return block("", [f"const float *next = {source};", "#pragma GCC unroll 1", *fours, *rest])
+
+    def _transposed(self) -> list[str]:
+        assert self._step.strides
+        (*_, width, channels), (*_, step, plane) = self._step.shape, self._step.strides
+        if self._has_dsp or step > 1 or width < _SQUARE:
+            pointers = [f"const __auto_type line = in + c * {plane};", "canc_level *column = to + c;"]
+            return loop("c", channels, *pointers, *self._copy(width, "line", "column", (step, channels)), rolled=True)
+
+        def turn(first: int | str, count: int) -> str:
+            return f"canc_turn(to + i * {channels} + {first}, {channels}, in + i + {first} * {plane}, {plane}, {count});"
+
+        whole, rest = divmod(channels, _SQUARE)
+        body = [
+            f"const int32_t i = next < {width - _SQUARE} ? next : {width - _SQUARE};",
+            *[turn(whole * _SQUARE, rest)] * (rest > 0),  # first, since it runs on into the next position
+            *loop("c", whole, turn(f"c * {_SQUARE}", _SQUARE), rolled=True),
+        ]
+        return ["#pragma GCC unroll 1", *block(f"for (int32_t next = 0; next < {width}; next += {_SQUARE})", body)]
