@@ -111,7 +111,12 @@ def random_layer(seed):
 
     channels, outputs = (int(random.choice([1, 2, 3, 5, 8, 17, 32, 37, 70, 131][: 10 - rank])) for _ in range(2))
     builder = Quantized([*draw(1, 2 if rank else 5, 1), channels, *draw(7, 11)], seed)
-    x = builder.pair("x", 4, activations)
+    x = (
+        "x"
+        if rank
+        else builder.node("Mul", builder.node("Sub", "x", builder.weights(channels)), builder.weights(channels))
+    )
+    x = builder.pair(x, 4, activations)
     if not rank:
         x = builder.node("Gemm", x, builder.drawn((channels, outputs), weights, 1), builder.weights(outputs))
     else:
@@ -120,13 +125,15 @@ def random_layer(seed):
         filters, bias = builder.drawn((*shape, *draw(1, 4)), weights, 0), builder.weights(shape[0])
         geometry = {"strides": draw(1, 2), "dilations": draw(1, 2), "pads": draw(0, 2, 2 * rank)}
         x = builder.node("Conv", x, filters, bias, group=group, **geometry)
-    ending = random.integers(4)
+    ending = seed // 2 % 7
     if ending == 1:
         x = builder.node("Relu", x)
     elif ending == 2:
         x = builder.node("Clip", x, builder.constant(-0.5), builder.constant(1.25))
-    x = builder.pair(x, 4, activations) if ending < 3 else x
-    return builder.model(x), builder.step * 1.01 if ending < 3 else 1e-4
+    elif ending > 3:
+        x = builder.node(("Tanh", "Sigmoid", "LeakyRelu")[ending - 4], x)
+    x = builder.pair(x, 4, activations) if ending != 3 else x
+    return builder.model(x), builder.step * 1.01 if ending != 3 else 1e-4
 
 
 def random_pool(seed):
@@ -196,14 +203,14 @@ def test_what_onnxruntime_quantizes_runs_in_integers(model, options, tmp_path):
 
 
 def test_a_convolution_takes_in_its_table_and_its_pool():
-    builder = Quantized([2, 3, 9, 8])
+    builder = Quantized([2, 3, 18, 14])
     x = builder.node("Conv", builder.pair("x", 4), builder.drawn((19, 3, 3, 3), np.int8, 0), pads=[1] * 4)
     x = builder.pair(x, 4, zero=0)
     x = builder.pair(builder.node("Mul", x, builder.node("Sigmoid", x)), 4, zero=-100)
     x = builder.node("MaxPool", x, kernel_shape=[2, 3], strides=[3, 2])
-    model = builder.model(builder.node("MatMul", builder.node("Flatten", x), builder.drawn((171, 6), np.int8, 1)))
+    model = builder.model(builder.node("MatMul", builder.node("Flatten", x), builder.drawn((684, 6), np.int8, 1)))
     kernels = check(model, inputs_of(model, 3), builder.step / 5, ["", "x86_64_v3"])
-    assert kernels == ["integer_arrange"] * 2 + ["integer_layer"] * 2
+    assert kernels == ["integer_arrange", "integer_layer", "integer_layer"]
 
 
 def test_other_forms_round_in_floats():

@@ -3,7 +3,7 @@
 #ifndef CANC_INTEGER_DSP_H
 #define CANC_INTEGER_DSP_H
 
-#include "canc_float.h"
+#include "canc_math.h"
 
 #define CANC_SUM_LANES 1
 #define CANC_LEVEL_LANES 2
@@ -21,9 +21,18 @@ CANC_INTEGER_CALL canc_sums canc_widen(const canc_level *from) { return *from; }
 CANC_INTEGER_CALL canc_reals canc_reals_of(canc_sums x) { return (float)x; }
 CANC_INTEGER_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_float_bits){.bits = (uint32_t)x}.value; }
 CANC_INTEGER_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_fmaf(a, b, c); }
+CANC_INTEGER_CALL canc_reals canc_reals_tanh(canc_reals x) { return canc_quick_tanhf(x); }
+CANC_INTEGER_CALL canc_reals canc_reals_sigmoid(canc_reals x) { return canc_quick_sigmoidf(x); }
+CANC_INTEGER_CALL canc_reals canc_reals_leaky(canc_reals x, float slope) { return x < 0.0f ? x * slope : x; }
+CANC_INTEGER_CALL canc_sums canc_widen_part(canc_levels x, int32_t part) { return (int16_t)(x >> 16 * part); }
 CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) { return (void)count, *from; }
 CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) { (void)count, *to = x; }
 CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) { (void)count, *to = (int16_t)x; }
+
+CANC_INTEGER_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
+  __asm__("sadd16 %0, %1, %2" : "=r"(a) : "r"(a), "r"(b) : "cc");
+  return a;
+}
 
 CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
   canc_levels larger;
@@ -31,18 +40,18 @@ CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
   return larger;
 }
 
-/* x * multiplier / 2^32 + zero, with halves rounded up. */
+/* x * multiplier / 2^32 + zero, with halves rounded up. `volatile` keeps the caller's order, which hides latencies. */
 CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
-  __asm__("smmlar %0, %1, %2, %3" : "=r"(x) : "r"(x), "r"(multiplier), "r"(zero));
+  __asm__ volatile("smmlar %0, %1, %2, %3" : "=r"(x) : "r"(x), "r"(multiplier), "r"(zero));
   return x;
 }
 
 CANC_INTEGER_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
   const int32_t end = low >= -128 && high <= 127 ? 128 : 32768, floor = low == 0 ? 0 : -end;
-  if (end == 128 && floor) __asm__("ssat %0, #8, %1" : "=r"(x) : "r"(x));
-  else if (end == 128) __asm__("usat %0, #7, %1" : "=r"(x) : "r"(x));
-  else if (floor) __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
-  else __asm__("usat %0, #15, %1" : "=r"(x) : "r"(x));
+  if (end == 128 && floor) __asm__ volatile("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+  else if (end == 128) __asm__ volatile("usat %0, #7, %1" : "=r"(x) : "r"(x));
+  else if (floor) __asm__ volatile("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+  else __asm__ volatile("usat %0, #15, %1" : "=r"(x) : "r"(x));
   if (low > floor && x < low) x = low;
   return high < end - 1 && x > high ? high : x;
 }
@@ -56,16 +65,15 @@ CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, 
   return canc_limit(x, low, high);
 }
 
-/* The same for the next four floats times a factor, in an order in which none waits for another. */
-CANC_INTEGER_CALL void canc_quantize_four(const float **from, canc_level *to, int32_t stride, float factor, int32_t zero,
-                                          int32_t low, int32_t high) {
+/* The same for four, in an order in which none waits for another. */
+CANC_INTEGER_CALL void canc_round_four(canc_level *to, int32_t stride, const float *steps, int32_t zero, int32_t low,
+                                       int32_t high) {
   int32_t a, b, c, d;
-  __asm__("vldmia %4!, {s0-s3}; vmul.f32 s0, s0, %5; vmul.f32 s1, s1, %5; vmul.f32 s2, s2, %5; vmul.f32 s3, s3, %5\n"
-          "vcvtr.s32.f32 s0, s0; vcvtr.s32.f32 s1, s1; vcvtr.s32.f32 s2, s2; vcvtr.s32.f32 s3, s3\n"
+  __asm__("vcvtr.s32.f32 s0, %4; vcvtr.s32.f32 s1, %5; vcvtr.s32.f32 s2, %6; vcvtr.s32.f32 s3, %7\n"
           "vmov %0, %1, s0, s1; vmov %2, %3, s2, s3"
-          : "=r"(a), "=r"(b), "=r"(c), "=r"(d), "+r"(*from)
-          : "t"(factor)
-          : "s0", "s1", "s2", "s3", "memory");
+          : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+          : "t"(steps[0]), "t"(steps[1]), "t"(steps[2]), "t"(steps[3])
+          : "s0", "s1", "s2", "s3");
   if (zero) {
     __asm__("qadd %0, %0, %4; qadd %1, %1, %4; qadd %2, %2, %4; qadd %3, %3, %4"
             : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d)

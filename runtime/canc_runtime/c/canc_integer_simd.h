@@ -3,7 +3,7 @@
 #ifndef CANC_INTEGER_SIMD_H
 #define CANC_INTEGER_SIMD_H
 
-#include "canc_simd.h"
+#include "canc_vector_math.h"
 
 #if CANC_LANES == 16 && defined(__AVX512VNNI__)
 #define CANC_MULTIPLIES_BYTES 1
@@ -30,7 +30,21 @@ CANC_INTEGER_CALL canc_levels canc_all_levels(int32_t x) { return (int16_t)x + (
 CANC_INTEGER_CALL canc_reals canc_reals_of(canc_sums x) { return __builtin_convertvector(x, canc_reals); }
 CANC_INTEGER_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_reals)x; }
 CANC_INTEGER_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_vector_fma(a, b, c); }
-CANC_INTEGER_CALL canc_sums canc_pick(canc_sums mask, canc_sums yes, canc_sums no) { return (mask & yes) | (~mask & no); }
+CANC_INTEGER_CALL canc_reals canc_reals_tanh(canc_reals x) { return canc_vector_tanh(x); }
+CANC_INTEGER_CALL canc_reals canc_reals_sigmoid(canc_reals x) { return canc_vector_sigmoid(x); }
+
+CANC_INTEGER_CALL canc_reals canc_reals_leaky(canc_reals x, float slope) {
+  return (canc_reals)canc_vector_choose(x < 0.0f, (canc_sums)(x * slope), (canc_sums)x);
+}
+
+CANC_INTEGER_CALL canc_sums canc_widen_part(canc_levels x, int32_t part) {
+  return (void)part, __builtin_convertvector(x, canc_sums);
+}
+
+CANC_INTEGER_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
+  typedef uint16_t wrapping CANC_PACKED(2);
+  return (canc_levels)((wrapping)a + (wrapping)b);
+}
 
 CANC_INTEGER_CALL canc_sums canc_widen(const canc_level *from) {
   return __builtin_convertvector(*(const canc_levels *)from, canc_sums);
@@ -167,17 +181,17 @@ CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int3
 }
 
 CANC_INTEGER_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
-  x = canc_pick(x > low, x, canc_all_sums(low));
-  return canc_pick(x < high, x, canc_all_sums(high));
+  x = canc_vector_choose(x > low, x, canc_all_sums(low));
+  return canc_vector_choose(x < high, x, canc_all_sums(high));
 }
 
 CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
-  const canc_reals least = canc_broadcast(-131072.0f), most = canc_broadcast(131072.0f);
+  const canc_reals least = canc_broadcast((float)(low - zero)), most = canc_broadcast((float)(high - zero));
   const canc_float_bits rounder = {.value = 12582912.0f}; /* so large that a sum with it has no fraction */
   steps = (canc_reals)((canc_sums)steps & (steps == steps));
-  steps = (canc_reals)canc_pick(steps > least, (canc_sums)steps, (canc_sums)least);
-  steps = (canc_reals)canc_pick(steps < most, (canc_sums)steps, (canc_sums)most);
-  return canc_limit((canc_sums)(steps + rounder.value) + (zero - (int32_t)rounder.bits), low, high);
+  steps = (canc_reals)canc_vector_choose(steps > least, (canc_sums)steps, (canc_sums)least);
+  steps = (canc_reals)canc_vector_choose(steps < most, (canc_sums)steps, (canc_sums)most);
+  return (canc_sums)(steps + rounder.value) + (zero - (int32_t)rounder.bits);
 }
 
 /* A 48-bit sum, given modulo 2^32 and as the sum of its terms' upper halves. */

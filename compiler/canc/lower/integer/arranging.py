@@ -55,26 +55,45 @@ class Arranger:
             copy = f"*(canc_levels *)({to} + i) = *(const canc_levels *)({source} + i);"
             return over_lanes(size, "CANC_LEVEL_LANES", lambda _: [copy], self._copies)
         if grid is None:
-            return [f"#pragma GCC unroll {self._copies}", *loop("i", size, f"{to}[i * {stride}] = {source}[i * {step}];")]
-        factor = c_literal(1 / grid.scale)
-        level = quantized(f"canc_load_reals({source} + i * {step}, {{}}) * {factor}", grid)
-        store = f"canc_store_sums({to} + i * {stride}, {level}, CANC_SUM_LANES);"
-        if not self._has_dsp or step > 1 or self._copies == 1:
-            return over_lanes(size, "CANC_SUM_LANES", lambda count: [store.format(count)])
-        four = f"canc_quantize_four(&next, {to} + i * {stride}, {stride}, {factor}, {grid.zero}, {grid.low}, {grid.high});"
-        fours = block(f"for (int32_t i = 0; i < {size - size % 4}; i += 4)", [four])
-        rest = block(f"for (int32_t i = {size - size % 4}; i < {size}; ++i)", [store.format(1)])
-        return block("", [f"const float *next = {source};", "#pragma GCC unroll 1", *fours, *rest])
+            return [
+                f"#pragma GCC unroll {self._copies}",
+                *loop("i", size, f"{to}[i * {stride}] = {source}[i * {step}];"),
+            ]
+
+        def steps_at(index: str, count: str = "1") -> str:
+            value = f"canc_load_reals({source} + ({index}) * {step}, {count})"
+            if self._step.line is None:
+                return f"{value} * {c_literal(1 / grid.scale)}"
+            shift, factor = (f"canc_load_reals(line + {first} + {index}, {count})" for first in (0, size))
+            return f"({value} - {shift}) * {factor}"
+
+        def store(count: str) -> list[str]:
+            return [f"canc_store_sums({to} + i * {stride}, {quantized(steps_at('i', count), grid)}, CANC_SUM_LANES);"]
+
+        if not self._has_dsp or self._copies == 1:
+            return over_lanes(size, "CANC_SUM_LANES", store)
+        four = [
+            f"const float steps[] = {{{', '.join(steps_at(f'i + {lane}') for lane in range(4))}}};",
+            f"canc_round_four({to} + i * {stride}, {stride}, steps, {grid.zero}, {grid.low}, {grid.high});",
+        ]
+        fours = block(f"for (int32_t i = 0; i < {size - size % 4}; i += 4)", four)
+        return [
+            "#pragma GCC unroll 1",
+            *fours,
+            *block(f"for (int32_t i = {size - size % 4}; i < {size}; ++i)", store("1")),
+        ]
 
     def _transposed(self) -> list[str]:
         assert self._step.strides
         (*_, width, channels), (*_, step, plane) = self._step.shape, self._step.strides
         if self._has_dsp or step > 1 or width < _SQUARE:
-            pointers = [f"const __auto_type line = in + c * {plane};", "canc_level *column = to + c;"]
-            return loop("c", channels, *pointers, *self._copy(width, "line", "column", (step, channels)), rolled=True)
+            pointers = [f"const __auto_type plane = in + c * {plane};", "canc_level *column = to + c;"]
+            return loop("c", channels, *pointers, *self._copy(width, "plane", "column", (step, channels)), rolled=True)
 
         def turn(first: int | str, count: int) -> str:
-            return f"canc_turn(to + i * {channels} + {first}, {channels}, in + i + {first} * {plane}, {plane}, {count});"
+            return (
+                f"canc_turn(to + i * {channels} + {first}, {channels}, in + i + {first} * {plane}, {plane}, {count});"
+            )
 
         whole, rest = divmod(channels, _SQUARE)
         body = [

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from canc.lower.c_function import block
 from canc.lower.goals import Goals
-from canc.lower.integer.finishing import store_result
+from canc.lower.integer.finishing import stages, stored
 from canc.lower.integer.steps import Layer, extremes
 
 _REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
@@ -91,11 +91,15 @@ class DspTiles:
         layer, columns = self._layer, self._columns
         tiles, kinds = math.ceil(layer.outputs / columns), len(layer.finish.constants())
         tile = list(self._summing())
-        for column, total in enumerate(self._totals()):
-            if column == layer.outputs - (tiles - 1) * columns:
-                tile.append("if (w == last) break;")
-            constants = [f"w[{kind * columns + column}]" for kind in range(kinds)]
-            tile.append(store_result(layer.finish, total, constants, f"y + {column}", "1"))
+        values = self._totals()
+        each = (stages(layer.finish, [f"w[{k * columns + column}]" for k in range(kinds)]) for column in range(columns))
+        for depth, stage in enumerate(zip(*each, strict=True)):  # every column in turn, so that none waits
+            for column, formula in enumerate(stage):
+                tile.append(f"const __auto_type value{depth}_{column} = {formula.format(values[column])};")
+                values[column] = f"value{depth}_{column}"
+        for column, value in enumerate(values):
+            tile += ["if (w == last) break;"] * (column == layer.outputs - (tiles - 1) * columns)
+            tile.append(stored(layer.finish, value, f"y + {column}", "1"))
         tile += ["if (w == last) break;"] * (layer.outputs % columns == 0)
         tile += [f"w += {kinds * columns}, y += {columns};", *[f"x += {columns};"] * layer.is_depthwise]
         before_last = (tiles - 1) * columns

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from canc.lower.c_values import c_literal
@@ -16,17 +17,31 @@ def dequantized(levels: str, grid: Grid) -> str:
     return f"canc_reals_of({levels} - ({grid.zero})) * {c_literal(grid.scale)}"
 
 
-def store_result(finish: Finish, total: str, constants: Sequence[str], place: str, count: str) -> str:
-    """`total` is a sum, or the two parts of a wide one. `constants` name those of `Finish.constants`."""
+def stages(finish: Finish, constants: Sequence[str]) -> list[str]:
+    """Each has `{}` for the result of the one before. `constants` name those of `Finish.constants`."""
     grid = finish.grid
     if finish.addends is None:
         assert grid
-        total = f"({total}) * {1 << finish.shift}" if finish.shift else total
-        result = f"canc_limit(canc_rescale({total}, {constants[0]}, {grid.zero}), {grid.low}, {grid.high})"
+        total = f"({{}}) * {1 << finish.shift}" if finish.shift else "{}"
+        found = [f"canc_rescale({total}, {constants[0]}, {grid.zero})", f"canc_limit({{}}, {grid.low}, {grid.high})"]
     else:
         factor, addend = (f"canc_reals_from_bits({constant})" for constant in constants)
-        result = f"canc_reals_fma(canc_reals_of{'_wide' * finish.is_wide}({total}), {factor}, {addend})"
-        result = quantized(result, grid) if grid else result
-    if grid and finish.dequantizes:
-        result = dequantized(result, grid)
+        found = [f"canc_reals_of{'_wide' * finish.is_wide}({{}})", f"canc_reals_fma({{}}, {factor}, {addend})"]
+        if finish.curve and grid:
+            found += [_curved(finish.curve), f"{{}} * {c_literal(1 / grid.scale)}"]
+        found += [quantized("{}", grid)] if grid else []
+    return [*found, dequantized("{}", grid)] if grid and finish.dequantizes else found
+
+
+def stored(finish: Finish, result: str, place: str, count: str) -> str:
     return f"canc_store_{'reals' if finish.gives_floats else 'sums'}({place}, {result}, {count});"
+
+
+def store_result(finish: Finish, total: str, constants: Sequence[str], place: str, count: str) -> str:
+    """`total` is a sum, or the two parts of a wide one."""
+    result = functools.reduce(lambda value, stage: stage.format(value), stages(finish, constants), total)
+    return stored(finish, result, place, count)
+
+
+def _curved(curve: str | float) -> str:
+    return f"canc_reals_{curve}({{}})" if isinstance(curve, str) else f"canc_reals_leaky({{}}, {c_literal(curve)})"

@@ -23,6 +23,7 @@ from canc.lower.operators import ELEMENTWISE, STANDARD_DOMAINS, attributes
 from canc.lower.static import StaticGraph
 
 _BYTES = np.arange(-128, 128)
+_LONGEST_LINE = 512  # values that each get their own shift and factor
 _MOST_RUNS = 256  # of adjacent levels in a window, each of which has its own code
 
 
@@ -105,6 +106,8 @@ class _Fuser:
 
     def _levels(self, mark: onnx.NodeProto, grid: Grid) -> _Held:
         x, shape = mark.input[0], self._graph.shapes[mark.output[0]]
+        if x in self._quantization.given_as_levels:
+            return _Held(x, grid)
         if x in self._held and grid.holds(self._held[x].grid):
             return self._held[x]
         source, nodes = self._curves.get(x, (x, []))
@@ -118,12 +121,37 @@ class _Fuser:
         while maker is not None and (bounds := self._bounds(maker)):
             clipped, passed = clipped.clipped(*bounds), [*passed, maker]
             maker = self._sole_maker(maker.input[0])
-        if maker is not None and maker.op_type in ("Layer", "Pool"):
-            made = self._layer(maker, clipped) if maker.op_type == "Layer" else self._pool(maker, clipped)
+        if curve := maker is not None and _curve(maker):
+            passed, maker = [*passed, maker], self._sole_maker(maker.input[0])
+        if maker is not None and maker.op_type in ("Layer", *["Pool"] * (not curve)):
+            made = (
+                self._layer(maker, clipped, curve or None) if maker.op_type == "Layer" else self._pool(maker, clipped)
+            )
             if made:
                 self._fused |= {node.name: maker.name for node in passed if node.name != maker.name}
                 return made
-        return _Held(self._put(mark, Arrange((1, 1, 1, math.prod(shape)), grid), x, shape), grid)
+        x, line = self._line(mark, grid)
+        return _Held(self._put(mark, Arrange((1, 1, 1, math.prod(shape)), grid, line=line), x, shape), grid)
+
+    def _line(self, mark: onnx.NodeProto, grid: Grid) -> tuple[str, NDArray[np.float32] | None]:
+        """The value before the constant Sub and Mul that standardise a mark's input, and what `Arrange` needs of them."""
+        graph, x, found = self._graph, mark.input[0], {}
+        shape = graph.shapes[x]
+        for operator in ("Mul", "Sub"):
+            node = self._sole_maker(x)
+            if (
+                node
+                and node.op_type == operator
+                and node.input[1] in graph.constants
+                and graph.shapes[node.input[0]] == shape
+            ):
+                x, found[operator] = node.input[0], graph.constants[node.input[1]]
+        if not found or math.prod(shape) > _LONGEST_LINE:
+            return mark.input[0], None
+        with np.errstate(all="ignore"):
+            parts = found.get("Sub", 0), np.divide(found.get("Mul", 1), grid.scale, dtype=np.float64)
+            line = np.array([np.broadcast_to(part, shape).ravel() for part in parts], np.float32)
+        return (x, line) if np.isfinite(line).all() else (mark.input[0], None)
 
     def _sole_maker(self, value: str) -> onnx.NodeProto | None:
         return self._makers.get(value) if self._readers[value] == 1 else None
@@ -184,7 +212,7 @@ class _Fuser:
             return self._put(node, dataclasses.replace(step, strides=strides), held.stored, windows.shape)
         return self._put(node, dataclasses.replace(step, grid=held.grid), x, windows.shape)
 
-    def _layer(self, node: onnx.NodeProto, grid: Grid | None) -> _Held | None:
+    def _layer(self, node: onnx.NodeProto, grid: Grid | None, curve: str | float | None = None) -> _Held | None:
         """Without a grid, the result's tensor holds floats."""
         constants, held = self._graph.constants, self._held.get(node.input[0])
         if held is None or not constants.keys() >= set(node.input[1:]):
@@ -196,9 +224,10 @@ class _Fuser:
         if not whole or not geometry or not (group == 1 or group == outputs == geometry[0].channels):
             return None
         (matrix, scales), (windows, margins) = whole, geometry
-        finish = plan_finish(matrix, scales, np.broadcast_to(bias, outputs).astype(np.float64), held.grid, grid)
-        if finish is None:
+        bias = np.broadcast_to(bias, outputs).astype(np.float64)
+        if not (finish := plan_finish(matrix, scales, bias, held.grid, None if curve else grid)):
             return None
+        finish = dataclasses.replace(finish, grid=grid, curve=curve)
         layer = Layer(windows, matrix, group > 1, held.grid, finish)
         if len(layer.run_offsets()) > _MOST_RUNS:
             return None
@@ -227,7 +256,13 @@ class _Fuser:
                 return None
         source = self._framed(node, windows, margins, held.grid.zero if grid else held.grid.low)
         shape = self._graph.shapes[node.output[0]]
-        return _Held(self._put(node, Pool(windows, finish), source, shape), grid or held.grid)
+        return _Held(self._put(node, Pool(windows, held.grid, finish), source, shape), grid or held.grid)
+
+
+def _curve(node: onnx.NodeProto) -> str | float | None:
+    if node.op_type == "LeakyRelu":
+        return float(attributes(node).get("alpha", 0.01))
+    return node.op_type.lower() if node.op_type in ("Tanh", "Sigmoid") else None
 
 
 def _stays_in_rows(order: NDArray[Any], width: int) -> bool:
@@ -274,7 +309,9 @@ def _merge(graph: StaticGraph, steps: dict[str, Step], fused: dict[str, str]) ->
 
 def _joined(first: Step, second: Step) -> Step | None:
     if isinstance(first, Arrange) and isinstance(second, Arrange):
-        is_plain = first.grid and not any(first.margins) and not second.grid
+        is_plain = (
+            first.grid and first.line is None and not first.strides and not any(first.margins) and not second.grid
+        )
         return dataclasses.replace(second, grid=first.grid) if is_plain else None
     if not isinstance(first, Layer) or first.pool or first.finish.gives_floats:
         return None

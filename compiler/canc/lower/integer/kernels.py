@@ -18,6 +18,7 @@ from canc.lower.integer.vector_tiles import BLOCK, MOST_VECTORS, DepthTiles, Row
 from canc.lower.program import BatchForm, Program, Slot, Tensor
 
 _LONGEST_UNROLLED_WINDOW = 16
+_LARGEST_UNPOOLED = 8192  # levels. Vectors that read a strip just after it was written would wait for the stores.
 _NARROWING_CYCLES = 20  # for which a layer waits until its inputs are bytes
 _BATCH_ROWS, _LEAST_BATCH_ROWS = 32, 8
 
@@ -27,12 +28,22 @@ def lower_step(step: Step, source: Tensor, shape: tuple[int, ...], program: Prog
     return _Kernel(program).write(step, source, shape)
 
 
+def level_tensor(count: int, program: Program) -> Tensor:
+    """With room to spare for the loads and stores that run past the last."""
+    spare = MOST_SUMS if _has_dsp(program) else 2 * MOST_VECTORS * BLOCK + -count % (2 * BLOCK)
+    return Tensor.variable(((count + spare + 1) // 2,), "int32")
+
+
+def _has_dsp(program: Program) -> bool:
+    return program.target.kernels == "vldm"
+
+
 class _Kernel:
     def __init__(self, program: Program) -> None:
         self._program, self._function = program, Function()
         self._names: dict[str, None] = {}
         self._copies = 4 if program.goals.optimize == "speed" else 1  # of a short loop's body
-        self._has_dsp = program.target.kernels == "vldm"
+        self._has_dsp = _has_dsp(program)
         program.headers.add("canc_integer_dsp.h" if self._has_dsp else "canc_integer_simd.h")
 
     def write(self, step: Step, source: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -51,7 +62,9 @@ class _Kernel:
             body += self._arrange(step)
         elif isinstance(step, Dequantize):
             values = dequantized("canc_widen(from + i)", step.grid)
-            body += over_lanes(size, "CANC_SUM_LANES", lambda count: [f"canc_store_reals(to + i, {values}, {count});"], self._copies)
+            body += over_lanes(
+                size, "CANC_SUM_LANES", lambda count: [f"canc_store_reals(to + i, {values}, {count});"], self._copies
+            )
         elif isinstance(step, Table):
             body.append(self._look_up(step, "to", "from", size))
         elif isinstance(step, Pool):
@@ -81,11 +94,11 @@ class _Kernel:
         self._function.writes(name, tensor)
 
     def _levels(self, count: int) -> Tensor:
-        """With room to spare for the loads and stores that run past the last."""
-        spare = MOST_SUMS if self._has_dsp else 2 * MOST_VECTORS * BLOCK + -count % (2 * BLOCK)
-        return Tensor.variable(((count + spare + 1) // 2,), "int32")
+        return level_tensor(count, self._program)
 
     def _arrange(self, step: Arrange) -> list[str]:
+        if step.line is not None:
+            self._reads("line", Tensor.constant(step.line))
         if not (step.grid and step.strides) or self._has_dsp:
             return Arranger(step, self._has_dsp, self._copies).lines()
         # Vectors quantise in the source's order, and then transpose.
@@ -112,6 +125,7 @@ class _Kernel:
     def _pool_row(self, pool: Pool, source: str, to: str) -> list[str]:
         windows, finish = pool.windows, pool.finish
         (down, row_step), (across, step) = windows.taps
+        sums_fit_levels = pool.source.is_bytes and down * across <= 256
         at = f"{source} + place * {windows.steps[1]} + i"
         tap, place = f"{at} + u * {row_step} + v * {step}", f"{to} + place * {windows.channels} + i"
 
@@ -121,24 +135,33 @@ class _Kernel:
             copies = down if down * across <= _LONGEST_UNROLLED_WINDOW else 1
             return [f"#pragma GCC unroll {copies}", *loop("u", down, *row)]
 
+        def folded(name: str, function: str) -> list[str]:
+            statement = f"{name} = {function}({name}, *(const canc_levels *)({tap}));"
+            if down * across > _LONGEST_UNROLLED_WINDOW:
+                return [
+                    f"canc_levels {name} = canc_all_levels({0 if finish else pool.source.low});",
+                    *over_window(statement),
+                ]
+            return [f"canc_levels {name} = *(const canc_levels *)({at});", *over_window(f"if (u || v) {statement}")]
+
         def maximum(_: str) -> list[str]:
-            return [
-                f"canc_levels top = *(const canc_levels *)({at});",
-                *over_window(f"if (u || v) top = canc_larger_levels(top, *(const canc_levels *)({tap}));"),
-                f"*(canc_levels *)({place}) = top;",
-            ]
+            return [*folded("top", "canc_larger_levels"), f"*(canc_levels *)({place}) = top;"]
 
         def average(_: str) -> list[str]:
             assert finish
             constants = [f"canc_all_sums({row[0]})" for row in finish.constants()]
-            return [
-                f"canc_sums total = canc_all_sums({finish.starts[0]});",
-                *over_window(f"total += canc_widen({tap});"),
-                store_result(finish, "total", constants, place, "CANC_SUM_LANES"),
-            ]
+            start = f"canc_all_sums({finish.starts[0]})"
+            if not sums_fit_levels:
+                store = store_result(finish, "total", constants, place, "CANC_SUM_LANES")
+                return [f"canc_sums total = {start};", *over_window(f"total += canc_widen({tap});"), store]
+            store = store_result(
+                finish, f"canc_widen_part(total, part) + {start}", constants, f"{place} + part", "CANC_SUM_LANES"
+            )
+            return [*folded("total", "canc_add_levels"), *loop("part", "CANC_LEVEL_LANES / CANC_SUM_LANES", store)]
 
-        copies = self._copies if self._has_dsp and down * across <= 4 else 1
-        channels = over_lanes(windows.channels, "CANC_SUM_LANES" if finish else "CANC_LEVEL_LANES", average if finish else maximum, copies)
+        copies = self._copies // 2 if self._has_dsp and down * across <= 4 else 1
+        lanes = "CANC_SUM_LANES" if finish and not sums_fit_levels else "CANC_LEVEL_LANES"
+        channels = over_lanes(windows.channels, lanes, average if finish else maximum, max(1, copies))
         return loop("place", windows.places[1], *channels, rolled=True)
 
     def _layer(self, layer: Layer) -> list[str]:
@@ -163,10 +186,23 @@ class _Kernel:
             head += ["uint8_t *bytes = (uint8_t *)byte_words;", f"canc_narrow(bytes, from, {size});"]
             source = "(const uint8_t *)bytes"
         row, width = tiles.row(), windows.places[1] * layer.outputs
+        results = windows.shape[0] * windows.places[0] * width
         if pool is None:
-            results = windows.shape[0] * windows.places[0] * width
             table = [self._look_up(layer.table, "to", "to", results)] if layer.table else []
             return [*head, *self._rows(windows, layer.outputs, row, source), *table]
+
+        if not self._has_dsp and results <= _LARGEST_UNPOOLED:
+            self._writes("strip_words", self._levels(results))
+            table = [self._look_up(layer.table, "to", "to", results)] if layer.table else []
+            summing = [
+                "canc_level *to = (canc_level *)strip_words;",
+                *self._rows(windows, layer.outputs, row, source),
+                *table,
+            ]
+            pooling = self._rows(
+                pool.windows, layer.outputs, self._pool_row(pool, "in", "out"), "(const canc_level *)strip_words"
+            )
+            return [*head, *block("", summing), *pooling]
 
         (rows, places), height = pool.windows.places, pool.windows.size[0]
         self._writes("strip_words", self._levels(height * width))

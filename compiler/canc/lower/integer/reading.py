@@ -30,6 +30,7 @@ _ACTIVATION_TYPES = ("int8", "uint8", "int16", "uint16")
 class Quantization:
     grids: dict[str, Grid] = field(default_factory=dict)  # by the name of a mark's lower bound
     weight_scales: list[NDArray[np.float32]] = field(default_factory=list)
+    given_as_levels: set[str] = field(default_factory=set)  # values that a look-up already holds on their mark's grid
 
     def mark(self, node: onnx.NodeProto) -> Grid | None:
         return self.grids.get(node.input[1]) if node.op_type == "Clip" and node.input[1:] else None

@@ -84,6 +84,7 @@ class Finish:
     grid: Grid | None  # None keeps floats
     shift: int = 0  # left, before a fixed-point factor
     is_wide: bool = False  # its sums need more than 32 bits
+    curve: str | float | None = None  # "tanh", "sigmoid" or a leaky slope, between float factors and the grid
     dequantizes: bool = False  # it stores what the levels stand for
 
     @property
@@ -132,7 +133,7 @@ def plan_finish(
     return Finish(starts, floats[0], floats[1], grid, is_wide=is_wide)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Arrange:
     """A copy into [images, height, width, channels] with margins. With a grid, it quantises floats."""
 
@@ -141,6 +142,7 @@ class Arrange:
     margins: tuple[int, ...] = (0, 0, 0, 0)  # top, left, bottom, right
     fill: int = 0
     strides: tuple[int, ...] | None = None  # of the source, if it is in another order
+    line: NDArray[np.float32] | None = None  # a shift to take from each float, and then a factor that gives steps
 
     @property
     def framed(self) -> tuple[int, ...]:
@@ -161,6 +163,7 @@ class Table:
 @dataclass(frozen=True, eq=False)
 class Pool:
     windows: Windows
+    source: Grid
     finish: Finish | None  # of an average. A maximum keeps its levels.
 
 

@@ -20,6 +20,7 @@ BLOCK = 16  # outputs, which fill the widest vector
 MOST_VECTORS = 8
 _MOST_SUMS = {2: 12, 4: 20}  # that stay in registers, by products a lane. Only AVX-512 takes four.
 _BUSY_SUMS = 4  # fewer leave a multiplier waiting for its last result
+_SHORT_TILE = 16  # steps
 _MOST_WIDENED_WEIGHTS = 8192  # more would not stay in the first cache, and then bytes are quicker
 _MOST_GROUPED_WEIGHTS = 16384
 _UNROLLED_PRODUCTS = 32
@@ -54,11 +55,17 @@ class VectorTiles:
     def _steps(self, layer: Layer) -> int:
         return math.prod(count for count, _ in layer.runs()[0]) * math.ceil(layer.runs()[1] / self._depth)
 
+    def _is_busy(self, layer: Layer, rows: Rows, sums: int) -> bool:
+        """The processor also finds work in the next tile, if this one is short."""
+        return sums >= _BUSY_SUMS or (rows.count * layer.windows.places[0] > 1 and self._steps(layer) <= _SHORT_TILE)
+
     def _cost(self, layer: Layer, rows: Rows, positions: int, vectors: int) -> float:
         """Cycles for one row, roughly."""
         tiles = math.ceil(rows.count / positions) * math.ceil(layer.outputs / (vectors * BLOCK))
         sums = positions * vectors
-        step = sums * (1.5 if layer.is_depthwise else 1) + (positions + vectors) / 4
+        step = (
+            sums * (1 + layer.is_depthwise / 2 + (not self._is_busy(layer, rows, sums)) / 2) + (positions + vectors) / 4
+        )
         return tiles * (self._steps(layer) * step + sums * _FINISH_CYCLES + 4)
 
     @functools.cached_property
@@ -117,7 +124,7 @@ class VectorTiles:
         layer, (loops, length) = self._layer, self._layer.runs()
         loops = [*loops, (math.ceil(length / self._depth), self._depth)]
         at = " + ".join(["x", *(f"i{depth} * {step}" for depth, (_, step) in enumerate(loops))])
-        vectors, is_busy = range(self._vectors), int(self.positions * self._vectors >= _BUSY_SUMS)
+        vectors, is_busy = range(self._vectors), int(self._is_busy(layer, self._rows, self.positions * self._vectors))
         load = "canc_widen_weights(w{})" if self._depth * self._weight_bytes == 2 else "*(const canc_pairs *)w{}"
         body = [f"const canc_pairs weights{vector} = {load.format(vector)};" for vector in vectors]
         for position, vector in itertools.product(range(self.positions), vectors):
