@@ -1,4 +1,4 @@
-"""What a model's code should be good at. No goal changes a result."""
+"""What a model's code should be good at. No goal changes a result, but for the rounding of tables for bits."""
 
 from __future__ import annotations
 

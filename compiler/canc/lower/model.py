@@ -22,6 +22,8 @@ from canc.lower.integer.kernels import lower_step
 from canc.lower.integer.reading import read_quantization
 from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
 from canc.lower.layout import put_channels_last
+from canc.lower.lookup.finding import find_lookups
+from canc.lower.lookup.kernels import lower_lookup
 from canc.lower.lowered import Layer, LoweredModel
 from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
 from canc.lower.products import lower_product
@@ -72,6 +74,7 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
     make_canonical(graph)
     put_channels_last(graph)
     fused = fold_into_layers(graph)
+    lookups = {} if goals and goals.optimize == "size" else find_lookups(graph, quantization, fused)
     integer_steps = fuse_integers(graph, quantization, fused)
     fused |= fuse_products(graph)
     fused |= fuse_windows(graph)
@@ -88,6 +91,8 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
         results = [value for node in run for value in node.output if value and last_read.get(value, 0) > index]
         if step := integer_steps.get(run[0].output[0]):
             tensors[results[0]] = lower_step(step, tensors[run[0].input[0]], graph.shapes[results[0]], program)
+        elif lookup := lookups.get(run[0].output[0]):
+            tensors[results[0]] = lower_lookup(lookup, tensors[run[0].input[0]], graph.shapes[results[0]], program)
         elif results == [graph.output] and is_tree(run[0]):
             tensors[graph.output] = scores = Tensor.variable(graph.shapes[graph.output])
             lower_trees(run[0], tensors, scores, program, lambda: rows_at_last_trees(source, program.goals.usual_rows))
