@@ -88,7 +88,9 @@ class VectorCode:
             f"uint32_t found[{BLOCK_ROWS}];",
             f"for (int32_t row = count; row < {BLOCK_ROWS}; ++row) own[row] = own[0];",
             *self._each_row([f"found[row] = {class_of_sums}(score);"]),
-            "for (int32_t row = 0; row < count; ++row) *places[row] = found[row];",
+            "for (int32_t row = 0; row < count; ++row) {",
+            f"  *places[row] = found[row] == {OPEN} ? {decide}(own[row]) : found[row]; /* a near tie */",
+            "}",
             "continue;",
         ]
         blocks = [
