@@ -42,12 +42,12 @@ static inline int32_t canc_outside_key(uint32_t bits) {
 
 static inline int32_t canc_floor_key(float x, float scale) {
   const uint32_t bits = canc_input_bits(x);
-  return __builtin_expect(bits < 0x48000000u, 1) ? (int32_t)(x * scale) : canc_outside_key(bits);
+  return __builtin_expect(bits <= 0x48000000u, 1) ? (int32_t)(x * scale) : canc_outside_key(bits);
 }
 
 static inline int32_t canc_ceiling_key(float x, float scale) {
   const uint32_t bits = canc_input_bits(x);
-  return __builtin_expect(bits < 0x48000000u, 1) ? (int32_t)canc_ceilf(x * scale) : canc_outside_key(bits);
+  return __builtin_expect(bits <= 0x48000000u, 1) ? (int32_t)canc_ceilf(x * scale) : canc_outside_key(bits);
 }
 
 /* How many of the sorted `thresholds`, which are ordered keys, lie below x. */

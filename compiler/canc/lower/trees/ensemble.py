@@ -166,8 +166,9 @@ class _Code:
     def _sharing(self, sums: list[str], decide: str) -> list[str]:
         name, parameters = self._name, "const float *input, float *output"
         body = [*sums, *self._outputs(), "return 1u;"]
+        # If clang could see that `decides` never changes, it would copy whole runs of trees for each of its values.
         return [
-            _function(f"__attribute__((noinline)) uint32_t {name}_walk({parameters}, int decides)", body),
+            _function(f"__attribute__((noinline)) uint32_t {name}_walk({parameters}, volatile int decides)", body),
             _function(f"void {name}({parameters})", [f"(void){name}_walk(input, output, 0);"]),
             decide,
         ]

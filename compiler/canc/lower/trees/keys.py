@@ -17,7 +17,9 @@ from canc.lower.trees.graph import Branch, TreeGraph, key_value
 from canc.lower.trees.walks import table
 
 _LARGEST_ON_GRID = 0xFFFF
-_BYTES_AN_INSTRUCTION = {False: 256, True: 6}  # that are worth spending to save one, by whether size is the goal
+# Bytes that are worth spending to save an instruction
+_SPEED_RATE, _SIZE_RATES, _INLINE_RATE = 256, (1, 4, 8, 16, 32), 12
+_SLOWEST_SHARE = 0.8
 _MAX_INLINE_KEYS = 128
 
 
@@ -25,6 +27,8 @@ class Cost(NamedTuple):
     instructions: float
     bytes: float
 
+
+Tests = dict[tuple[bool, int], Cost]  # by where NaN goes and the threshold: how often it is made, and written
 
 _FLOAT_TEST = Cost(5, 22)
 
@@ -59,23 +63,34 @@ def is_immediate(value: int) -> bool:
     return value >= 0 and value < 256 * max(value & -value, 1)
 
 
+def plan_keys(graph: TreeGraph, registers: int, is_compact: bool) -> KeyPlan:
+    """The quickest plan, or the smallest that is quicker than testing every float."""
+    uses = Counter(number for tree in graph.trees for number in tree)
+    tests: dict[int, Tests] = defaultdict(dict)
+    for number, (key, threshold, _, _) in graph.branches.items():
+        made, written = tests[key.feature].get((key.missing_is_high, threshold), (0, 0))
+        tests[key.feature][key.missing_is_high, threshold] = Cost(made + graph.visits[number], written + uses[number])
+    for rate in _SIZE_RATES if is_compact else ():
+        plan = KeyPlan(tests, registers, rate)
+        if plan.instructions <= _SLOWEST_SHARE * _FLOAT_TEST.instructions * graph.tests:
+            return plan
+    return KeyPlan(tests, registers, _SPEED_RATE)
+
+
 class KeyPlan:
     """The keys, the most used first. The first `registers` of them are tested without a load."""
 
-    def __init__(self, graph: TreeGraph, registers: int, is_compact: bool) -> None:
-        self._is_compact = is_compact
-        uses = Counter(number for tree in graph.trees for number in tree)
-        tests: dict[int, dict[tuple[bool, int], Cost]] = defaultdict(dict)  # how often each is made, and written
-        for number, (key, threshold, _, _) in graph.branches.items():
-            made, written = tests[key.feature].get((key.missing_is_high, threshold), (0, 0))
-            tests[key.feature][key.missing_is_high, threshold] = Cost(
-                made + graph.visits[number], written + uses[number]
-            )
+    def __init__(self, tests: dict[int, Tests], registers: int, bytes_an_instruction: float) -> None:
+        self._makes_calls = bytes_an_instruction < _INLINE_RATE or len(tests) > _MAX_INLINE_KEYS
         self.keys: list[tuple[int, Form]] = []
+        self.instructions = 0.0
         self._places: dict[int, list[int]] = defaultdict(list)
         for feature in sorted(tests, key=lambda feature: -sum(made for made, _ in tests[feature].values())):
             own = tests[feature]
-            for form in min(_choices(own), key=functools.partial(self._price, own, registers - len(self.keys))):
+            priced = ((self._cost(own, registers - len(self.keys), forms), forms) for forms in _choices(own))
+            cost, forms = min(priced, key=lambda pair: pair[0].instructions * bytes_an_instruction + pair[0].bytes)
+            self.instructions += cost.instructions
+            for form in forms:
                 self._places[feature].append(len(self.keys))
                 self.keys.append((feature, form))
 
@@ -99,7 +114,7 @@ class KeyPlan:
             if form.thresholds:
                 definitions[str(place)] = table("int32_t", f"{name}_ranks{place}", form.thresholds)
                 rest = f", {name}_ranks{place}, {len(form.thresholds)}u"
-            if self._is_compact or len(self.keys) > _MAX_INLINE_KEYS:
+            if self._makes_calls:
                 call, rest = self._out_of_line(form, name, rest, definitions)
             statements.append(f"{array}[{place}] = {call}(input[{feature}]{rest});")
         return list(definitions.values()), statements
@@ -113,16 +128,18 @@ class KeyPlan:
         definitions.setdefault(body, f"__attribute__((noinline)) static int32_t {name}_key{len(definitions)}{body}")
         return f"{name}_key{list(definitions).index(body)}", rest if form.thresholds else ""
 
-    def _price(self, tests: dict[tuple[bool, int], Cost], free_registers: int, forms: list[Form]) -> float:
-        instructions = sum(form.cost.instructions + 2 * self._is_compact for form in forms)
-        size = sum(form.cost.bytes + (10 if self._is_compact else 32) for form in forms)
+    def _cost(self, tests: Tests, free_registers: int, forms: list[Form]) -> Cost:
+        instructions, size = sum(form.cost.instructions for form in forms), sum(form.cost.bytes for form in forms)
+        if self._makes_calls:  # and a search is then a loop
+            instructions += sum(3 + 6 * math.log2(len(form.thresholds) or 1) for form in forms)
+            size = sum(10 + (4 * len(form.thresholds) + 10) * bool(form.thresholds) for form in forms)
         for (is_high, threshold), (made, written) in tests.items():
             cost = _FLOAT_TEST
             for place, form in enumerate(forms):
                 if (bound := form.bound_of(is_high, threshold)) is not None:
                     cost = _integer_test(bound, loads=place >= free_registers)
             instructions, size = instructions + made * cost.instructions, size + written * cost.bytes
-        return instructions * _BYTES_AN_INSTRUCTION[self._is_compact] + size
+        return Cost(instructions, size)
 
 
 def _integer_test(bound: int, loads: bool) -> Cost:
@@ -131,20 +148,21 @@ def _integer_test(bound: int, loads: bool) -> Cost:
     return Cost(3 + loads, (8 if 0 <= bound <= _LARGEST_ON_GRID else 10) + 2 * loads)
 
 
-def _choices(tests: dict[tuple[bool, int], Cost]) -> Iterator[list[Form]]:
+def _choices(tests: Tests) -> Iterator[list[Form]]:
     yield []
-    yield [Form("canc_positive_key", Cost(5, 0), lambda threshold: threshold if threshold >= 0 else None)]
+    yield [Form("canc_positive_key", Cost(4, 36), lambda threshold: threshold if threshold >= 0 else None)]
     for scale in (1, 2):
-        yield [Form("canc_floor_key", Cost(6 + scale, 0), functools.partial(_floor_bound, scale), f", {scale}.0f")]
-        yield [Form("canc_ceiling_key", Cost(6 + scale, 0), functools.partial(_ceiling_bound, scale), f", {scale}.0f")]
+        yield [Form("canc_floor_key", Cost(7 + scale, 56), functools.partial(_floor_bound, scale), f", {scale}.0f")]
+        yield [Form("canc_ceiling_key", Cost(7 + scale, 56), functools.partial(_ceiling_bound, scale), f", {scale}.0f")]
     bits = [
-        Form("canc_bits_key", Cost(5, 0), int, f", {'INT32_MAX' if is_high else 'CANC_MISSING_KEY'}", is_high)
+        Form("canc_bits_key", Cost(5, 16), int, f", {'INT32_MAX' if is_high else 'CANC_MISSING_KEY'}", is_high)
         for is_high in sorted({is_high for is_high, _ in tests})
     ]
     yield bits
     thresholds = tuple(sorted({threshold for _, threshold in tests}))
     ranks = {threshold: rank for rank, threshold in enumerate(thresholds)}
-    cost = Cost(16 + 5 * math.ceil(math.log2(len(ranks))), 4 * len(ranks) + 8)
+    levels = math.ceil(math.log2(len(ranks)))
+    cost = Cost(16 + 5 * levels, 4 * len(ranks) + 50 + 12 * levels)
     yield [Form("canc_rank_key", cost, ranks.get, thresholds=thresholds)]
 
 

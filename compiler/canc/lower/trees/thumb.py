@@ -13,7 +13,7 @@ from collections import Counter
 import numpy as np
 
 from canc.lower.trees.graph import Branch, Leaf, TreeGraph, key_value
-from canc.lower.trees.keys import KeyPlan, is_immediate
+from canc.lower.trees.keys import KeyPlan, is_immediate, plan_keys
 from canc.lower.trees.walks import Walk, float_literal
 
 _KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
@@ -33,7 +33,7 @@ def thumb_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk | None:
     branches = sum(number in graph.branches for tree in graph.trees for number in tree)
     if graph.scores > _MAX_SCORES or not 0 < branches <= _MAX_BRANCHES:
         return None
-    plan = KeyPlan(graph, len(_KEY_REGISTERS), is_compact)
+    plan = plan_keys(graph, len(_KEY_REGISTERS), is_compact)
     definitions, statements = plan.code(name, "frame.key")
     start = [
         f"struct {{ float score[{graph.scores}]; int32_t key[{len(plan.keys) or 1}]; }} frame;",
