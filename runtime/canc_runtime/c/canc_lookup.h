@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "canc_math.h"
+
 typedef uint32_t canc_bits_word __attribute__((aligned(1), may_alias));
 typedef int16_t canc_row_level __attribute__((may_alias));
 
@@ -48,8 +50,8 @@ static inline canc_row_integers canc_load_int16_row(const int16_t *row) {
 
 /* No table holds a NaN or a negative zero. */
 static inline canc_row_floats canc_larger_floats(canc_row_floats a, canc_row_floats b) {
-#if defined(__ARM_FEATURE_NUMERIC_MAXMIN) && defined(__ARM_FP) && defined(__clang__)
-  return __builtin_fmaxf(a, b);
+#if CANC_ROW_LANES == 1
+  return canc_larger_number(a, b);
 #else
   return CANC_ROW_CHOOSE(a > b, a, b);
 #endif

@@ -30,7 +30,7 @@ _MOST_TAPS_READ = 1 << 22
 # Tables for a layer that does this share of the model's products may be this large, or this share of its weights.
 _LARGE_SHARE = 0.1
 _ROOM_FOR_LARGE = 48 << 10
-_SHARE_OF_WEIGHTS = 0.25
+_SHARE_OF_WEIGHTS = 0.5
 _ROOM_FOR_SMALL = 8 << 10
 _MOST_ROOM = 256 << 10
 
