@@ -37,7 +37,7 @@ def trace_bits(graph: StaticGraph, evaluate: Evaluate) -> dict[str, Bits]:
     known: dict[str, Bits] = {}
     for node in graph.nodes:
         result, computed = node.output[0], [name for name in node.input if name and name not in graph.constants]
-        if not result or not 0 < (size := math.prod(shape := graph.shapes[result])) <= _LARGEST:
+        if result not in graph.shapes or not 0 < (size := math.prod(shape := graph.shapes[result])) <= _LARGEST:
             continue
         sources = {known[name].source if name in known else "" for name in computed}
         if len(sources) == 1 and all(sources) and (places := _places(graph, node, known, evaluate)) is not None:
