@@ -11,28 +11,30 @@ import pytest
 from numpy.typing import NDArray
 
 from canc.lower.lowered import LoweredModel
+from canc_targets.dispatch import host_level
+from canc_targets.target import find_target
 from tests.compiled import CompiledModel
 from tests.onnx_models import Builder, reference
 from tests.test_lower_networks import joined, lower
 
-BUILDS = (("cortex-m7", ""), ("x86-64", "x86_64"), ("x86-64", "x86_64_v3"), ("x86-64", "x86_64_v4"))
-_HEADERS = '#include "canc_math.h"\n#include "canc_tanh_table.h"'
+_HEADERS = '#include "canc_math.h"\n#include "canc_tanh_table.h"\n#define ELU(x) canc_quick_eluf(x, 1.0f)'
 _ROW = 64
 _BATCH_COPIES = 16  # a few rows would run as single calls
 _EDGES = (math.inf, math.nan, 0.0, 3.45, 7.0, 85.0, 86.59, 88.719, 88.73, 3e38)
 
 
-def same_bits(device: LoweredModel, host: LoweredModel, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The outputs, on Cortex-M7 and at every level of x86-64 that this processor has, singly and in a batch."""
-    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    builds = [
-        CompiledModel(host if cpu else device, target, cpu=cpu)
-        for target, cpu in BUILDS
-        if cpu != "x86_64_v4" or features["AVX512_SKX"]
-    ]
+def same_bits(
+    device: LoweredModel, host: LoweredModel, inputs: NDArray[np.float32], seed: int | None = None
+) -> NDArray[np.float32]:
+    """The outputs, on Cortex-M7 and x86-64, singly and in a batch. A seed picks one level, and None takes all."""
+    levels = find_target("x86-64").levels
+    levels = levels[levels.index(host_level()) :]
+    chosen = levels if seed is None else [levels[seed % len(levels)]]
+    builds = [CompiledModel(device, "cortex-m7")]
+    builds += [CompiledModel(host, "x86-64", cpu=level.cpu) for level in chosen]
     results = [build.run(inputs) for build in builds]
     if host.batch_scratch_floats:
-        results.append(builds[-1].run_batch(np.concatenate([inputs] * _BATCH_COPIES))[: len(inputs)])
+        results.append(builds[1].run_batch(np.concatenate([inputs] * _BATCH_COPIES))[: len(inputs)])
     for other in results[1:]:
         np.testing.assert_array_equal(other.view(np.uint32), results[0].view(np.uint32))
     return results[0]
@@ -55,9 +57,9 @@ def quick() -> dict[str, NDArray[Any]]:
     x = np.concatenate([np.array(_EDGES, np.float32), -np.array(_EDGES, np.float32), *ranges, patterns])
     x = x[: len(x) // _ROW * _ROW]
     names = ("exp", "sigmoid", "tanh", "erf")
-    results = _applied([*(f"canc_quick_{name}f" for name in names), "canc_table_tanhf"], x)
+    results = _applied([*(f"canc_quick_{name}f" for name in names), "canc_table_tanhf", "ELU"], x)
     with np.errstate(invalid="ignore"):
-        return {"x": x.astype(np.float64), **dict(zip((*names, "table"), results, strict=True))}
+        return {"x": x.astype(np.float64), **dict(zip((*names, "table", "elu"), results, strict=True))}
 
 
 def test_small_probabilities_keep_their_digits(quick: dict[str, NDArray[Any]]) -> None:
@@ -84,6 +86,11 @@ def test_the_table_of_recurrent_cells_keeps_its_stated_error(quick: dict[str, ND
     exact = np.where(np.isinf(quick["x"]), np.nan, np.tanh(quick["x"] / 2))
     np.testing.assert_allclose(quick["table"], exact, rtol=0, atol=1.1e-6)
     assert np.nanmax(abs(quick["table"])) == 1
+
+
+def test_elu_keeps_its_stated_error(quick: dict[str, NDArray[Any]]) -> None:
+    x = quick["x"]
+    np.testing.assert_allclose(quick["elu"], np.where(x > 0, x, np.expm1(np.minimum(x, 0))), rtol=0, atol=1e-6)
 
 
 def test_softmax_of_any_length_keeps_small_probabilities() -> None:

@@ -61,7 +61,7 @@ def test_any_size_gives_the_same_bits_everywhere(seed: int) -> None:
     inputs = random.normal(size=(6, steps, 1, width)).astype(np.float32)
     inputs[2] *= 1 if seed in (1, 2) else 30
     inputs[3:, -1, 0, 0] = [np.nan, np.inf, -3e38]
-    results = same_bits(lower(model), lower(model, "x86-64"), inputs)
+    results = same_bits(lower(model), lower(model, "x86-64"), inputs, seed)
     np.testing.assert_allclose(results[:3], reference(model, inputs[:3]), rtol=1e-4, atol=2e-5)
     assert np.isnan(results[3, -1])
 

@@ -36,7 +36,7 @@ def lower_softmax(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     if program.target.kernels == "vector" and size <= _LONGEST_HELD:
         program.headers.add("canc_windows.h")
         function.call(program, "softmax", rows(_in_one_vector))
-        program.offer_lanes(plain_writer(function, plain))
+        program.offer_lanes(plain_writer(function, plain), repays=False)
     else:
         function.call(program, "softmax", plain)
 

@@ -8,10 +8,11 @@
  *   canc_erff      within 8 ulp
  *   canc_powf      within 3 (1 + |y ln x|) ulp; zeros, infinities and negative bases as in C's powf
  *
- * Networks use the quick forms, which take half the instructions or fewer:
+ * Networks use the quick forms, which take about half the instructions:
  *
  *   canc_quick_expf      within 1e-6 of its value; 0 below -86.6, infinity above 88.72
  *   canc_quick_sigmoidf  within 1e-6 of its value; 0 below -85
+ *   canc_quick_eluf      within 1e-6 alpha
  *   canc_quick_tanhf     within 2e-6, and within 3e-6 of its value; exactly -1 or 1 beyond 7
  *   canc_quick_erff      within 3e-6, and within 4e-6 of its value; exactly -1 or 1 beyond 3.45
  *
@@ -166,6 +167,8 @@ static inline float canc_decayf(float x) {
   const float result = canc_add_exponent(ratio.above, ratio.exponent) / ratio.below;
   return CANC_RARELY(x < -86.6f) ? 0.0f : result;
 }
+
+static inline float canc_quick_eluf(float x, float alpha) { return x > 0.0f ? x : alpha * (canc_decayf(x) - 1.0f); }
 
 static inline float canc_quick_sigmoidf(float x) {
   const canc_exp_ratio ratio = canc_exp_as_ratio(x);

@@ -31,7 +31,6 @@
     return x;                                                                    \
   }
 
-CANC_IN_EVERY_LANE(canc_vector_exp, canc_quick_expf)
 CANC_IN_EVERY_LANE(canc_vector_sigmoid, canc_quick_sigmoidf)
 CANC_IN_EVERY_LANE(canc_vector_tanh, canc_quick_tanhf)
 

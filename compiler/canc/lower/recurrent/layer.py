@@ -118,7 +118,7 @@ def _write_direction(layer: _Layer, direction: int, kind: type[Steps], program: 
         units,
         x=lambda step: f"x + {x_row(step)} * {layer.width}",
         y=y_address if "y" in layer.results else None,
-        starts_at_zero="initial_h" not in given,
+        starts_at_zero="initial_h" not in given and program.goals.optimize != "size",
     )
     function.reads("x", layer.given["X"])
     if sweep.y:

@@ -19,6 +19,7 @@ _MOST_LOCAL_FLOATS = 256
 _MOST_HELD_COLUMNS = 128  # of sums that go from the product to the update in registers
 _CACHED_WEIGHTS = 7000  # floats that stay in the first cache from step to step
 _STEPS_AHEAD = 4
+_MOST_UNROLLED_PRODUCTS = 1024
 _TILE_BLOCKS = {1: 6, _STEPS_AHEAD: 3}  # by the rows that share the weights
 
 
@@ -140,28 +141,31 @@ class VectorSteps(Steps):
         is_recurrent: bool = False,
     ) -> list[str]:
         """Each source gives one row of sums, which carry on from `starts`."""
-        lines, done, rows = [], 0, list(enumerate(sources))
-        for width in dict.fromkeys(widths):
-            vectors, count = f"{width} / CANC_LANES", widths.count(width)
+        rows, place = list(enumerate(sources)), "first + v * CANC_LANES"
+
+        def tile(width: int) -> list[str]:
+            vectors = f"{width} / CANC_LANES"
             weight = _vector(f"{weights} + first * {depth} + k * {width} + v * CANC_LANES")
             add = (f"sum{r}[v] = canc_vector_fma(canc_broadcast(({x})[k]), {weight}, sum{r}[v]);" for r, x in rows)
-            products = loop("k", depth, *_unrolled("v", vectors, *add), rolled=True)
-            place = "first + v * CANC_LANES"
-            tile = [
-                f"const int32_t first = {done} + tile * {width};",
+            is_long = depth * width * len(rows) > _MOST_UNROLLED_PRODUCTS
+            products = loop("k", depth, *_unrolled("v", vectors, *add), rolled=is_long)
+            stores = (f"{_vector(f'{sums} + {r * self._columns} + {place}')} = sum{r}[v];" for r, _ in rows)
+            return [
+                f"const int32_t first = tile * {width} + {widths.index(width) * (widths[0] - width)};",
                 f"canc_vector {', '.join(f'sum{r}[{vectors}]' for r, _ in rows)};",
                 *_unrolled("v", vectors, *(f"sum{r}[v] = {_vector(f'{starts} + {place}')};" for r, _ in rows)),
                 *(block("if (step > 0)", products) if is_recurrent and self._sweep.starts_at_zero else products),
-                *_unrolled(
-                    "v",
-                    vectors,
-                    *(f"{_vector(f'{sums} + {r * self._columns} + {place}')} = sum{r}[v];" for r, _ in rows),
-                ),
+                *_unrolled("v", vectors, *stores),
             ]
-            is_short = sum(widths) <= _MOST_HELD_COLUMNS
-            lines += _unrolled("tile", count, *tile) if is_short else loop("tile", count, *tile, rolled=True)
-            done += count * width
-        return lines
+
+        body = tile(widths[0])
+        if widths[-1] != widths[0]:
+            body = [*block(f"if (tile < {widths.count(widths[0])})", body), *block("else", tile(widths[-1]))]
+        if sum(widths) <= _MOST_HELD_COLUMNS:
+            return _unrolled("tile", len(widths), *body)
+        # Every other step goes backwards, and so starts with the weights that are still in the cache.
+        order = f"step % 2 ? {len(widths) - 1} - turn : turn" if is_recurrent else "turn"
+        return loop("turn", len(widths), f"const int32_t tile = {order};", *body, rolled=True)
 
 
 def vector_formulas(phase: Phase, done: Container[str] = ()) -> dict[str, str]:

@@ -16,6 +16,7 @@ from canc.lower.c_function import Function
 from canc.lower.program import Tensor
 from canc.lower.windows.window import MOST_UNROLLED_TAPS, Windows, pitches
 from canc_targets.products.assembly import CORE_REGISTERS, FLOAT_REGISTERS, Assembly, Burst, Step, repeated
+from canc_targets.products.product import ceil_div
 
 _LONGEST_LINE = 24
 _LONGEST_UNROLLED = 12  # taps of the last axis, where a line crosses channels
@@ -56,7 +57,9 @@ def _plans(windows: Windows) -> Iterator[_Plan]:
         # Each result needs its sum and an input, and some a weight or a probe of their own.
         each = 2 + (windows.kind == "max" or (windows.kind == "convolution" and line > last))
         longest = min(span.outputs, _LONGEST_LINE, (spare - 1) // each)
-        lengths = {-(-span.outputs // -(-span.outputs // most)) for most in range(max(1, longest // 2), longest + 1)}
+        lengths = {
+            ceil_div(span.outputs, ceil_div(span.outputs, most)) for most in range(max(1, longest // 2), longest + 1)
+        }
         for length, unrolls in itertools.product(sorted(lengths), {False, windows.taps <= MOST_UNROLLED_TAPS}):
             yield _Plan(line, length, unrolls)
 

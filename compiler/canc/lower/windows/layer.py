@@ -12,13 +12,16 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, loop
+from canc.lower.c_function import Function, block, loop
+from canc.lower.lanes.function import LanesFunction
 from canc.lower.operators import attributes
 from canc.lower.products import read_activation
 from canc.lower.program import Program, Tensor
-from canc.lower.windows import bursts, vectors
+from canc.lower.windows import bursts, lanes, vectors
 from canc.lower.windows.staging import staged
 from canc.lower.windows.window import Span, Windows, pitches
+
+Array = NDArray[Any]
 
 
 def lower_windows(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:
@@ -29,37 +32,22 @@ def lower_windows(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     shape, steps = ([sizes[axis] for axis in order] for sizes in (x.shape, pitches(x.shape)))
     window = constants[0].shape[:-2] if constants else settings["kernel_shape"]
     geometry = (window, settings["strides"], settings["dilations"], settings["pads"])
-    axes = tuple(map(Span, shape[1:-1], steps[1:-1], result.shape[1:-1], pitches(result.shape)[1:-1], *geometry))
-    last_pass = ""
+    item_floats, *output_pitches, _ = pitches(result.shape)
+    axes = tuple(map(Span, shape[1:-1], steps[1:-1], result.shape[1:-1], output_pitches, *geometry))
 
     function = Function()
-    function.reads("inputs", x)
-    function.writes("results", result)
+    function.reads("x", x)
+    function.writes("y", result)
     if constants:
-        windows = _convolution(axes, steps[-1], settings["group"], *(tensor.values for tensor in constants))
+        weights, bias = (tensor.values for tensor in constants)
+        windows, after = _convolution(axes, steps[-1], weights, bias, settings, item_floats)
     else:
-        windows = Windows("sum" if settings["average"] else "max", axes, shape[-1], steps[-1])
-    if windows.kind == "sum" and np.ptp(shares := _shares(axes, settings)):
-        function.reads("shares", Tensor.constant(shares))
-        last_pass = "{} * shares[place]"
-    elif windows.kind == "sum":
-        windows = dataclasses.replace(windows, scale=float(shares[0]))
-    activation = read_activation(settings)
-    if activation and activation.kind in ("tanh", "sigmoid"):
-        last_pass, activation = f"canc_quick_{activation.kind}f({{}})", None
-    has_zeros = windows.kind == "max" or (windows.kind == "convolution" and any(axis.is_padded for axis in axes))
-    is_cleared = activation is not None and activation.low is not None and activation.low >= 0
-    windows = dataclasses.replace(windows, activation=activation, clears_zero=has_zeros and not is_cleared)
-
-    body = [f"const float *x = inputs + item * {steps[0]};", f"float *y = results + item * {pitches(result.shape)[0]};"]
-    body += _kernel(windows, function, program)
-    places = math.prod(result.shape[1:-1])
-    if "shares" in last_pass:
-        element = f"y[place * {windows.outputs} + i]"
-        body += loop("place", places, *loop("i", windows.outputs, f"{element} = {last_pass.format(element)};"))
-    elif last_pass:
-        body += loop("i", places * windows.outputs, f"y[i] = {last_pass.format('y[i]')};")
+        windows, after = _pool(axes, steps[-1], shape[-1], settings, function)
+    after.append(f"x += {steps[0]}, y += {item_floats};")
+    in_lanes = LanesFunction.like(function)
+    body = [*block("", _kernel(windows, function, program)), *after]
     function.call(program, "depthwise" if constants else "pool", loop("item", shape[0], *body, rolled=True))
+    lanes.offer(windows, in_lanes, shape[0], after, program)
 
 
 def _kernel(windows: Windows, function: Function, program: Program) -> list[str]:
@@ -70,10 +58,33 @@ def _kernel(windows: Windows, function: Function, program: Program) -> list[str]
     return [*copying, *bursts.statements(windows, function, program.goals.optimize == "size")]
 
 
-def _convolution(axes: tuple[Span, ...], pitch: int, groups: int, weights: NDArray[Any], bias: NDArray[Any]) -> Windows:
-    *_, inputs, outputs = weights.shape
+def _convolution(
+    axes: tuple[Span, ...], pitch: int, weights: Array, bias: Array, settings: Mapping[str, Any], results: int
+) -> tuple[Windows, list[str]]:
+    """The layer, and a pass over its results for an activation that its kernel does not hold."""
+    (*_, inputs, outputs), groups = weights.shape, settings["group"]
     table = np.vstack([bias, np.moveaxis(weights, -2, 0).reshape(-1, outputs)])
-    return Windows("convolution", axes, groups, inputs * pitch, pitch, table, inputs, outputs // groups)
+    activation, last_pass = read_activation(settings), []
+    if activation and activation.kind in ("tanh", "sigmoid"):
+        activation, last_pass = None, loop("i", results, f"y[i] = canc_quick_{activation.kind}f(y[i]);")
+    is_cleared = activation is not None and activation.low is not None and activation.low >= 0
+    clears_zero = any(axis.is_padded for axis in axes) and not is_cleared
+    windows = Windows("convolution", axes, groups, inputs * pitch, pitch, table, inputs, outputs // groups)
+    return dataclasses.replace(windows, activation=activation, clears_zero=clears_zero), last_pass
+
+
+def _pool(
+    axes: tuple[Span, ...], pitch: int, channels: int, settings: Mapping[str, Any], function: Function
+) -> tuple[Windows, list[str]]:
+    """The layer, and a pass over its results if its places average different numbers of values."""
+    if not settings["average"]:
+        return Windows("max", axes, channels, pitch, clears_zero=True), []
+    shares = _shares(axes, settings)
+    if not np.ptp(shares):
+        return Windows("sum", axes, channels, pitch, scale=float(shares[0])), []
+    function.reads("shares", Tensor.constant(shares))
+    scaling = loop("i", channels, f"y[place * {channels} + i] *= shares[place];")
+    return Windows("sum", axes, channels, pitch), loop("place", len(shares), *scaling)
 
 
 def _shares(axes: tuple[Span, ...], settings: Mapping[str, Any]) -> NDArray[np.float32]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 from canc.lower.c_function import Function, loop
 from canc.lower.c_values import c_literal
 from canc.lower.program import Tensor
-from canc.lower.windows.window import Windows, pitches
+from canc.lower.windows.window import Span, Windows, pitches
 
 _QUAD = 4
 
@@ -25,9 +26,8 @@ def staged(
     reaches = [axis.reach for axis in windows.axes]
     steps, plane = pitches(reaches, channels), math.prod(reaches) * channels
     function.writes("staged", Tensor.variable((windows.group_inputs * plane,)))
-    lines = []
-    if any(axis.is_padded for axis in windows.axes):
-        lines += loop("i", windows.group_inputs * plane, f"staged[i] = {c_literal(windows.fill)};")
+    fill = c_literal(windows.fill)
+    lines = _borders([Span(windows.group_inputs, 0, windows.group_inputs, 0), *windows.axes], [plane, *steps], fill)
 
     moves = [(windows.group_inputs, windows.channel_pitch, plane)]
     moves += [(min(a.size, a.reach - a.before), a.pitch, step) for a, step in zip(windows.axes, steps, strict=True)]
@@ -37,7 +37,20 @@ def staged(
 
     axes = (dataclasses.replace(a, size=a.reach, before=0, pitch=p) for a, p in zip(windows.axes, steps, strict=True))
     moved = {"groups": channels, "group_outputs": windows.group_outputs // copies, "group_pitch": 1}
-    return [*lines, "x = staged;"], dataclasses.replace(windows, axes=tuple(axes), channel_pitch=plane, **moved)
+    return [*lines, "const float *const x = staged;"], dataclasses.replace(
+        windows, axes=tuple(axes), channel_pitch=plane, **moved
+    )
+
+
+def _borders(axes: Sequence[Span], steps: Sequence[int], fill: str, start: str = "0") -> list[str]:
+    if not any(axis.is_padded for axis in axes):
+        return []
+    axis, step, index, lines = axes[0], steps[0], f"i{len(axes)}", []
+    first, end = min(axis.before, axis.reach), min(axis.before + axis.size, axis.reach)
+    for offset, count in ((0, first), (end, axis.reach - end)):
+        lines += loop("i", count * step, f"staged[{start} + {offset * step} + i] = {fill};") if count else []
+    inside = _borders(axes[1:], steps[1:], fill, f"{start} + ({first} + {index}) * {step}")
+    return lines + (loop(index, end - first, *inside, rolled=True) if inside else [])
 
 
 def _copied(moves: list[tuple[int, int, int]], start: int, in_vectors: bool) -> list[str]:

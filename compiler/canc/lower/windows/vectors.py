@@ -12,9 +12,10 @@ from canc.lower.c_values import c_literal
 from canc.lower.program import Tensor
 from canc.lower.windows.staging import staged
 from canc.lower.windows.window import MOST_UNROLLED_TAPS, Span, Windows
+from canc_targets.products.product import ceil_div
 
 _WIDEST = 16
-_TILE = 4  # results that share their weights, and the inputs where their windows overlap
+_TILE = 5  # results that share their weights, and the inputs where their windows overlap
 _WIDE_GROUP = 4  # outputs that are worth a vector of their own
 _FINISHES = {
     "zero": "{0} += {1};",
@@ -54,7 +55,7 @@ class _Kernel:
             function.reads("w", Tensor.constant(np.pad(windows.weights, [(0, 0), (0, self._lanes)], "wrap")))
         *outer, line = [span for span in self._places if span.outputs > 1] or [Span(1, 0, 1, 0)]
         outer += [windows.channels[0]] * self._shares_input
-        length = min(line.outputs, _TILE)
+        length = ceil_div(line.outputs, ceil_div(line.outputs, _TILE))
         starts = {"x": [f"i{at} * {span.offset(1)}" for at, span in enumerate(outer)]}
         starts["y"] = [f"i{at} * {span.output_pitch}" for at, span in enumerate(outer)]
         starts["x"] += [f"place * {line.offset(1)}", *([] if self._shares_input else ["lane"])]
@@ -120,4 +121,4 @@ def _overlapping(index: str, size: int, step: int, *body: str) -> list[str]:
     start = f"{index}s * {step}"
     if size % step:
         start = f"{start} < {size - step} ? {start} : {size - step}"
-    return loop(f"{index}s", -(-size // step), f"const int32_t {index} = {start};", *body, rolled=True)
+    return loop(f"{index}s", ceil_div(size, step), f"const int32_t {index} = {start};", *body, rolled=True)
