@@ -38,7 +38,7 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
         writer.add_part(program.calls[-1].layer, program.calls[-1:])
 
     body = [f"{name}(input, output, scratch);" for name in writer.parts] or ["(void)input, (void)scratch;"]
-    body += loop("i", math.prod(result.shape), f"output[i] = canc_canonical({writer.address(result)}[i]);")
+    body += _canonical_output(writer.address(result), math.prod(result.shape), program)
     signature = f"void {program.name}({_PARAMETERS})"
     batch_signature = f"void {program.name}_batch(uint32_t rows, {_PARAMETERS})"
     offer_stretches(program, source, result)
@@ -70,6 +70,16 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
         writer.large_tables,
         tuple(decisions),
     )
+
+
+def _canonical_output(result: str, size: int, program: Program) -> list[str]:
+    """Without vectors, one chain of products finds any NaN in a third of the instructions."""
+    statement = f"output[i] = canc_canonical({result}[i]);"
+    if result != "output" or size < 2 or program.target.vector_lanes > 1:
+        return loop("i", size, statement)
+    pairs = loop("i", size // 2, "total = canc_fmaf(output[2 * i], output[2 * i + 1], total);")
+    mend = block("if (total != total)", loop("i", size, statement, rolled=True))
+    return [f"float total = output[{size - 1}];", "#pragma GCC unroll 16", *pairs, *mend]
 
 
 class _Writer:

@@ -69,7 +69,7 @@ def _slots(calls: Sequence[Call]) -> dict[Slot, int]:
     return {tensor.storage: math.prod(tensor.shape) for tensor in tensors if isinstance(tensor.storage, Slot)}
 
 
-def _form(lanes: Program, before: Container[Slot], after: Container[Slot], calls: int) -> BatchForm:
+def _form(lanes: Program, before: Container[object], after: Container[object], calls: int) -> BatchForm:
     widths = _slots(lanes.calls)
     taken, given = ([Tensor(slot, (width,)) for slot, width in widths.items() if slot in s] for s in (before, after))
     offsets, floats = plan_arena([Call("", taken, "", ""), *lanes.calls, Call("", given, "", "")], ())
