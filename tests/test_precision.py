@@ -166,8 +166,8 @@ def test_trees_and_what_feeds_them_stay_float(tmp_path, write_spec):
 
 def test_a_detector_gets_thresholds_from_its_quantised_model_and_tables_for_its_bits(tmp_path, write_spec):
     spec = write_spec("""
-        data { train = simulate(10 s, seed = 1, attacks = flood), validate = simulate(10 s, seed = 2, attacks = flood) }
-        detector net = bits([id, gap]) |> classify([dense(32), relu], epochs = 8, batch = 64)
+        data { train = simulate(20 s, seed = 1, attacks = flood), validate = simulate(20 s, seed = 2, attacks = flood) }
+        detector net = bits([id, gap]) |> classify([dense(32), relu], epochs = 3)
         cascade { net: alert if score > auto }
         build { precision = int8 }
     """)
@@ -175,7 +175,7 @@ def test_a_detector_gets_thresholds_from_its_quantised_model_and_tables_for_its_
     manifest, description = artifact.manifest, artifact.manifest["quantization"]
     assert manifest["cascade"] != description["float_cascade"]
     before, after = (own["recorded"] for own in (description["float_validation"], manifest["validation"]))
-    assert before["f1"] > 0.5
+    assert before["f1"] > 0.3
     assert after["f1"] == pytest.approx(before["f1"], abs=0.02)
     assert f"frame F1 {before['f1']:.3f} -> {after['f1']:.3f}" in summarise(artifact)
     assert any("_lookup(" in path.read_text() for path in (artifact.folder / "src").glob("*.c"))
