@@ -213,3 +213,13 @@ def test_operators_of_other_opsets(operator: str, opset: int, sizes: tuple[int, 
 def test_the_upsampling_of_opset_9() -> None:
     b = Builder([1, 2, 3, 3], opset=9)
     agrees(b.model(b.node("Upsample", "x", b.constant([1, 1, 2, 3]))))
+
+
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+def test_every_way_to_read_the_ends_of_a_sequence(kind: str) -> None:
+    b = Builder([3, 1, 2])
+    y, last, *_ = b.recurrent(kind, "x", 2, 4, direction="bidirectional")
+    ends = [b.node("Gather", y, b.constant(step, np.int64)) for step in (0, -1)]
+    halves = [b.node("Gather", value, b.integers(direction)) for value in (*ends, last) for direction in (0, 1)]
+    parts = [*ends, *halves, b.node("Concat", halves[2], halves[1], axis=0)]
+    agrees(b.model(b.node("Concat", *(b.node("Flatten", b.node("Squeeze", part), axis=0) for part in parts), axis=1)))

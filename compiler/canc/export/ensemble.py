@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -117,10 +116,10 @@ class EnsembleWriter:
     def _node(self, kind: str, prefix: str, input: str, outputs: list[str], settings: dict[str, Any]) -> onnx.NodeProto:
         if not self._weights:
             raise ModelError("the model has no trees; train it for at least one round")
-        lists: dict[str, list[Any]] = defaultdict(list)
+        lists: dict[str, list[Any]] = {}
         for names, rows in ((_NODE_LISTS, self._nodes), (_WEIGHT_LISTS, self._weights)):
-            for name, column in zip(names, zip(*rows, strict=True), strict=True):
-                lists[f"{'nodes' if rows is self._nodes else prefix}_{name}"] = list(column)
+            for name, values in zip(names, zip(*rows, strict=True), strict=True):
+                lists[f"{'nodes' if rows is self._nodes else prefix}_{name}"] = list(values)
         node = onnx.helper.make_node(kind, [input], outputs, domain=ML_DOMAIN, **settings)
         for name, column in lists.items():  # make_node would check the type of every element
             field = node.attribute.add(name=name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,16 @@ from canc.lower.graph import refusal
 from canc.lower.operators import attributes
 
 _LONGEST_RESIZED = 1 << 20
-_PLACES = {  # in the input, of the output's place x, for a scale s and sizes n before and m after
+_PLACES: dict[
+    bytes, Callable[..., Any]
+] = {  # in the input, of the output's place x, for a scale s and sizes n before and m after
     b"asymmetric": lambda x, s, n, m: x / s,
     b"half_pixel": lambda x, s, n, m: (x + 0.5) / s - 0.5,
     b"pytorch_half_pixel": lambda x, s, n, m: ((x + 0.5) / s - 0.5) * (m > 1),
     b"align_corners": lambda x, s, n, m: x * (n - 1) / max(1, m - 1),
     b"tf_half_pixel_for_nn": lambda x, s, n, m: (x + 0.5) / s,
 }
-_ROUNDINGS = {
+_ROUNDINGS: dict[bytes, Callable[..., Any]] = {
     b"floor": np.floor,
     b"ceil": np.ceil,
     b"round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -96,7 +98,7 @@ def _transposed_convolution(b: Rewriter, x: str, weights: str, bias: str = "", *
         spread[inputs[0] : inputs[-1] + 1, outputs[0] : outputs[-1] + 1, *spots] = kernel[inputs]
     phases = spread.reshape(*spread.shape[:2], *np.stack([taps, strides], 1).ravel())
     phases = phases.transpose(*range(3, 2 + 2 * rank, 2), 1, 0, *range(2, 2 + 2 * rank, 2))
-    turned = np.flip(phases.reshape(-1, len(kernel), *taps), range(2, 2 + rank))
+    turned = np.flip(phases.reshape(-1, len(kernel), *taps), tuple(range(2, 2 + rank)))
     left, right = (
         np.maximum(0, taps - 1 - starts // strides),
         np.maximum(0, (starts + after - 1) // strides + 1 - before),

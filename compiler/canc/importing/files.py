@@ -27,7 +27,7 @@ _OWN_FORMATS = {
 _OWN_STARTS = {b"\x80": _PICKLED, b"PK\x03\x04": ("torch", "keras"), b"\x89HDF": ("keras",), b"binf": ("xgboost",)}
 
 
-def import_model(source: Any, quantised: bool = False) -> Imported:
+def import_model(source: Any) -> Imported:
     """From a path, an ONNX model or a fitted tree model."""
     if isinstance(source, str | PathLike):
         source = _read(Path(source))

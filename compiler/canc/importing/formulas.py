@@ -39,7 +39,7 @@ def _range(b: Rewriter, *limits: str) -> str:
     start, end, step = (b.known(limit, "a Range's length") for limit in limits)
     if (end - start) / step > 1 << 24:
         raise ValueError("it counts over 2^24 values")
-    return b.literal(np.arange(start, end, step, start.dtype))
+    return b.literal(np.arange(start.item(), end.item(), step.item(), dtype=start.dtype))
 
 
 def _without(neutral: float, is_symmetric: bool) -> Rule:

@@ -69,7 +69,8 @@ def _rising_step(b: Rewriter, node: onnx.NodeProto, features: NDArray[Any]) -> C
     constants = _of_each_column(b, node.input[1], node.input[0], node.output[0])
     if constants is None or (node.op_type in ("Mul", "Div") and (constants <= 0).any()):
         return None
-    return lambda x, own=constants[features]: _ARITHMETIC[node.op_type](x, own)
+    own = constants[features]
+    return lambda x: _ARITHMETIC[node.op_type](x, own)
 
 
 def _fills(b: Rewriter, node: onnx.NodeProto) -> NDArray[Any] | None:

@@ -111,14 +111,18 @@ def _end_of_sequence(b: Rewriter, base: str, places: Places) -> str | None:
     steps, directions, rows, _ = b.shapes[base]
     every, is_reversed = b.view(base)[1], attributes(node).get("direction") == b"reverse"
     ends = [0] if is_reversed else [steps - 1, 0][:directions]
-    for direction, end in enumerate(ends):
-        if np.array_equal(places.ravel(), every[end, direction].ravel()):
-            return node.output[1] if directions == 1 else b.part(node.output[1], 0, direction, direction + 1)
+    states = every[ends, np.arange(directions)]
+    if np.array_equal(places.ravel(), states.ravel()):
+        return node.output[1]
+    for direction, state in enumerate(states):
+        if np.array_equal(places.ravel(), state.ravel()):
+            return b.plain("Slice", [node.output[1], [direction], [direction + 1]], {})[0]
     if directions == 1 or rows > 1 or steps == 1 or not np.array_equal(places.ravel(), every[-1].ravel()):
         return None
     outer, b.layer = b.layer, node.name
     sequences = (node.input[0], b.part(node.input[0], 0, steps - 1, steps))
-    both = b("Concat", *(_one_direction(b, node, x, direction) for direction, x in enumerate(sequences)), axis=0)
+    halves = [_one_direction(b, node, x, direction) for direction, x in enumerate(sequences)]
+    (both,) = b.plain("Concat", halves, {"axis": 0})
     b.layer, b.last_steps[both] = outer, base
     return both
 

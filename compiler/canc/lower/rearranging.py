@@ -28,7 +28,7 @@ def rearranged(node: onnx.NodeProto, inputs: Sequence[Any], shape: Sequence[int]
         case "Expand":
             return np.broadcast_to(x, shape).copy()
         case "Slice":
-            starts, _, axes, steps = [*inputs[1:], None, None][:4]
+            starts, (axes, steps) = inputs[1], [*inputs[3:], None, None][:2]
             for place, start in enumerate(starts):
                 axis, step = place if axes is None else axes[place], 1 if steps is None else steps[place]
                 first = np.clip(start + x.shape[axis] * (start < 0), 0, max(0, x.shape[axis] - 1))
