@@ -176,7 +176,8 @@ static inline float canc_quick_sigmoidf(float x) {
   return CANC_RARELY(__builtin_fabsf(x) > 85.0f) ? (x < 0.0f ? 0.0f : 1.0f) : result;
 }
 
-/* x times a ratio of cubics in x^2. As a continued fraction, the two cubics share most of their work. */
+/* x times a ratio of cubics in x^2. As a continued fraction, the two cubics share most of their work.
+ * canc_targets/products/vldm.py has the same steps in assembly. */
 static inline float canc_quick_tanhf(float x) {
   const float square = x * x, linear = square + 14.648103f;
   const float quadratic = canc_fmaf(square + 50.29173f, linear, -165.25752f);

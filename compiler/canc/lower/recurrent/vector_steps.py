@@ -36,7 +36,7 @@ class VectorSteps(Steps):
         sweep = self._sweep
         self._program.headers.add("canc_vector_math.h")
         self._starts: dict[str, int] = {}  # the first column of each gate
-        regions = []
+        regions: list[Array] = []
         gates = [gate for phase in sweep.phases for gate in phase.gates]
         for together in [*([gate] for gate in gates if gate.of_h is None), *map(_recurrent, sweep.phases)]:
             first = sum(region.shape[1] for region in regions)

@@ -151,7 +151,8 @@ class _Kernel:
 
     def _products(self, taps: list[list[tuple[int, int, int]]]) -> list[Step]:
         """As many taps at a time as there are registers for. They share the inputs that overlap."""
-        kind, steps = self._windows.kind, []
+        kind = self._windows.kind
+        steps: list[Step] = []
         free = self._sums + self._plan.length * (1 + (kind == "max"))
         while taps:
             for size in range(min(len(taps), _LONGEST_UNROLLED), 0, -1):

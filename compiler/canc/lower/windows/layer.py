@@ -66,7 +66,8 @@ def _convolution(
     table = np.vstack([bias, np.moveaxis(weights, -2, 0).reshape(-1, outputs)])
     activation, last_pass = read_activation(settings), []
     if activation and activation.kind in ("tanh", "sigmoid"):
-        activation, last_pass = None, loop("i", results, f"y[i] = canc_quick_{activation.kind}f(y[i]);")
+        last_pass = loop("i", results, f"y[i] = canc_quick_{activation.kind}f(y[i]);")
+        activation = None
     is_cleared = activation is not None and activation.low is not None and activation.low >= 0
     clears_zero = any(axis.is_padded for axis in axes) and not is_cleared
     windows = Windows("convolution", axes, groups, inputs * pitch, pitch, table, inputs, outputs // groups)

@@ -36,10 +36,9 @@ def staged(
         lines += _copied(moves, sum(a.before * step for a, step in zip(windows.axes, steps, strict=True)), in_vectors)
 
     axes = (dataclasses.replace(a, size=a.reach, before=0, pitch=p) for a, p in zip(windows.axes, steps, strict=True))
-    moved = {"groups": channels, "group_outputs": windows.group_outputs // copies, "group_pitch": 1}
-    return [*lines, "const float *const x = staged;"], dataclasses.replace(
-        windows, axes=tuple(axes), channel_pitch=plane, **moved
-    )
+    windows = dataclasses.replace(windows, axes=tuple(axes), channel_pitch=plane, group_pitch=1)
+    windows = dataclasses.replace(windows, groups=channels, group_outputs=windows.group_outputs // copies)
+    return [*lines, "const float *const x = staged;"], windows
 
 
 def _borders(axes: Sequence[Span], steps: Sequence[int], fill: str, start: str = "0") -> list[str]:
