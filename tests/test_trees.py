@@ -172,7 +172,7 @@ def test_a_forest_of_100_000_nodes_compiles_to_small_tables() -> None:
     assert nodes > 100_000
     node = export_forest(forest, "x", "y")
     rows = awkward_rows(node, 200)
-    model = compile_node(node, "cortex-m7", Goals(decision=None))
+    model = compile_node(node, "cortex-m7", Goals("size", decision=None))
     np.testing.assert_allclose(model.run(rows), forest.predict_proba(rows), atol=2e-6)
     assert model.object.stat().st_size < 5 * nodes
 

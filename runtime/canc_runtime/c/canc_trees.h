@@ -61,6 +61,17 @@ static inline int32_t canc_rank_key(float x, const int32_t *thresholds, uint32_t
   return (int32_t)(first - thresholds) + (*first < key);
 }
 
+/* Four bytes of a stream, the lowest first, at any address. */
+static inline int32_t canc_key_at(const uint8_t *at) {
+  return (int32_t)(at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24);
+}
+
+static inline float canc_float_at(const uint8_t *at) {
+  canc_float_bits joined;
+  joined.bits = (uint32_t)canc_key_at(at);
+  return joined.value;
+}
+
 /* The first of the highest scores, and how far it is ahead of the next. */
 static inline uint32_t canc_leader(const float *score, uint32_t count, float *lead) {
   uint32_t leader = 0u;

@@ -15,13 +15,15 @@ import numpy as np
 import onnx
 
 from canc.lower.c_function import block, loop
-from canc.lower.trees.graph import TreeGraph
+from canc.lower.trees.graph import Leaf, TreeGraph
 from canc.lower.trees.reader import read_ensemble
+from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.walks import table_walk
 from canc_runtime.errors import ModelError
 
 _METADATA = "canc.doubles.1"
 _WEIGHT = np.dtype([("tree", "<u4"), ("node", "<u4"), ("score", "<u2"), ("weight", "<f8")])
+_COLUMNS = {"treeids": "tree", "nodeids": "node", "ids": "score"}
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Doubles:
     """The class is the first highest sum once divided, or for one sum whether it is above `cut`."""
 
     graph: TreeGraph
+    joint: TreeGraph  # whose leaves hold the doubles, and then the float32 weights
     cut: float
 
-    def definitions(self, name: str) -> list[str]:
-        """C that ends with `uint32_t <name>(const float *input)`."""
-        graph = self.graph
-        walk = table_walk(graph, name, "double")
+    def definitions(self, name: str, shared: Stream | None) -> list[str]:
+        """C that ends with `uint32_t <name>(const float *input)`. The scores may have a stream of `joint` to share."""
+        graph, stream = self.graph, shared or write_stream(self.graph, name)
+        walk = stream.walk(graph, 0, name, "double") if stream else table_walk(graph, name, "double")
         divided = f" / {graph.divisor}.0" * (graph.divisor > 1)
         choice = [
             "uint32_t best = 0u;",
@@ -44,7 +47,7 @@ class Doubles:
         body = [*walk.start, *walk.add(range(len(graph.roots)))]
         body += choice if graph.scores > 1 else [f"return score[0] > {self.cut!r};"]
         head = f"__attribute__((noinline, cold)) static uint32_t {name}(const float *input)"
-        return [*walk.definitions, "\n".join(block(head, body))]
+        return [*(stream.definitions if stream and not shared else []), *walk.definitions, "\n".join(block(head, body))]
 
 
 def note_doubles(
@@ -66,19 +69,34 @@ def read_doubles(node: onnx.NodeProto, floats: TreeGraph) -> Doubles | None:
     try:
         head, rest = (base64.b64decode(part, validate=True) for part in text.split(" "))
         (divisor, cut, *start), weights = np.frombuffer(head, "<f8").tolist(), np.frombuffer(rest, _WEIGHT)
-        if not (1 <= divisor < 2**31 and np.isfinite(cut) and len(start) in (floats.scores, max(floats.scores, 2))):
+        if not (
+            1 <= divisor < 2**31
+            and np.isfinite([cut, *start]).all()
+            and len(start) in (floats.scores, max(floats.scores, 2))
+        ):
             raise ValueError("its first numbers are out of range")
     except ValueError as error:
         raise ModelError(f"the trees' metadata {_METADATA} is damaged ({error}); export the model again") from error
+    lists = {attribute.name: attribute for attribute in node.attribute}
+    single = np.zeros(len(lists["class_ids"].ints), _WEIGHT)
+    for name, column in _COLUMNS.items():
+        single[column] = lists[f"class_{name}"].ints
+    single["score"] += len(start)
+    single["weight"] = list(lists["class_weights"].floats) or 0
+    both = np.concatenate([weights, single])
     twin = onnx.helper.make_node(
         "TreeEnsembleRegressor",
         [],
         [],
-        n_targets=len(start),
-        base_values_as_tensor=onnx.numpy_helper.from_array(np.array(start)),
-        target_weights_as_tensor=onnx.numpy_helper.from_array(weights["weight"]),
+        n_targets=len(start) + floats.scores,
+        target_weights_as_tensor=onnx.numpy_helper.from_array(both["weight"]),
     )
-    twin.attribute.extend(attribute for attribute in node.attribute if attribute.name.startswith("nodes_"))
-    for name, column in (("treeids", "tree"), ("nodeids", "node"), ("ids", "score")):
-        twin.attribute.add(name=f"target_{name}").ints.extend(weights[column].tolist())
-    return Doubles(dataclasses.replace(read_ensemble(twin), divisor=int(divisor)), cut)
+    twin.attribute.extend(attribute for name, attribute in lists.items() if name.startswith("nodes_"))
+    for name, column in _COLUMNS.items():
+        twin.attribute.add(name=f"target_{name}").ints.extend(both[column].tolist())
+    joint = read_ensemble(twin)
+    nodes = tuple(
+        Leaf(tuple(entry for entry in own.weights if entry[0] < len(start))) if isinstance(own, Leaf) else own
+        for own in joint.nodes
+    )
+    return Doubles(dataclasses.replace(joint, nodes=nodes, start=tuple(start), divisor=int(divisor)), joint, cut)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -22,6 +23,7 @@ from canc.lower.trees.graph import TreeGraph
 from canc.lower.trees.proof import grow_proof, proof_statements
 from canc.lower.trees.questions import Question, is_quiet, which_class
 from canc.lower.trees.reader import read_ensemble
+from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.thumb import thumb_walk
 from canc.lower.trees.vector import BLOCK_ROWS, HEADER, OPEN, VectorCode
 from canc.lower.trees.walks import Walk, c_walk, float_literal
@@ -29,6 +31,8 @@ from canc.lower.trees.walks import Walk, c_walk, float_literal
 # The usual rows, as they are when they reach the ensemble
 RowsAtInput = Callable[[], NDArray[np.float32] | None]
 
+# Code is about three times as quick as a stream, so it may take this much more flash than the stream and its loop.
+_CODE_ALLOWANCE, _STREAM_CODE_BYTES = 1.25, 1_000
 _MAX_CLASSES_BOUNDED = 64  # the bounds take time with the cube of this
 
 _TWO_COLUMNS = {
@@ -61,20 +65,20 @@ def lower_trees(
         raise refusal([f"{node.op_type} reads feature {widest} of an input that has {width}"])
 
     is_compact = goals.optimize == "size"
-    walk = thumb_walk(graph, name, is_compact) if program.target.kernels == "vldm" else None
-    usual_rows = last() if last and not is_compact else None
-    walk, vector = walk or c_walk(graph, name, is_compact), None
+    decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
+    doubles = read_doubles(node, graph) if last and decides == "class" else None
+    walk, stream = _choose_walk(graph, doubles, program, name)
+    usual_rows, vector = last() if last and not is_compact else None, None
     if program.target.vector_lanes > 1 and not is_compact:
         vector = VectorCode(graph, width, name, usual_rows, walk.is_unrolled)
     code = _Code(graph, walk, vector, name)
     batch_floats = vector.scratch_floats if vector and rows == 1 else 0
-    decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
     is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
     question = _question(graph, goals) if is_bounded else None
     proof = _proof(graph, question, serialised, usual_rows, goals) if question else []
     if last and decides == "class":
-        doubles = read_doubles(node, graph)
-        functions = code.with_class(question, proof, doubles)
+        functions = doubles.definitions(f"{name}_tie", stream) if doubles else []
+        functions += code.with_class(question, proof, bool(doubles))
         functions += code.classes_batch(proof, bool(doubles)) if batch_floats else []
         program.decision = Decision("classify", f"{name}_decide", features, batch_floats)
     elif question:
@@ -103,6 +107,19 @@ def _read(node: bytes) -> TreeGraph:
     return read_ensemble(onnx.NodeProto.FromString(node))
 
 
+def _choose_walk(graph: TreeGraph, doubles: Doubles | None, program: Program, name: str) -> tuple[Walk, Stream | None]:
+    """For size it is a stream, which the doubles share, unless code is hardly larger."""
+    is_compact = program.goals.optimize == "size"
+    stream = write_stream(doubles.joint if doubles else graph, name) if is_compact else None
+    most_bytes = _STREAM_CODE_BYTES + (0 if doubles else _CODE_ALLOWANCE * stream.size) if stream else math.inf
+    if program.target.kernels == "vldm" and (walk := thumb_walk(graph, name, is_compact, most_bytes)):
+        return walk, None
+    if not stream:
+        return c_walk(graph, name, is_compact), None
+    walk = stream.walk(graph, doubles.graph.scores if doubles else 0, name, "float")
+    return dataclasses.replace(walk, definitions=[*stream.definitions, *walk.definitions]), stream
+
+
 def _question(graph: TreeGraph, goals: Goals) -> Question | None:
     question = which_class(graph) if goals.decision == "class" else is_quiet(graph, goals.threshold)
     return question if question and math.isfinite(question.rounding) else None
@@ -129,14 +146,12 @@ class _Code:
         body = [*self._sums({}), *self._scaling(), *self._outputs()]
         return [_function(f"void {self._name}(const float *input, float *output)", body)]
 
-    def with_class(self, question: Question | None, proof: list[str], doubles: Doubles | None) -> list[str]:
+    def with_class(self, question: Question | None, proof: list[str], has_doubles: bool) -> list[str]:
         exits = early_exits(self._graph, question) if question else {}
-        tie = f"{self._name}_tie"
-        final = final_class(self._graph, f"{tie}(input)" if doubles else None)
+        final = final_class(self._graph, f"{self._name}_tie(input)" if has_doubles else None)
         body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final)]
         decide = [*proof, f"return {self._name}_walk(input, 0, 1);"]
-        functions = self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
-        return [*(doubles.definitions(tie) if doubles else []), *functions]
+        return self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
 
     def with_screen(self, question: Question, proof: list[str]) -> list[str]:
         """Its function returns 0 for a quiet input, and else writes the scores."""

@@ -19,7 +19,6 @@ from canc.lower.trees.walks import table
 _LARGEST_ON_GRID = 0xFFFF
 # Bytes that are worth spending to save an instruction
 _SPEED_RATE, _SIZE_RATES, _INLINE_RATE = 256, (1, 4, 8, 16, 32), 12
-_SLOWEST_SHARE = 0.8
 _MAX_INLINE_KEYS = 128
 
 
@@ -72,7 +71,7 @@ def plan_keys(graph: TreeGraph, registers: int, is_compact: bool) -> KeyPlan:
         tests[key.feature][key.missing_is_high, threshold] = Cost(made + graph.visits[number], written + uses[number])
     for rate in _SIZE_RATES if is_compact else ():
         plan = KeyPlan(tests, registers, rate)
-        if plan.instructions <= _SLOWEST_SHARE * _FLOAT_TEST.instructions * graph.tests:
+        if plan.instructions <= _FLOAT_TEST.instructions * graph.tests:
             return plan
     return KeyPlan(tests, registers, _SPEED_RATE)
 
@@ -83,13 +82,13 @@ class KeyPlan:
     def __init__(self, tests: dict[int, Tests], registers: int, bytes_an_instruction: float) -> None:
         self._makes_calls = bytes_an_instruction < _INLINE_RATE or len(tests) > _MAX_INLINE_KEYS
         self.keys: list[tuple[int, Form]] = []
-        self.instructions = 0.0
+        self.instructions = self.bytes = 0.0
         self._places: dict[int, list[int]] = defaultdict(list)
         for feature in sorted(tests, key=lambda feature: -sum(made for made, _ in tests[feature].values())):
             own = tests[feature]
             priced = ((self._cost(own, registers - len(self.keys), forms), forms) for forms in _choices(own))
             cost, forms = min(priced, key=lambda pair: pair[0].instructions * bytes_an_instruction + pair[0].bytes)
-            self.instructions += cost.instructions
+            self.instructions, self.bytes = self.instructions + cost.instructions, self.bytes + cost.bytes
             for form in forms:
                 self._places[feature].append(len(self.keys))
                 self.keys.append((feature, form))

@@ -8,6 +8,7 @@ temporaries. The scores stay in s0 and up.
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter
 
 import numpy as np
@@ -20,6 +21,7 @@ _KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
 _INPUT = _KEY_REGISTERS[-1]
 _MAX_SCORES = 24
 _MAX_BRANCHES = 40_000  # about 700 kB. Past that the tables of walks.py take half as much.
+_BYTES_A_LEAF = 3
 _MAX_WORD_OFFSET = 4095
 _MAX_FLOAT_OFFSET = 1020
 # A constant must lie within 1020 bytes of its load. These count words, with every instruction taken as one.
@@ -28,12 +30,14 @@ _OPPOSITE = {"le": "gt", "lt": "ge", "ls": "hi", "lo": "hs"}
 _OPPOSITE |= {opposite: condition for condition, opposite in _OPPOSITE.items()}
 
 
-def thumb_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk | None:
-    """None for an ensemble that is too large for it."""
+def thumb_walk(graph: TreeGraph, name: str, is_compact: bool, most_bytes: float = math.inf) -> Walk | None:
+    """None for an ensemble that is too large for it, or whose tests would take over `most_bytes`."""
     branches = sum(number in graph.branches for tree in graph.trees for number in tree)
     if graph.scores > _MAX_SCORES or not 0 < branches <= _MAX_BRANCHES:
         return None
     plan = plan_keys(graph, len(_KEY_REGISTERS), is_compact)
+    if plan.bytes + _BYTES_A_LEAF * branches > most_bytes:
+        return None
     definitions, statements = plan.code(name, "frame.key")
     start = [
         f"struct {{ float score[{graph.scores}]; int32_t key[{len(plan.keys) or 1}]; }} frame;",
@@ -129,7 +133,7 @@ class _Block:
         for tree in self._trees:
             self._write_tree(tree)
         out.write(f"vstmia r6, {scores}")
-        out.make_room(float("inf"))
+        out.make_room(math.inf)
         bound = {"r6": "&frame"} | ({_INPUT: "input"} if self._reads_floats else {})
         operands = [f'"r"({register})' for register in bound]
         clobbers = ["r0", "r1", *self._registers, *(f"s{n}" for n in range(self._floats)), "cc", "memory"]

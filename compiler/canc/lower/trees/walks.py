@@ -43,15 +43,19 @@ def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
 def table_walk(graph: TreeGraph, name: str, number: str) -> Walk:
     """`number` is the C type of the sums."""
     tables, start = _keys_and_scores(graph, name, number)
-    leaf_tables, adding = _leaf_tables(graph, list(graph.leaves.values()), name, number)
-    tables += [*_branch_tables(graph, graph.keys, name), *leaf_tables]
+    weights, adding = leaf_tables(graph, list(graph.leaves.values()), name, number)
+    tables += [*_branch_tables(graph, graph.keys, name), *weights]
     return Walk(tables, start, lambda trees: _descents(graph, trees, adding, name))
 
 
 def _keys_and_scores(graph: TreeGraph, name: str, number: str) -> tuple[list[str], list[str]]:
-    keys, first = list(graph.keys), ", ".join(map(_LITERALS[number], graph.start))
+    keys = list(graph.keys)
     tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
-    return tables, [f"{number} score[{graph.scores}] = {{{first}}};", *_key_statements(keys, name)]
+    return tables, [score_statement(graph, number), *key_statements(keys, name)]
+
+
+def score_statement(graph: TreeGraph, number: str) -> str:
+    return f"{number} score[{graph.scores}] = {{{', '.join(map(_LITERALS[number], graph.start))}}};"
 
 
 def float_literal(value: float) -> str:
@@ -85,7 +89,7 @@ def _nested_ifs(graph: TreeGraph, keys: dict[Key, int], number: int, indent: str
     yield f"{indent}}}"
 
 
-def _key_statements(keys: list[Key], name: str) -> list[str]:
+def key_statements(keys: list[Key], name: str) -> list[str]:
     if not keys:
         return ["(void)input;"]
     low = sum(not key.missing_is_high for key in keys)
@@ -121,7 +125,7 @@ def _descents(graph: TreeGraph, trees: range, adding: list[str], name: str) -> l
     ]
 
 
-def _leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str, number: str) -> tuple[list[str], list[str]]:
+def leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str, number: str) -> tuple[list[str], list[str]]:
     """The tables of leaves, and the statements that add the leaf `node` to the scores."""
     if graph.scores > 1 and all(len(leaf.weights) <= 1 for leaf in leaves):
         # Boosted trees and fully grown forests: a leaf touches one score.
