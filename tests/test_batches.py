@@ -82,6 +82,7 @@ MODELS = {
     "relu average": lambda: convolutions("Relu", "AveragePool"),
     "tanh average": lambda: convolutions("Tanh", "AveragePool"),
     "leaky max": lambda: convolutions("LeakyRelu", "MaxPool"),
+    "windows": windows,
     "lstm": lambda: recurrent("LSTM", direction="bidirectional"),
     "gru": lambda: recurrent("GRU", 1, direction="reverse"),
     "gru reset after": lambda: recurrent("GRU", linear_before_reset=1),

@@ -40,10 +40,11 @@ class NativeMachine:
 
 
 def _native(argument: Argument) -> object:
+    """A ctypes array is passed by its address, and is several times as quick to make as `ctypes.data`."""
     if not isinstance(argument, np.ndarray):
         return ctypes.c_uint32(argument)
     try:
-        return _NO_BYTES.from_buffer(argument)  # passed by address, and several times as quick as `ctypes.data`
+        return _NO_BYTES.from_buffer(argument)  # type: ignore[arg-type]
     except TypeError:  # it is read-only
         return ctypes.c_void_p(argument.ctypes.data)
 
