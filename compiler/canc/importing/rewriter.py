@@ -133,10 +133,8 @@ class Rewriter(StaticGraph):
         """Where a value's elements were before operators that only move them."""
         if value not in self._views:
             self._viewed += self.size(value)
-        return self._views.get(value) or (
-            value,
-            np.arange(self.size(value), dtype=np.int32).reshape(self.shapes[value]),
-        )
+            self._views[value] = value, np.arange(self.size(value), dtype=np.int32).reshape(self.shapes[value])
+        return self._views[value]
 
     def also_lies_at(self, value: str, view: View) -> str:
         self._views[value] = view
