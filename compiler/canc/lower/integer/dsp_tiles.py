@@ -8,6 +8,7 @@ the even output, and their difference is 256 times the odd one. So four products
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -22,7 +23,8 @@ from canc.lower.integer.steps import Layer, extremes
 _REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
 MOST_SUMS = 6
 _ROUND_WORDS = {"speed": 64, "size": 8}  # of weights, in one round of a loop
-_MOST_WIDENED_WEIGHTS = 256  # so few that unpacking the sums would cost more than the flash is worth
+_MOST_WIDENED_WEIGHTS = 256, 2048  # for one position, and for several. Unpacking so few costs more than their flash.
+_MOST_UNROLLED_PRODUCTS = 128  # instructions, in all the tiles of one position
 _ODD_SUM_LIMIT = 2**23
 _FARTHEST_LOAD = 1016  # bytes, that LDRD reaches
 
@@ -38,9 +40,12 @@ class DspTiles:
         moves = [step for count, step in zip(windows.places, windows.steps, strict=True) if count > 1]
         moves += [math.prod(windows.shape[1:])] * (windows.shape[0] > 1)
         self._is_aligned = not any(offset % 2 for offset in (*moves, *layer.run_offsets()))
-        is_tiny = layer.weights.size <= _MOST_WIDENED_WEIGHTS and goals.optimize == "speed"
+        is_tiny = (
+            layer.weights.size <= _MOST_WIDENED_WEIGHTS[math.prod(windows.places) > 1] and goals.optimize == "speed"
+        )
         can_share = layer.source.is_bytes and np.abs(layer.weights).max() <= 127 and not finish.is_wide
         self._shares_words = bool(can_share and layer.outputs > 1 and not layer.is_depthwise and not is_tiny)
+        self._loads_ahead = math.prod(windows.places) > 1 and goals.optimize == "speed"
         self._words_a_sum = 1 + finish.is_wide
         unit = 2 if self._shares_words or layer.is_depthwise else 1
         self._columns = min(range(unit, MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
@@ -55,7 +60,11 @@ class DspTiles:
         words = columns / 2 if self._shares_words or layer.is_depthwise else columns
         loads = (words if layer.is_depthwise else 1) * (1 if self._is_aligned else 2) + 2.5 * words / burst
         steps = len(layer.weights) / (1 if layer.is_depthwise else 2)
-        return math.ceil(layer.outputs / columns) * (steps * (2 * columns + loads) + 8 * columns + 16)
+        step = 2 * columns + loads
+        if self._loads_ahead:  # two instructions a cycle, of which one can multiply
+            others = (words if layer.is_depthwise else 1) + words / (burst // 2) + words * self._shares_words
+            step = max(columns, others) + columns + others / 4
+        return math.ceil(layer.outputs / columns) * (steps * step + 6 * columns + 16)
 
     def _longest_chunk(self) -> int:
         """The pairs after which odd sums must be unpacked, lest they lose their top bits. 0 if never."""
@@ -97,14 +106,18 @@ class DspTiles:
             for column, formula in enumerate(stage):
                 tile.append(f"const __auto_type value{depth}_{column} = {formula.format(values[column])};")
                 values[column] = f"value{depth}_{column}"
-        for column, value in enumerate(values):
-            tile += ["if (w == last) break;"] * (column == layer.outputs - (tiles - 1) * columns)
-            tile.append(stored(layer.finish, value, f"y + {column}", "1"))
-        tile += ["if (w == last) break;"] * (layer.outputs % columns == 0)
-        tile += [f"w += {kinds * columns}, y += {columns};", *[f"x += {columns};"] * layer.is_depthwise]
+        stores = [stored(layer.finish, value, f"y + {column}", "1") for column, value in enumerate(values)]
         before_last = (tiles - 1) * columns
-        moves = layer.windows.steps[1] - before_last * layer.is_depthwise, layer.outputs - before_last
-        place = ["const int32_t *w = first;", *block("for (;;)", tile), f"x += {moves[0]}, y += {moves[1]};"]
+        in_last = layer.outputs - before_last
+        onward = [f"w += {kinds * columns}, y += {columns};", *[f"x += {columns};"] * layer.is_depthwise]
+        if self._loads_ahead and len(self._pairs) * len(self._starts) <= _MOST_UNROLLED_PRODUCTS:
+            all_tiles = [*block("", [*tile, *stores, *onward]) * (tiles - 1), *tile, *stores[:in_last]]
+            all_tiles += [f"(void){name};" for name in ("last", *values[in_last:])]
+        else:
+            leave = "if (w == last) break;"
+            all_tiles = block("for (;;)", [*tile, *stores[:in_last], leave, *stores[in_last:], *onward])
+        step = layer.windows.steps[1] - before_last * layer.is_depthwise
+        place = ["const int32_t *w = first;", *all_tiles, f"x += {step}, y += {in_last};"]
         return [
             f"const int32_t *first = constants, *last = constants + {self.constants().size - kinds * columns};",
             f"__auto_type end = out + {layer.windows.places[1] * layer.outputs};",
@@ -181,6 +194,8 @@ class DspTiles:
         """Each input is a word's offset in bytes, and its number in its run."""
         first, second, *weights = _REGISTERS[len(self._sums) :]
         each = 1 if self._layer.is_depthwise else self._columns // (1 + self._shares_words)
+        burst = len(weights) // 2 if self._loads_ahead else len(weights)
+        weights = weights[: len(weights) // burst * burst]
         assembly: list[str] = []
         is_loaded = False
         for index, (offset, word) in enumerate(inputs):
@@ -188,18 +203,19 @@ class DspTiles:
                 x, is_loaded = second, False
             else:
                 assembly += [] if 0 <= offset - self._cursor <= _FARTHEST_LOAD else self._move(offset)
+                first, second = (second, first) if self._loads_ahead else (first, second)
                 x, near = first, offset - self._cursor
                 following = inputs[index + 1][0] - offset if index + 1 < len(inputs) else -1
-                is_loaded = 0 <= following <= _FARTHEST_LOAD
-                if following == 4 and self._is_aligned:
+                is_loaded = 0 <= following <= _FARTHEST_LOAD and not self._loads_ahead
+                if is_loaded and following == 4 and self._is_aligned:
                     assembly.append(f"ldrd {first},{second},[r1,#{near}]")
                 else:
                     assembly += [f"ldr {first},[r1,#{near}]", *[f"ldr {second},[r1,#{near + following}]"] * is_loaded]
             for number in range(index * each, (index + 1) * each):
-                if number % len(weights) == 0:
-                    assembly.append(_burst(weights[: len(inputs) * each - number]))
+                if number % burst == 0:
+                    assembly.append(_burst(weights[number % len(weights) :][: min(burst, len(inputs) * each - number)]))
                 assembly += self._multiply(x, weights[number % len(weights)], number % each, word)
-        return assembly
+        return _hoisted(assembly) if self._loads_ahead else assembly
 
     def _multiply(self, x: str, weight: str, column: int, word: int) -> list[str]:
         def add(halves: str, column: int) -> str:
@@ -216,6 +232,19 @@ class DspTiles:
 
 def _burst(registers: Sequence[str]) -> str:
     return f"ldm r0!,{{{','.join(registers)}}}" if registers[1:] else f"ldr {registers[0]},[r0],#4"
+
+
+def _hoisted(assembly: Sequence[str]) -> list[str]:
+    """Each load moves up to where its registers are free, so that it runs beside a multiplication."""
+    ordered: list[str] = []
+    for line in assembly:
+        place = len(ordered)
+        if not line.startswith(("smla", "sxtb")):
+            used = set(re.findall(r"r\d+", line))
+            while place and used.isdisjoint(re.findall(r"r\d+", ordered[place - 1])):
+                place -= 1
+        ordered.insert(place, line)
+    return ordered
 
 
 def _chunks(runs: Sequence[Run], length: int) -> list[list[Run]]:

@@ -130,7 +130,7 @@ class _Kernel:
         tap, place = f"{at} + u * {row_step} + v * {step}", f"{to} + place * {windows.channels} + i"
 
         def over_window(statement: str) -> list[str]:
-            copies = across if across <= _LONGEST_UNROLLED_WINDOW else 4
+            copies = across if across <= _LONGEST_UNROLLED_WINDOW * (2 * self._copies - 1) else self._copies
             row = [f"#pragma GCC unroll {copies}", *loop("v", across, statement)]
             copies = down if down * across <= _LONGEST_UNROLLED_WINDOW else 1
             return [f"#pragma GCC unroll {copies}", *loop("u", down, *row)]
