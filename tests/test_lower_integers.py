@@ -3,18 +3,22 @@
 import logging
 import math
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import onnx
 import pytest
+from compiled import CompiledModel
+from onnx_models import Builder, cnn, mlp, reference
 from onnxruntime import quantization
 
+import canc
 from canc.lower.goals import Goals
 from canc.lower.model import lower_model
 from canc_runtime.errors import ModelError
+from canc_targets import toolchain
 from canc_targets.target import find_target
-from compiled import CompiledModel
-from onnx_models import Builder, cnn, mlp, reference
 
 
 def inputs_of(model, count=12, seed=0):
@@ -211,6 +215,46 @@ def test_a_convolution_takes_in_its_table_and_its_pool():
     model = builder.model(builder.node("MatMul", builder.node("Flatten", x), builder.drawn((684, 6), np.int8, 1)))
     kernels = check(model, inputs_of(model, 3), builder.step / 5, ["", "x86_64_v3"])
     assert kernels == ["integer_arrange", "integer_layer", "integer_layer"]
+
+
+def test_margins_hold_zero_where_a_clip_left_it_out():
+    builder = Quantized([1, 1, 40])
+    x = builder.node("Conv", builder.pair("x", 4), builder.drawn((9, 1, 1), np.int8, 0))
+    x = builder.pair(builder.node("Clip", x, builder.constant(1.0), builder.constant(1.02)), 4, np.int16, zero=-8300)
+    model = builder.model(builder.node("Conv", x, builder.drawn((16, 9, 5), np.int8, 0), pads=[2, 2]))
+    assert only_integers(check(model, inputs_of(model, 2), 1e-3))
+
+
+class BuiltByGcc(CompiledModel):
+    def build(self, sources, target, flags):
+        flags = ["-std=c99", "-O2", "-ffp-contract=off", *flags]
+        if not target.emulator:
+            library = sources[0].with_suffix(".so")
+            subprocess.run(["gcc", *flags, "-march=native", "-shared", "-fPIC", *sources, "-o", library], check=True)
+            return library
+        arm = ["-mcpu=cortex-m7", "-mfloat-abi=hard", "-ffreestanding", "-c"]
+        subprocess.run(["arm-none-eabi-gcc", *flags, *arm, *sources], cwd=sources[0].parent, check=True)
+        return toolchain.link([source.with_suffix(".o") for source in sources], target, sources[0].with_suffix(""))
+
+
+@pytest.mark.parametrize(("target", "compiler"), [("x86-64", "gcc"), ("cortex-m7", "arm-none-eabi-gcc")])
+def test_gcc_gives_the_same_bits(target, compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    builder = Builder([1, 3, 9, 10])
+    x = builder.node("MaxPool", builder.conv("x", 3, 7, [3, 3], pads=[1] * 4), kernel_shape=[2, 2], strides=[2, 2])
+    x = builder.node("Tanh", builder.dense(builder.node("Flatten", x), 140, 70))
+    model = by_onnxruntime(builder.model(builder.dense(x, 70, 2)), tmp_path)
+    lowered, rows = lower_model(model, "m", find_target(target)), inputs_of(model)
+    assert BuiltByGcc(lowered, target).run_batch(rows).tobytes() == CompiledModel(lowered, target).run(rows).tobytes()
+
+
+def test_the_reference_networks_fit_their_budgets(tmp_path):
+    """Half the instructions of CMSIS-NN, within 1.1 times its flash and 1.25 times its RAM."""
+    for model, budget in [(mlp([16, 64, 32, 5]), (5500, 7150, 625)), (cnn(24, 20, 128, 5), (877_000, 421_300, 18_750))]:
+        artifact = canc.compile(by_onnxruntime(model, tmp_path), "cortex-m7", tmp_path / str(budget[0]))
+        cost = artifact.manifest["cost"]
+        assert (np.array([cost["instructions"], cost["flash_bytes"], cost["ram_bytes"]]) <= budget).all(), cost
 
 
 def test_other_forms_round_in_floats():

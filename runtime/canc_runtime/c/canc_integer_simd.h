@@ -12,7 +12,7 @@
 #endif
 #define CANC_SUM_LANES CANC_LANES
 #define CANC_LEVEL_LANES CANC_LANES
-#define CANC_INTEGER_CALL __attribute__((always_inline)) static inline
+#define CANC_LEVEL_CALL __attribute__((always_inline)) static inline
 #define CANC_PACKED(bytes_a_lane) __attribute__((vector_size((bytes_a_lane) * CANC_LANES), aligned(1), may_alias))
 
 typedef int16_t canc_level __attribute__((may_alias));
@@ -24,33 +24,34 @@ typedef uint32_t canc_wrapping_sums CANC_PACKED(4);
 typedef canc_int_vector canc_sums;
 typedef canc_vector canc_reals;
 
-CANC_INTEGER_CALL canc_sums canc_all_sums(int32_t x) { return x + (canc_sums){0}; }
-CANC_INTEGER_CALL canc_reals canc_all_reals(float x) { return canc_broadcast(x); }
-CANC_INTEGER_CALL canc_levels canc_all_levels(int32_t x) { return (int16_t)x + (canc_levels){0}; }
-CANC_INTEGER_CALL canc_reals canc_reals_of(canc_sums x) { return __builtin_convertvector(x, canc_reals); }
-CANC_INTEGER_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_reals)x; }
-CANC_INTEGER_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_vector_fma(a, b, c); }
-CANC_INTEGER_CALL canc_reals canc_reals_tanh(canc_reals x) { return canc_vector_tanh(x); }
-CANC_INTEGER_CALL canc_reals canc_reals_sigmoid(canc_reals x) { return canc_vector_sigmoid(x); }
+CANC_LEVEL_CALL canc_sums canc_all_sums(int32_t x) { return x + (canc_sums){0}; }
+CANC_LEVEL_CALL canc_reals canc_all_reals(float x) { return canc_broadcast(x); }
+CANC_LEVEL_CALL canc_levels canc_all_levels(int32_t x) { return (int16_t)x + (canc_levels){0}; }
+CANC_LEVEL_CALL canc_sums canc_shift_up(canc_sums x, int by) { return (canc_sums)((canc_wrapping_sums)x << by); }
+CANC_LEVEL_CALL canc_reals canc_reals_of(canc_sums x) { return __builtin_convertvector(x, canc_reals); }
+CANC_LEVEL_CALL canc_reals canc_reals_from_bits(canc_sums x) { return (canc_reals)x; }
+CANC_LEVEL_CALL canc_reals canc_reals_fma(canc_reals a, canc_reals b, canc_reals c) { return canc_vector_fma(a, b, c); }
+CANC_LEVEL_CALL canc_reals canc_reals_tanh(canc_reals x) { return canc_vector_tanh(x); }
+CANC_LEVEL_CALL canc_reals canc_reals_sigmoid(canc_reals x) { return canc_vector_sigmoid(x); }
 
-CANC_INTEGER_CALL canc_reals canc_reals_leaky(canc_reals x, float slope) {
+CANC_LEVEL_CALL canc_reals canc_reals_leaky(canc_reals x, float slope) {
   return (canc_reals)canc_vector_choose(x < 0.0f, (canc_sums)(x * slope), (canc_sums)x);
 }
 
-CANC_INTEGER_CALL canc_sums canc_widen_part(canc_levels x, int32_t part) {
+CANC_LEVEL_CALL canc_sums canc_widen_part(canc_levels x, int32_t part) {
   return (void)part, __builtin_convertvector(x, canc_sums);
 }
 
-CANC_INTEGER_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
+CANC_LEVEL_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
   typedef uint16_t wrapping CANC_PACKED(2);
   return (canc_levels)((wrapping)a + (wrapping)b);
 }
 
-CANC_INTEGER_CALL canc_sums canc_widen(const canc_level *from) {
+CANC_LEVEL_CALL canc_sums canc_widen(const canc_level *from) {
   return __builtin_convertvector(*(const canc_levels *)from, canc_sums);
 }
 
-CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) {
+CANC_LEVEL_CALL canc_reals canc_load_reals(const float *from, int32_t count) {
   canc_reals x = {0.0f};
   if (count >= CANC_LANES) return *(const canc_reals *)from;
 #if CANC_LANES == 16
@@ -62,7 +63,7 @@ CANC_INTEGER_CALL canc_reals canc_load_reals(const float *from, int32_t count) {
 }
 
 /* The first lanes of a vector, in pieces whose sizes the compiler knows. */
-CANC_INTEGER_CALL void canc_store_lanes(void *to, const void *vector, int32_t lane_bytes, int32_t count) {
+CANC_LEVEL_CALL void canc_store_lanes(void *to, const void *vector, int32_t lane_bytes, int32_t count) {
   int32_t at = 0;
   if (count <= 0) return;
 #define CANC_PIECE(lanes)                                                                    \
@@ -74,24 +75,24 @@ CANC_INTEGER_CALL void canc_store_lanes(void *to, const void *vector, int32_t la
 #undef CANC_PIECE
 }
 
-CANC_INTEGER_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) {
+CANC_LEVEL_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) {
   if (count >= CANC_LANES) *(canc_reals *)to = x;
   else canc_store_lanes(to, &x, 4, count);
 }
 
-CANC_INTEGER_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) {
+CANC_LEVEL_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) {
   const canc_levels levels = __builtin_convertvector(x, canc_levels);
   if (count >= CANC_LANES) *(canc_levels *)to = levels;
   else canc_store_lanes(to, &levels, 2, count);
 }
 
-CANC_INTEGER_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
+CANC_LEVEL_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
   const canc_levels mask = a > b;
   return (mask & a) | (~mask & b);
 }
 
 /* Transposes eight levels from each of `lines` lines. Each of the eight stores writes eight levels. */
-CANC_INTEGER_CALL void canc_turn(canc_level *to, int32_t to_step, const canc_level *from, int32_t step, int32_t lines) {
+CANC_LEVEL_CALL void canc_turn(canc_level *to, int32_t to_step, const canc_level *from, int32_t step, int32_t lines) {
   typedef int16_t eight __attribute__((vector_size(16), aligned(2), may_alias));
   eight x[4][8];
 #pragma GCC unroll 8
@@ -107,11 +108,11 @@ CANC_INTEGER_CALL void canc_turn(canc_level *to, int32_t to_step, const canc_lev
 }
 
 /* In each lane, the sum of two products. No weight is -32768, so it fits. */
-CANC_INTEGER_CALL canc_wrapping_sums canc_products(canc_pairs x, canc_pairs weights) {
+CANC_LEVEL_CALL canc_wrapping_sums canc_products(canc_pairs x, canc_pairs weights) {
 #if CANC_LANES == 16 && defined(__clang__)
   return (canc_wrapping_sums)__builtin_ia32_pmaddwd512(x, weights);
 #elif CANC_LANES == 16
-  return (canc_wrapping_sums)__builtin_ia32_pmaddwd512_mask(x, weights, (canc_sums){0}, 0xFFFF);
+  return (canc_wrapping_sums)__builtin_ia32_pmaddwd512_mask(x, weights, (canc_sums){0}, (uint16_t)-1);
 #elif CANC_LANES == 8
   return (canc_wrapping_sums)__builtin_ia32_pmaddwd256(x, weights);
 #elif defined(__SSE2__)
@@ -123,16 +124,16 @@ CANC_INTEGER_CALL canc_wrapping_sums canc_products(canc_pairs x, canc_pairs weig
 #endif
 }
 
-CANC_INTEGER_CALL canc_pairs canc_widen_weights(const void *from) {
+CANC_LEVEL_CALL canc_pairs canc_widen_weights(const void *from) {
   return __builtin_convertvector(*(const canc_byte_pairs *)from, canc_pairs);
 }
 
 /* One instruction can multiply and add, but a sum then waits for the multiplier unless there are others to work on. */
-CANC_INTEGER_CALL canc_wrapping_sums canc_add_pairs(canc_wrapping_sums sums, canc_pairs x, canc_pairs weights, int is_busy) {
-  canc_wrapping_sums products = canc_products(x, weights);
+CANC_LEVEL_CALL canc_wrapping_sums canc_add_pairs(canc_wrapping_sums sums, canc_pairs x, canc_pairs w, int is_busy) {
+  canc_wrapping_sums products = canc_products(x, w);
 #if CANC_MULTIPLIES_BYTES
   if (is_busy) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(weights));
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(x), "v"(w));
     return sums;
   }
   __asm__("" : "+v"(products));
@@ -140,28 +141,30 @@ CANC_INTEGER_CALL canc_wrapping_sums canc_add_pairs(canc_wrapping_sums sums, can
   return (void)is_busy, sums + products;
 }
 
-CANC_INTEGER_CALL void canc_add_wide(canc_wrapping_sums *low, canc_wrapping_sums *upper, canc_pairs x, canc_pairs weights) {
-  const canc_wrapping_sums products = canc_products(x, weights);
+CANC_LEVEL_CALL void canc_add_wide(canc_wrapping_sums *low, canc_wrapping_sums *upper, canc_pairs x, canc_pairs w) {
+  const canc_wrapping_sums products = canc_products(x, w);
   *low += products;
   *upper += (canc_wrapping_sums)((canc_sums)products >> 16);
 }
 
 #if CANC_MULTIPLIES_BYTES
 /* Four products a lane, of unsigned inputs and signed weights. */
-CANC_INTEGER_CALL canc_wrapping_sums canc_add_bytes(canc_wrapping_sums sums, canc_pairs x, canc_pairs weights, int is_busy) {
-  canc_wrapping_sums total = is_busy ? sums : (canc_wrapping_sums){0};
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(x), "v"(weights));
-  return is_busy ? total : sums + total;
+CANC_LEVEL_CALL canc_wrapping_sums canc_add_bytes(canc_wrapping_sums sums, canc_pairs x, canc_pairs w, int is_busy) {
+  canc_wrapping_sums total = {0};
+  if (is_busy) total = sums;
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(x), "v"(w));
+  if (!is_busy) total += sums;
+  return total;
 }
 
-CANC_INTEGER_CALL void canc_narrow(uint8_t *to, const canc_level *from, int32_t count) {
+CANC_LEVEL_CALL void canc_narrow(uint8_t *to, const canc_level *from, int32_t count) {
   for (int32_t i = 0; i < count; i += 32) {
     *(canc_byte_pairs *)(to + i) = __builtin_convertvector(*(const canc_pairs *)(from + i), canc_byte_pairs) ^ -128;
   }
 }
 #endif
 
-CANC_INTEGER_CALL int32_t canc_total(canc_wrapping_sums sums, int32_t start) {
+CANC_LEVEL_CALL int32_t canc_total(canc_wrapping_sums sums, int32_t start) {
   uint32_t total = (uint32_t)start;
 #ifdef __clang__
   total += __builtin_reduce_add(sums);
@@ -171,7 +174,7 @@ CANC_INTEGER_CALL int32_t canc_total(canc_wrapping_sums sums, int32_t start) {
   return (int32_t)total;
 }
 
-CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
+CANC_LEVEL_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
   typedef int64_t longs CANC_PACKED(4);
   typedef uint64_t bits CANC_PACKED(4);
   const uint64_t addend = ((uint64_t)zero << 32) + 0x80000000u;
@@ -180,12 +183,12 @@ CANC_INTEGER_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int3
   return (canc_sums)(even >> 32 | (odd & 0xFFFFFFFF00000000u));
 }
 
-CANC_INTEGER_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
+CANC_LEVEL_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
   x = canc_vector_choose(x > low, x, canc_all_sums(low));
   return canc_vector_choose(x < high, x, canc_all_sums(high));
 }
 
-CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
+CANC_LEVEL_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
   const canc_reals least = canc_broadcast((float)(low - zero)), most = canc_broadcast((float)(high - zero));
   const canc_float_bits rounder = {.value = 12582912.0f}; /* so large that a sum with it has no fraction */
   steps = (canc_reals)((canc_sums)steps & (steps == steps));
@@ -195,13 +198,13 @@ CANC_INTEGER_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, 
 }
 
 /* A 48-bit sum, given modulo 2^32 and as the sum of its terms' upper halves. */
-CANC_INTEGER_CALL canc_reals canc_reals_of_wide(canc_sums low, canc_wrapping_sums upper) {
+CANC_LEVEL_CALL canc_reals canc_reals_of_wide(canc_sums low, canc_wrapping_sums upper) {
   const canc_wrapping_sums rest = (canc_wrapping_sums)low - (upper << 16);
   const canc_reals top = canc_reals_of((canc_sums)(upper + (rest >> 16)));
   return canc_vector_fma(top, canc_broadcast(65536.0f), canc_reals_of((canc_sums)(rest & 0xFFFFu)));
 }
 
-CANC_INTEGER_CALL void canc_look_up(canc_level *to, const canc_level *from, const int8_t *table, int32_t count) {
+CANC_LEVEL_CALL void canc_look_up(canc_level *to, const canc_level *from, const int8_t *table, int32_t count) {
 #if defined(__AVX512VBMI__) && defined(__clang__)
   typedef char bytes CANC_PACKED(4);
   typedef uint16_t halves CANC_PACKED(4);

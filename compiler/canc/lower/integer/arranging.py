@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
 
 from canc.lower.c_function import block, loop
 from canc.lower.c_values import c_literal
 from canc.lower.integer.finishing import quantized
+from canc.lower.integer.kernel import Kernel, over_lanes
 from canc.lower.integer.steps import Arrange
+from canc.lower.program import Tensor
 
 _SQUARE = 8  # levels a side, that canc_turn transposes
 
 
-def over_lanes(size: int, lanes: str, body: Callable[[str], Sequence[str]], copies: int = 1) -> list[str]:
-    """Runs `body`, which is told how many lanes count, for each vector that starts at `i`."""
-    end = f"{size} / {lanes} * {lanes}"
-    whole = block(f"for (int32_t i = 0; i < {end}; i += {lanes})", body(lanes))
-    rest = block(f"if ({size} % {lanes} != 0)", [f"const int32_t i = {end};", *body(f"{size} % {lanes}")])
-    return [f"#pragma GCC unroll {copies}", *whole, *rest]
+def arrange(step: Arrange, kernel: Kernel) -> list[str]:
+    if step.line is not None:
+        kernel.reads("line", Tensor.constant(step.line))
+    if not (step.grid and step.strides) or kernel.has_dsp:
+        return _Arranger(step, kernel).lines()
+    # Vectors quantise in the source's order, and then transpose.
+    unturned = kernel.temporary("unturned", math.prod(step.shape))
+    first, second = Arrange(step.shape, step.grid), dataclasses.replace(step, grid=None)
+    return [
+        *block("", [f"canc_level *to = {unturned};", *_Arranger(first, kernel).lines()]),
+        *block("", [f"const canc_level *from = {unturned};", *_Arranger(second, kernel).lines()]),
+    ]
 
 
-class Arranger:
+class _Arranger:
     """Its code reads `from` and writes `to`, in rising order, so whole vectors may run on into what comes later."""
 
-    def __init__(self, step: Arrange, has_dsp: bool, copies: int) -> None:
-        self._step, self._has_dsp, self._copies = step, has_dsp, copies
+    def __init__(self, step: Arrange, kernel: Kernel) -> None:
+        self._step, self._has_dsp, self._copies = step, kernel.has_dsp, kernel.copies
 
     def lines(self) -> list[str]:
         step = self._step

@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from canc.lower.c_function import block
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import stages, stored
+from canc.lower.integer.kernel import DSP_SPARE_LEVELS
 from canc.lower.integer.steps import Layer, extremes
 
 _REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
-MOST_SUMS = 6
+_MOST_SUMS = DSP_SPARE_LEVELS  # since a depthwise layer's last tile reads a level for each
 _ROUND_WORDS = {"speed": 64, "size": 8}  # of weights, in one round of a loop
 _MOST_WIDENED_WEIGHTS = 256, 2048  # for one position, and for several. Unpacking so few costs more than their flash.
 _MOST_UNROLLED_PRODUCTS = 128  # instructions, in all the tiles of one position
@@ -45,13 +46,15 @@ class DspTiles:
         )
         can_share = layer.source.is_bytes and np.abs(layer.weights).max() <= 127 and not finish.is_wide
         self._shares_words = bool(can_share and layer.outputs > 1 and not layer.is_depthwise and not is_tiny)
+        # Bursts take the fewest instructions. Loading ahead takes fewer cycles, which short tiles need.
         self._loads_ahead = math.prod(windows.places) > 1 and goals.optimize == "speed"
         self._words_a_sum = 1 + finish.is_wide
         unit = 2 if self._shares_words or layer.is_depthwise else 1
-        self._columns = min(range(unit, MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
+        self._columns = min(range(unit, _MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
         self._sums = _REGISTERS[: self._columns * self._words_a_sum]
         self._pairs = layer.stepped_weights(self._columns)
         self._starts = np.pad(finish.starts, (0, -layer.outputs % self._columns))
+        self._cursor = 0  # the offset in bytes at which r1 points, as assembly is written
         self._chunk = self._longest_chunk()
 
     def _cost(self, columns: int) -> float:
@@ -155,7 +158,7 @@ class DspTiles:
 
     def _statement(self, assembly: list[str], runs: Sequence[Run]) -> list[str]:
         """Leaves `w` after the weights that it used, and `x` where it was."""
-        self._cursor = 0  # in bytes, where r1 points
+        self._cursor = 0
         words_a_round = max(2, self._round_words * 2 // self._columns // (2 - self._shares_words) // 4 * 4)
         straight: list[tuple[int, int]] = []
         for offset, words in runs:

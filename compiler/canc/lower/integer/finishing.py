@@ -22,7 +22,7 @@ def stages(finish: Finish, constants: Sequence[str]) -> list[str]:
     grid = finish.grid
     if finish.addends is None:
         assert grid
-        total = f"({{}}) * {1 << finish.shift}" if finish.shift else "{}"
+        total = f"canc_shift_up({{}}, {finish.shift})" if finish.shift else "{}"
         found = [f"canc_rescale({total}, {constants[0]}, {grid.zero})", f"canc_limit({{}}, {grid.low}, {grid.high})"]
     else:
         factor, addend = (f"canc_reals_from_bits({constant})" for constant in constants)

@@ -134,7 +134,7 @@ class _Fuser:
         return _Held(self._put(mark, Arrange((1, 1, 1, math.prod(shape)), grid, line=line), x, shape), grid)
 
     def _line(self, mark: onnx.NodeProto, grid: Grid) -> tuple[str, NDArray[np.float32] | None]:
-        """The value before the constant Sub and Mul that standardise a mark's input, and what `Arrange` needs of them."""
+        """The value before the Sub and Mul that standardise a mark's input, and their `Arrange.line`."""
         graph, x, found = self._graph, mark.input[0], {}
         shape = graph.shapes[x]
         for operator in ("Mul", "Sub"):
@@ -225,10 +225,11 @@ class _Fuser:
             return None
         (matrix, scales), (windows, margins) = whole, geometry
         bias = np.broadcast_to(bias, outputs).astype(np.float64)
-        if not (finish := plan_finish(matrix, scales, bias, held.grid, None if curve else grid)):
+        given = held.grid.with_zero() if any(margins) else held.grid
+        if not (finish := plan_finish(matrix, scales, bias, given, None if curve else grid)):
             return None
         finish = dataclasses.replace(finish, grid=grid, curve=curve)
-        layer = Layer(windows, matrix, group > 1, held.grid, finish)
+        layer = Layer(windows, matrix, group > 1, given, finish)
         if len(layer.run_offsets()) > _MOST_RUNS:
             return None
         is_dense = "strides" not in attributes(node)
@@ -246,17 +247,18 @@ class _Fuser:
         if held is None or not geometry or bool(settings["average"]) != (grid is not None):
             return None
         (windows, margins), finish = geometry, None
+        given = held.grid.with_zero() if grid and any(margins) else held.grid
         if grid:
             rank, count = len(settings["kernel_shape"]), math.prod(windows.size)
             counted = np.multiply(settings["pads"][rank:], settings["count_include_pad"])
             if (any(margins) and not settings["count_include_pad"]) or (margins[-rank:] > counted).any():
                 return None  # its windows have different divisors
-            finish = plan_finish(np.ones((count, 1), np.int16), np.array([1 / count]), np.zeros(1), held.grid, grid)
+            finish = plan_finish(np.ones((count, 1), np.int16), np.array([1 / count]), np.zeros(1), given, grid)
             if finish is None or finish.is_wide:
                 return None
         source = self._framed(node, windows, margins, held.grid.zero if grid else held.grid.low)
         shape = self._graph.shapes[node.output[0]]
-        return _Held(self._put(node, Pool(windows, held.grid, finish), source, shape), grid or held.grid)
+        return _Held(self._put(node, Pool(windows, given, finish), source, shape), grid or held.grid)
 
 
 def _curve(node: onnx.NodeProto) -> str | float | None:

@@ -40,6 +40,10 @@ class Grid:
         low, high = self.levels([min(least, most), most]).tolist()
         return dataclasses.replace(self, low=low, high=high)
 
+    def with_zero(self) -> Grid:
+        """Margins hold the zero point, which a clip or a table may have left out."""
+        return dataclasses.replace(self, low=min(self.low, self.zero), high=max(self.high, self.zero))
+
     def holds(self, other: Grid) -> bool:
         same_steps = (self.scale, self.zero) == (other.scale, other.zero)
         return same_steps and self.low <= other.low and other.high <= self.high

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from canc.lower.c_function import block, loop
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import store_result
+from canc.lower.integer.kernel import VECTOR_SPARE_LEVELS
 from canc.lower.integer.steps import Layer
 
 BLOCK = 16  # outputs, which fill the widest vector
-MOST_VECTORS = 8
+_MOST_VECTORS = VECTOR_SPARE_LEVELS // (2 * BLOCK)  # a last group and a last tile can each run that far past the end
 _MOST_SUMS = {2: 12, 4: 20}  # that stay in registers, by products a lane. Only AVX-512 takes four.
 _BUSY_SUMS = 4  # fewer leave a multiplier waiting for its last result
 _SHORT_TILE = 16  # steps
@@ -36,6 +37,16 @@ class Rows:
     output_step: int
 
 
+def can_take_bytes(layer: Layer) -> bool:
+    return layer.source.is_bytes and layer.has_byte_weights and not layer.is_depthwise and not layer.finish.is_wide
+
+
+def by_level(with_bytes: list[str], without: list[str], parameters: list[str]) -> list[str]:
+    """`parameters` are those that only one of the two uses."""
+    unused = ", ".join(f"(void){name}" for name in parameters)
+    return [f"{unused};", "#if CANC_MULTIPLIES_BYTES", *with_bytes, "#else", *without, "#endif"]
+
+
 class VectorTiles:
     """With `takes_bytes`, the inputs are levels + 128 in one byte each, and the code needs VNNI."""
 
@@ -48,7 +59,7 @@ class VectorTiles:
         for grouped in _groupings(layer) if goals.optimize == "speed" else [layer]:
             rows = batch or Rows(grouped.windows.places[1], grouped.windows.steps[1], grouped.outputs)
             most = _MOST_SUMS[self._depth] // (1 + layer.finish.is_wide)
-            shapes = itertools.product(range(1, min(rows.count, MOST_VECTORS) + 1), range(1, MOST_VECTORS + 1))
+            shapes = itertools.product(range(1, min(rows.count, _MOST_VECTORS) + 1), range(1, _MOST_VECTORS + 1))
             options += [(self._cost(grouped, rows, p, v), grouped, rows, p, v) for p, v in shapes if p * v <= most]
         self.cycles, self._layer, self._rows, self.positions, self._vectors = min(options, key=lambda option: option[0])
 
@@ -137,9 +148,8 @@ class VectorTiles:
             if layer.finish.is_wide:
                 body.append(f"canc_add_wide(&sum{cell}, &upper{cell}, {operands});")
             else:
-                body.append(
-                    f"sum{cell} = canc_add_{'bytes' if self.takes_bytes else 'pairs'}(sum{cell}, {operands}, {is_busy});"
-                )
+                add = "canc_add_bytes" if self.takes_bytes else "canc_add_pairs"
+                body.append(f"sum{cell} = {add}(sum{cell}, {operands}, {is_busy});")
         body.append(", ".join(f"w{vector} += {BLOCK * self._depth * self._weight_bytes}" for vector in vectors) + ";")
         room = _UNROLLED_PRODUCTS // (self.positions * self._vectors)
         for depth, (count, _) in reversed(list(enumerate(loops))):
@@ -214,7 +224,7 @@ def _groupings(layer: Layer) -> list[Layer]:
             weights = np.concatenate(list(shifted), axis=-1).reshape(-1, count * layer.outputs)
         if (
             weights.size > _MOST_GROUPED_WEIGHTS
-            or max(weights.shape[1], count * windows.steps[1]) > MOST_VECTORS * BLOCK
+            or max(weights.shape[1], count * windows.steps[1]) > _MOST_VECTORS * BLOCK
         ):
             break
         wider = dataclasses.replace(
