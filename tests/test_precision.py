@@ -107,7 +107,7 @@ def test_samples_come_as_an_array_or_a_table_and_both_targets_agree(tmp_path, co
     outputs = []
     for file, target in (("rows.npy", "x86-64"), ("rows.csv", "cortex-m7")):
         options = "--precision", "int8", "--samples", tmp_path / file, "-t", target, "-o", tmp_path / target
-        assert "of classes changed, on 10 held-out samples" in command("compile", tmp_path / "net.onnx", *options).out
+        assert "%, of 10 held-out samples" in command("compile", tmp_path / "net.onnx", *options).out
         outputs.append(canc_runtime.load(tmp_path / target).predict(rows))
     np.testing.assert_array_equal(*outputs)
     with pytest.raises(CancError, match="quantised already"):

@@ -89,8 +89,10 @@ def _quantization(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "From float", ", ".join(f"{name} {before.get(name, 'none')} -> {value}" for name, value in after.items())
     if change := quantization.get("change"):
         errors = f"output error {change['mean_error']:.3g} in the mean and {change['max_error']:.3g} at most"
-        classes = "" if (share := change["changed_classes"]) is None else f", {share:.2%} of classes changed"
-        yield "From float", f"{errors}{classes}, on {change['samples']:,} held-out samples"
+        classes = (
+            "" if (share := change["changed_classes"]) is None else f", largest output (class) changed in {share:.2%}"
+        )
+        yield "From float", f"{errors}{classes}, of {change['samples']:,} held-out samples"
 
 
 def _layer_names(names: list[str]) -> str:

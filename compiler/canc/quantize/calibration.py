@@ -24,7 +24,9 @@ _TAILS = (0.0, 0.0002, 0.002, 0.02)  # the shares of outliers that may saturate
 _CLEAR_GAIN = 0.75  # saturating loses what the samples cannot show, so it must cut the error to this share
 # Mean errors of the output, as shares of its mean deviation.
 _NEGLIGIBLE = 0.002
-_MOST_FOR_8_BITS = 0.02
+_MOST_FOR_8_BITS = 0.03
+_MOST_FOR_LARGE_LAYERS = 0.06  # wider inputs can double the flash of their weights
+_LARGE_LAYER = 4096
 _FUNCTION_POINTS = 4096
 
 
@@ -77,7 +79,8 @@ class Calibration:
         inputs = np.moveaxis(self._values[route.layer.input], route.layer.axis + (route.layer.axis > 0), 0)
         ordered = np.sort(inputs.reshape(len(inputs), -1))
         plan = self._best(route, ordered, self._bits)
-        if self._bits == 8 and plan.error > _MOST_FOR_8_BITS * self._deviation:
+        most = _MOST_FOR_LARGE_LAYERS if route.layer.weights.size > _LARGE_LAYER else _MOST_FOR_8_BITS
+        if self._bits == 8 and plan.error > most * self._deviation:
             return min(plan, self._best(route, ordered, 16), key=lambda own: own.error)
         return plan
 

@@ -89,8 +89,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         run = partial(predict_inputs, machine, entry)
         description["validation"] = measure_parts(run, validation, model.classes, mean)
         if model.float_onnx:
-            lowered = lower_model(onnx.load_from_string(model.float_onnx), f"{prefix}_predict", find_target(HOST))
-            in_float = model_sources(lowered, prefix)
+            in_float = table_sources(replace(model, onnx=model.float_onnx), prefix, find_target(HOST))
             run = partial(predict_inputs, load_on_host(in_float), model_entries(in_float)[prefix])
             description["quantization"]["float_validation"] = measure_parts(run, validation, model.classes, mean)
 
