@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -103,26 +104,27 @@ class Calibration:
                 break  # a table has 256 entries, so the earlier layer gives floats
             if not relay.takes_largest:  # which gives the same before rounding as after
                 values = np.sort(self._values[relay.value] / self._scales(plan, relay), axis=None)
-                span = [float(end) for end in bounds(values, tail, bits, keeps_sign=True)]
-                grid = Grid.over(*(span if relay.is_pool else self._unsaturated(relay, *span)), bits)
+                least, greatest = map(float, bounds(values, tail, bits, keeps_sign=True))
+                span = (least, greatest) if relay.is_pool else self._unsaturated(relay, least, greatest)
+                grid = Grid.over(*span, bits)
             plan.relays[relay] = grid
         return plan
 
     def _scales(self, plan: Plan, relay: Relay) -> Floats:
         return plan.earlier_scales[relay.channels].astype(np.float32)
 
-    def _unsaturated(self, relay: Relay, low: float, high: float) -> list[float]:
+    def _unsaturated(self, relay: Relay, low: float, high: float) -> tuple[float, float]:
         """Without the ends where the activation is flat."""
         points = np.linspace(low, high, _FUNCTION_POINTS, dtype=np.float32)
         results = apply_function(self._network.static, relay.nodes, points)
         half_step = np.ptp(results) / 2**9
-        first, last = (np.argmax(np.abs(own - own[0]) > half_step) for own in (results, results[::-1]))
-        return [points[max(first - 1, 0)], points[~max(last - 1, 0)]]
+        first, last = (int(np.argmax(np.abs(own - own[0]) > half_step)) for own in (results, results[::-1]))
+        return points[max(first - 1, 0)], points[~max(last - 1, 0)]
 
     def _tried_out(self, plan: Plan) -> Plan:
         layer, rank = plan.route.layer, len(self._network.shapes[plan.route.layer.input])
         scale, shift = (along(own, rank, layer.axis) for own in (plan.scaling.scale, plan.scaling.shift))
-        points = [(layer.input, plan.grid, scale, shift)]
+        points: list[tuple[str, Grid, Any, Any]] = [(layer.input, plan.grid, scale, shift)]
         points += [(r.value, grid, self._scales(plan, r), 0) for r, grid in plan.relays.items() if not r.takes_largest]
         errors = {}
         for value, grid, scale, shift in points:

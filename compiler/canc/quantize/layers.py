@@ -63,7 +63,7 @@ def _layer(network: Network, node: onnx.NodeProto) -> Layer | None:
         weights = (weights if settings.get("transB") else weights.T)[..., None]
     else:
         return None
-    outputs, width, groups = *weights.shape[:2], settings.get("group", 1)
+    (outputs, width), groups = weights.shape[:2], settings.get("group", 1)
     channels = channels_along(network.shapes[value], axis)
     addend = network.constants[node.input[2]] * settings.get("beta", 1) if any(node.input[2:]) else np.zeros(())
     if width * groups != inputs or outputs % groups or addend.size not in (1, outputs):

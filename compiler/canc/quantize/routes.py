@@ -67,7 +67,8 @@ def _from_floats(network: Network, layer: Layer, folded: set[str]) -> Route:
 
 def _onwards(network: Network, earlier: Layer, layers: dict[str, Layer]) -> Route | None:
     start, channels = earlier.result, earlier.result_channels
-    value, relays, keeps_scales = start, [], True
+    value, keeps_scales = start, True
+    relays: list[Relay] = []
     while True:
         reader = network.only_reader(value)
         if reader and (layer := layers.get(reader.output[0])):

@@ -80,16 +80,18 @@ def _quantized(name: str, model: Model | TableModel, rows: NDArray[np.float32], 
     from canc.quantize.model import quantize
 
     quantized = quantize(onnx.load_from_string(model.onnx), rows, precision)
-    arrays, tolerance = {}, 0.0
+    arrays: Arrays = {}
+    tolerance = 0.0
     if quantized.float_outputs:
         require_close(name, quantized.float_outputs(model.sample_rows), model.sample_probabilities)
         count = max(_LEAST_REFERENCE_ROWS, _MOST_REFERENCE_FLOATS // rows[0].size)
         taken = slice(None, None, math.ceil(len(model.sample_rows) / count))
         samples, before = model.sample_rows[taken], model.sample_probabilities[taken]
         with np.errstate(all="ignore"):
-            (after,) = ReferenceEvaluator(quantized.model).run(None, {quantized.model.graph.input[0].name: samples})
-        tolerance = max(quantized.expected_error, float(np.abs(after - before.reshape(np.shape(after))).mean()))
+            results = ReferenceEvaluator(quantized.model).run(None, {quantized.model.graph.input[0].name: samples})
+        after = np.asarray(next(iter(results)))
+        tolerance = max(quantized.expected_error, float(np.abs(after - before.reshape(after.shape)).mean()))
         serialised = np.frombuffer(quantized.model.SerializeToString(), np.uint8)
-        arrays = {"onnx": serialised, "sample_rows": samples, "sample_probabilities": np.asarray(after)}
+        arrays = {"onnx": serialised, "sample_rows": samples, "sample_probabilities": after}
     described = json.dumps({"layers": quantized.layers, "tolerance": tolerance})
     return arrays | {"quantization": np.frombuffer(described.encode(), np.uint8)}

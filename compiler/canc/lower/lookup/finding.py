@@ -139,7 +139,9 @@ class _Finder:
         elif function and self._quantization.mark(function[-1]):
             function.pop()  # it stays, and names the grid of the result
 
-        meanings, rows, every = None, None, patterns(len(self._taps))
+        every = patterns(len(self._taps))
+        meanings: NDArray[Any] | None = None
+        rows: NDArray[Any] | None = None
         if uniform:
             values = np.where(every, uniform[1], uniform[0])
         else:
