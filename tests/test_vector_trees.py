@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     scores: int
     methods: set[str]
     is_dense: bool = False  # whether a leaf has a weight for every score
+    is_repetitive: bool = False  # whether most usual rows are the same few
     lean: float = 0.5  # the largest share of a subtree's leaves on one side is at least this
 
 
@@ -37,6 +38,7 @@ SHAPES = {
     "small and large trees, wide input": Shape([12] * 47 + [32, 32, 33, 70], 70, 1, {"lanes", "block"}),
     "forest in several parts": Shape([40, 64, 65, 128, 129, 300, 17], 9, 5, {"walks", "block"}, is_dense=True),
     "chains, many classes": Shape([45] * 13, 37, 19, {"walks"}, is_dense=True, lean=0.9),
+    "repetitive rows": Shape([6] * 40, 19, 4, {"recall"}, is_repetitive=True),
     "more inputs than registers": Shape([8] * 90, 301, 4, {"walks"}),
 }
 
@@ -95,11 +97,17 @@ def test_every_level_gives_the_scalar_bits(name: str) -> None:
     shape, random = SHAPES[name], np.random.default_rng(list(SHAPES).index(name))
     node = ensemble(shape, random)
     rows, model = rows_near_tests(node, shape.features, random), as_model(node, shape.features)
+    usual_rows = rows[: ROWS // 4]
+    if shape.is_repetitive:
+        usual_rows = np.tile(rows[np.isfinite(rows).all(axis=1)][:20], (10, 1))
+        rows = np.where(
+            random.random(rows.shape) < 0.05, rows, np.resize(usual_rows, rows.shape)
+        )  # in and beside cells
     scalar = CompiledModel(lower_model(model, "model", TARGET, Goals("size")), "x86-64", cpu=LEVELS[-1].cpu)
     scores, classes = scalar.run(rows), scalar.classify(rows)
     np.testing.assert_allclose(scores, run_onnxruntime(node, rows)[-1], atol=2e-5)
 
-    lowered = lower_model(model, "model", TARGET, Goals(usual_rows=rows[: ROWS // 4]))
+    lowered = lower_model(model, "model", TARGET, Goals(usual_rows=usual_rows))
     assert all(f"_{method}(const float *" in lowered.source for method in shape.methods)
     for level in LEVELS:
         compiled = CompiledModel(lowered, "x86-64", cpu=level.cpu)

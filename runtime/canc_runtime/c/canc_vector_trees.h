@@ -2,7 +2,7 @@
 #ifndef CANC_VECTOR_TREES_H
 #define CANC_VECTOR_TREES_H
 
-#include "canc_simd.h"
+#include "canc_vector_math.h"
 
 #define CANC_BLOCK_ROWS 256
 
@@ -26,6 +26,20 @@ CANC_KERNEL canc_vector canc_load_first(const float *from, int32_t count) {
 #endif
 }
 
+/* Whether every input is above its bound, and at most the bound that lies `stride` further on. A NaN is not. */
+CANC_KERNEL int canc_is_inside(const float *input, int32_t count, const float *bounds, int32_t stride) {
+  canc_int_vector inside = ~(canc_int_vector){0};
+  for (int32_t first = 0; first < count; first += CANC_LANES) {
+    const canc_vector x = canc_load_first(input + first, count - first);
+    inside &= (x > *(const canc_vector *)(bounds + first)) & (x <= *(const canc_vector *)(bounds + stride + first));
+  }
+#if CANC_LANES == 16
+  return _mm512_movepi32_mask((__m512i)inside) == 0xFFFF;
+#else
+  return _mm256_movemask_ps((__m256)inside) == 0xFF;
+#endif
+}
+
 /* ---- One row: walks without branches ---- */
 
 /* Unsigned integers that sort as up to 16 floats do. */
@@ -41,13 +55,13 @@ CANC_KERNEL void canc_walk_keys(uint32_t *keys, const float *input, int32_t coun
 /* A key above the threshold carries into the upper word, which is the low child's number. */
 CANC_KERNEL uint64_t canc_walk_step(const uint32_t *steps, uint64_t node, uint32_t key) {
   uint64_t next = (((const canc_tree_step *)steps)[node] + key) >> 32;
-  __asm__("" : "+r"(next)); /* keeps the compiler from turning the walks into gathers, which are slower */
+  __asm__ volatile("" : "+r"(next) : : "memory"); /* or the compiler makes slow gathers, or reorders and spills */
   return next;
 }
 
 CANC_KERNEL float canc_add_leaf(float sum, float weight) {
   sum += weight;
-  __asm__("" : "+x"(sum)); /* as above */
+  __asm__("" : "+x"(sum)); /* or the compiler makes slow gathers */
   return sum;
 }
 

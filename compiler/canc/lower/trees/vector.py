@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 from canc.lower.c_function import block, loop
 from canc.lower.trees.graph import TreeGraph, key_value
 from canc.lower.trees.vector_blocks import BLOCK_ROWS, block_code, block_cycles, depths
+from canc.lower.trees.vector_cells import UsualCells
 from canc.lower.trees.vector_rows import RowPlan
 
 HEADER = "canc_vector_trees.h"
 OPEN = "UINT32_MAX"  # what a proof returns for a row that it does not settle
 
 _HAS_VECTORS = "#if CANC_LANES > 4"
-_ROWS_STUDIED = 1024
+_LEAST_ROWS_STUDIED, _MOST_ROWS_STUDIED, _MOST_PATHS_STUDIED = 64, 8192, 400_000
 _MOST_UNROLLED_SCORES = 16
+_BLOCK_MARGIN = 1.25  # a block takes the same time whatever its rows are, which is worth a little
 _TEST_CYCLES, _TABLE_TEST_CYCLES, _LEAF_CYCLES, _SURPRISE_CYCLES = 0.8, 8, 0.8, 20
 
 
@@ -30,30 +32,57 @@ class VectorCode:
     ) -> None:
         """`is_unrolled` tells whether the scalar walk is nested branches, or a loop over tables."""
         self._graph, self._width, self._name = graph, width, name
-        lengths, surprises = _study(graph, usual_rows)
+        lengths, surprises, cells = _study(graph, usual_rows)
         branches = (_TEST_CYCLES if is_unrolled else _TABLE_TEST_CYCLES) * lengths.sum(
             axis=1
         ).mean() + _LEAF_CYCLES * len(graph.roots)
-        branches += _SURPRISE_CYCLES * surprises
+        branches += _SURPRISE_CYCLES * surprises + (0 if is_unrolled else len(graph.keys))
         plan, in_blocks = RowPlan(graph, width, lengths), block_cycles(graph)
-        self.estimates = (branches, plan.walk_cycles, plan.cycles, in_blocks)
         # Walks take the same time with AVX2, but lanes need AVX-512.
         self._row_condition = _HAS_VECTORS if plan.walk_cycles < branches else "#if CANC_LANES == 16"
         self._row = plan.code(f"{name}_sums") if plan.cycles < branches else ""
         alone = min(branches, plan.cycles)
-        self._block = block_code(graph, width, f"{name}_block") if in_blocks < alone else None
+        self._cells = cells.code(f"{name}_recall") if cells and cells.cycles(alone) < 0.9 * alone else ""
+        self._block = block_code(graph, width, f"{name}_block") if in_blocks < _BLOCK_MARGIN * alone else None
         self._least_rows = math.ceil(BLOCK_ROWS * min(in_blocks / alone, 1))
         self.scratch_floats = self._block.scratch_floats if self._block else 0  # 0 if it has no code for blocks
 
     def definitions(self, scalar: Sequence[str]) -> list[str]:
         """`scalar` is what the scalar walk needs."""
         single = _either(self._row_condition, [self._row], scalar) if self._row else list(scalar)
-        return single + (_either(_HAS_VECTORS, [self._block.source]) if self._block else [])
+        return single + _either(_HAS_VECTORS, [self._cells, self._block.source if self._block else ""])
 
     def sums(self, scalar: list[str]) -> list[str]:
         """Statements that declare `score` and sum the trees into it, as `scalar` does."""
         own = [f"float score[{self._graph.scores}];", f"{self._name}_sums(input, score);"]
-        return _either(self._row_condition, own, scalar) if self._row else scalar
+        summing, scores = _either(self._row_condition, own, scalar) if self._row else scalar, self._graph.scores
+        if not self._cells:
+            return summing
+        return [
+            f"float known[{scores}];",
+            *_either(_HAS_VECTORS, [f"if (!{self._name}_recall(input, known))"]),
+            "{",
+            *(f"  {line}" for line in [*summing, *loop("i", scores, "known[i] = score[i];")]),
+            "}",
+            "float *const score = known;",
+        ]
+
+    def outputs(self, scalar: list[str]) -> list[str]:
+        """Statements that turn one row's `score` into `output`, as `scalar` does, but with a softmax in lanes."""
+        scores = self._graph.scores
+        if self._graph.transform != "softmax" or not 3 < scores <= _MOST_UNROLLED_SCORES:
+            return scalar
+        lanes, each = 2 ** (scores - 1).bit_length(), range(scores)
+        own = [
+            "float top = score[0];",
+            f"float powers __attribute__((vector_size({4 * lanes}))) = {{{', '.join(f'score[{i}]' for i in each)}}};",
+            *(f"top = score[{i}] > top ? score[{i}] : top;" for i in each[1:]),
+            "powers -= top;",
+            f"CANC_APPLY(canc_expf, powers, {lanes});",
+            f"powers /= {' + '.join(f'powers[{i}]' for i in each)};",
+            *(f"output[{i}] = powers[{i}];" for i in each),
+        ]
+        return _either(_HAS_VECTORS, own, scalar)
 
     def scores_batch(self, finish: list[str], outputs: int) -> list[str]:
         """The body of `(int32_t rows, input, output, scratch)`. `finish` turns `score` into `output`."""
@@ -116,13 +145,14 @@ def _either(condition: str, first: Sequence[str], second: Sequence[str] = ()) ->
     return [condition, *first, *(["#else", *second] if second else []), "#endif"]
 
 
-def _study(graph: TreeGraph, rows: NDArray[np.float32] | None) -> tuple[NDArray[np.int64], float]:
-    """The tests that each row meets in each tree, and the mean number of branches that a row would mispredict."""
-    if rows is None or len(rows) < _ROWS_STUDIED // 16:
+def _study(graph: TreeGraph, rows: NDArray[np.float32] | None) -> tuple[NDArray[np.int64], float, UsualCells | None]:
+    """The tests that each row meets in each tree, the mean number of branches that one mispredicts, and their cells."""
+    if rows is None or len(rows) < _LEAST_ROWS_STUDIED:
         deepest = depths(graph)
         even = np.array([[min(deepest[root], graph.leaf_counts[root].bit_length() + 2) for root in graph.roots]])
-        return even, float(even.sum() / 4)
-    rows = rows[:: -(-len(rows) // _ROWS_STUDIED)]
+        return even, float(even.sum() / 4), None
+    most = int(np.clip(_MOST_PATHS_STUDIED // len(graph.roots), _LEAST_ROWS_STUDIED, _MOST_ROWS_STUDIED))
+    rows = rows[:: -(-len(rows) // most)]
     nodes = np.zeros((len(graph.nodes), 4), np.int64)
     thresholds = np.zeros(len(graph.nodes), np.float32)
     for number, (key, threshold, low, high) in graph.branches.items():
@@ -137,7 +167,7 @@ def _study(graph: TreeGraph, rows: NDArray[np.float32] | None) -> tuple[NDArray[
         reached[is_live] = np.where(is_high, highs[at], lows[at])
         paths[is_live] = paths[is_live] * 2 + is_high
         lengths += is_live
-    return lengths, _surprises(paths)
+    return lengths, _surprises(paths), UsualCells(graph, rows, paths)
 
 
 def _surprises(paths: NDArray[np.uint64]) -> float:

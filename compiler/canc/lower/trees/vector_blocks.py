@@ -57,7 +57,7 @@ def block_cycles(graph: TreeGraph) -> float:
         return math.inf
     scores = (np.count_nonzero(graph.weights[tree].any(axis=0)) for tree in graph.trees)
     adding = sum(-(-size // _PLACES) * count for size, count in zip(sizes, scores, strict=True))
-    return sum(sizes) / 28 + adding / 4 + searches * 1.2
+    return sum(sizes) / 28 + adding / 4 + searches * 1.4
 
 
 def depths(graph: TreeGraph) -> list[int]:

@@ -27,7 +27,7 @@ _MOST_ON_STACK = 4096  # trees, and keys
 _MOST_DENSE_WEIGHTS = 1 << 22
 _MOST_UNROLLED_SCORES, _MOST_UNROLLED_TREES = 32, 600
 _USUAL_SHARE = 0.9  # of the usual rows, that a walk's fixed steps should bring to their leaves
-_TEST_CYCLES, _STEP_LATENCY = 2.4, 10
+_TEST_CYCLES, _STEP_CYCLES, _STEP_LATENCY, _CALL_CYCLES = 3.5, 1.4, 10, 20
 
 
 class _Tables:
@@ -59,7 +59,7 @@ class _Sums:
 
     @property
     def cycles(self) -> float:
-        return len(self._touched) * (max(1.5, self._width / 8) if self.is_dense else 1.2)
+        return _CALL_CYCLES + len(self._touched) * (max(2.5, self._width / 8) if self.is_dense else 1.6)
 
     def append(self, leaves: list[int]) -> int:
         self._leaves += leaves
@@ -111,11 +111,10 @@ class _Nodes:
     def __init__(self, graph: TreeGraph, rows: dict[int, int]) -> None:
         self.numbers = list(graph.roots)
         children: dict[int, int] = {}
-        for tree in graph.trees:
-            for number in tree:
-                if (branch := graph.branches.get(number)) and number not in children:
-                    children[number] = len(self.numbers)
-                    self.numbers += [branch.low, branch.high]
+        for number in self.numbers:  # level by level, so that the nodes met most often share cache lines
+            if (branch := graph.branches.get(number)) and number not in children:
+                children[number] = len(self.numbers)
+                self.numbers += [branch.low, branch.high]
         blocks = sorted({(key.feature // _LANES, key.missing_is_high) for key, *_ in graph.branches.values()})
         self.first_keys = {own: _LANES * place for place, own in enumerate(blocks, 1)}  # key 0 marks a leaf
         self.steps, self.keys = [], []
@@ -144,7 +143,7 @@ class _Walks:
             usual = int(np.quantile(lengths[:, group].max(axis=1), _USUAL_SHARE, method="higher"))
             self._steps.append(most if most <= usual + 1 else usual)
             self._is_open |= self._steps[-1] < most
-            self.cycles += self._steps[-1] * max(1.1 * len(group), _STEP_LATENCY / 2) + 2 * len(group)
+            self.cycles += self._steps[-1] * max(_STEP_CYCLES * len(group), _STEP_LATENCY / 2) + 2 * len(group)
         if ordered:
             self.cycles += 3 * len({(key.feature // _LANES, key.missing_is_high) for key in graph.keys})
 
