@@ -100,9 +100,8 @@ def test_every_level_gives_the_scalar_bits(name: str) -> None:
     usual_rows = rows[: ROWS // 4]
     if shape.is_repetitive:
         usual_rows = np.tile(rows[np.isfinite(rows).all(axis=1)][:20], (10, 1))
-        rows = np.where(
-            random.random(rows.shape) < 0.05, rows, np.resize(usual_rows, rows.shape)
-        )  # in and beside cells
+        is_moved = random.random(rows.shape) < 0.05  # so that rows lie in the cells and just beside them
+        rows = np.where(is_moved, rows, np.resize(usual_rows, rows.shape))
     scalar = CompiledModel(lower_model(model, "model", TARGET, Goals("size")), "x86-64", cpu=LEVELS[-1].cpu)
     scores, classes = scalar.run(rows), scalar.classify(rows)
     np.testing.assert_allclose(scores, run_onnxruntime(node, rows)[-1], atol=2e-5)

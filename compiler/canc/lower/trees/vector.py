@@ -167,14 +167,17 @@ def _study(graph: TreeGraph, rows: NDArray[np.float32] | None) -> tuple[NDArray[
         reached[is_live] = np.where(is_high, highs[at], lows[at])
         paths[is_live] = paths[is_live] * 2 + is_high
         lengths += is_live
-    return lengths, _surprises(paths), UsualCells(graph, rows, paths)
+    return lengths, _surprises(paths, lengths), UsualCells(graph, rows, paths)
 
 
-def _surprises(paths: NDArray[np.uint64]) -> float:
-    """A predictor is taken to expect the path that followed when the trees before last went the same ways."""
-    wrong = 0
+def _surprises(paths: NDArray[np.uint64], lengths: NDArray[np.int64]) -> float:
+    """A predictor is taken to expect the path that followed when the trees before last went the same ways.
+
+    On any other path it misses one branch, or a third of them if that is more.
+    """
+    wrong = 0.0
     for tree in range(paths.shape[1]):
         history = paths[:, max(0, tree - 3) : tree] @ np.array([1, 1 << 20, 1 << 40], np.uint64)[: min(tree, 3)]
-        own = paths[np.argsort(history, kind="stable"), tree]
-        wrong += np.count_nonzero(own[1:] != own[:-1])
+        order = np.argsort(history, kind="stable")
+        wrong += np.maximum(lengths[order[1:], tree] / 3, 1)[np.diff(paths[order, tree]) != 0].sum()
     return wrong / len(paths)
