@@ -69,6 +69,7 @@ def test_windows_that_are_mostly_padding() -> None:
     b = Builder(shape)
     wide = {"kernel_shape": [9, 9], "pads": [4] * 4}
     values = [b.node("MaxPool", "x", **wide), b.node("AveragePool", "x", **wide)]
+    values.append(b.conv("x", 1, 2, [1, 1], group=2, pads=[1] * 4, strides=[10, 11]))
     _compare(joined(b, [*values, b.conv("x", 1, 2, [2, 1], group=2, pads=[3, 2, 0, 4])]), shape, 0)
 
 

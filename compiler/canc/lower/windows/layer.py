@@ -43,11 +43,12 @@ def lower_windows(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
         windows, after = _convolution(axes, steps[-1], weights, bias, settings, item_floats)
     else:
         windows, after = _pool(axes, steps[-1], shape[-1], settings, function)
-    after.append(f"x += {steps[0]}, y += {item_floats};")
+    after += ["(void)x;", f"x += {steps[0]}, y += {item_floats};"]  # every tap may lie in the padding
     in_lanes = LanesFunction.like(function)
     body = [*block("", _kernel(windows, function, program)), *after]
     function.call(program, "depthwise" if constants else "pool", loop("item", shape[0], *body, rolled=True))
-    lanes.offer(windows, in_lanes, shape[0], after, program)
+    if any(map(axes[-1].taps, range(axes[-1].outputs))):
+        lanes.offer(windows, in_lanes, shape[0], after, program)
 
 
 def _kernel(windows: Windows, function: Function, program: Program) -> list[str]:
