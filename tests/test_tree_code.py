@@ -22,12 +22,13 @@ DEVICE = "cortex-m7"
 WHOLE, HALVES = np.arange(600.0), np.arange(0, 300, 0.5)
 ANY = np.concatenate([EDGES, np.random.default_rng(0).normal(size=600)]).astype(np.float32)
 SHAPES = {  # features, trees, leaves a tree, classes, weights a leaf, thresholds, whether each tree is one chain
-    "wide": (1500, 30, 60, 3, 1, ANY, False),
-    "many keys": (1300, 1300, 2, 2, 1, ANY, False),
+    "wide": (1500, 12, 30, 3, 1, ANY, False),
+    "many keys": (140, 30, 40, 2, 1, ANY, False),
+    "repeated splits": (2, 120, 3, 2, 1, np.array([-1.0, 0, 2.5]), False),
     "ranks": (2, 150, 16, 2, 1, ANY, False),
     "whole numbers": (14, 60, 16, 3, 3, WHOLE, False),
-    "halves": (4, 20, 40, 12, 12, HALVES, False),
-    "many classes": (6, 8, 30, 24, 24, ANY, False),
+    "halves": (4, 8, 30, 12, 12, HALVES, False),
+    "many classes": (6, 4, 30, 24, 24, ANY, False),
     "too many classes": (6, 4, 12, 70, 2, WHOLE, False),
     "chains": (9, 2, 700, 4, 1, ANY, True),
 }

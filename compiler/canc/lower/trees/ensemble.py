@@ -30,6 +30,7 @@ from canc.lower.trees.walks import Walk, c_walk, float_literal
 
 # The usual rows, as they are when they reach the ensemble
 RowsAtInput = Callable[[], NDArray[np.float32] | None]
+Exits = dict[int, list[str]]  # statements, by the number of trees before them
 
 # Code is about three times as quick as a stream, so it may take this much more flash than the stream and its loop.
 _CODE_ALLOWANCE, _STREAM_CODE_BYTES = 1.25, 1_000
@@ -67,22 +68,23 @@ def lower_trees(
     is_compact = goals.optimize == "size"
     decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
     doubles = read_doubles(node, graph) if last and decides == "class" else None
-    walk, stream = _choose_walk(graph, doubles, program, name)
+    is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
+    question = _question(graph, goals) if is_bounded else None
+    exits = early_exits(graph, question) if question else {}
+    walk, stream = _choose_walk(graph, doubles, _runs(graph, exits), program, name)
     usual_rows, vector = last() if last and not is_compact else None, None
     if program.target.vector_lanes > 1 and not is_compact:
         vector = VectorCode(graph, width, name, usual_rows, walk.is_unrolled)
     code = _Code(graph, walk, vector, name)
     batch_floats = vector.scratch_floats if vector and rows == 1 else 0
-    is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
-    question = _question(graph, goals) if is_bounded else None
     proof = _proof(graph, question, serialised, usual_rows, goals) if question else []
     if last and decides == "class":
         functions = doubles.definitions(f"{name}_tie", stream) if doubles else []
-        functions += code.with_class(question, proof, bool(doubles))
+        functions += code.with_class(exits, proof, bool(doubles))
         functions += code.classes_batch(proof, bool(doubles)) if batch_floats else []
         program.decision = Decision("classify", f"{name}_decide", features, batch_floats)
     elif question:
-        functions = code.with_screen(question, proof)
+        functions = code.with_screen(question, exits, proof)
         program.decision = Decision("screen", f"{name}_decide", features)
     else:
         functions = code.scores_alone()
@@ -107,12 +109,18 @@ def _read(node: bytes) -> TreeGraph:
     return read_ensemble(onnx.NodeProto.FromString(node))
 
 
-def _choose_walk(graph: TreeGraph, doubles: Doubles | None, program: Program, name: str) -> tuple[Walk, Stream | None]:
+def _runs(graph: TreeGraph, exits: Exits) -> list[range]:
+    return list(itertools.starmap(range, itertools.pairwise(sorted({0, *exits, len(graph.roots)}))))
+
+
+def _choose_walk(
+    graph: TreeGraph, doubles: Doubles | None, runs: list[range], program: Program, name: str
+) -> tuple[Walk, Stream | None]:
     """For size it is a stream, which the doubles share, unless code is hardly larger."""
     is_compact = program.goals.optimize == "size"
     stream = write_stream(doubles.joint if doubles else graph, name) if is_compact else None
     most_bytes = _STREAM_CODE_BYTES + (0 if doubles else _CODE_ALLOWANCE * stream.size) if stream else math.inf
-    if program.target.kernels == "vldm" and (walk := thumb_walk(graph, name, is_compact, most_bytes)):
+    if program.target.kernels == "vldm" and (walk := thumb_walk(graph, name, runs, is_compact, most_bytes)):
         return walk, None
     if not stream:
         return c_walk(graph, name, is_compact), None
@@ -146,16 +154,14 @@ class _Code:
         body = [*self._sums({}), *self._scaling(), *self._outputs()]
         return [_function(f"void {self._name}(const float *input, float *output)", body)]
 
-    def with_class(self, question: Question | None, proof: list[str], has_doubles: bool) -> list[str]:
-        exits = early_exits(self._graph, question) if question else {}
+    def with_class(self, exits: Exits, proof: list[str], has_doubles: bool) -> list[str]:
         final = final_class(self._graph, f"{self._name}_tie(input)" if has_doubles else None)
         body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final)]
         decide = [*proof, f"return {self._name}_walk(input, 0, 1);"]
         return self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
 
-    def with_screen(self, question: Question, proof: list[str]) -> list[str]:
+    def with_screen(self, question: Question, exits: Exits, proof: list[str]) -> list[str]:
         """Its function returns 0 for a quiet input, and else writes the scores."""
-        exits = early_exits(self._graph, question)
         at_end = block("if (decides)", certain_answers(question, list(question.answers)))
         decide = [*proof, f"return {self._name}_walk(input, output, 1);"]
         signature = f"inline uint32_t {self._name}_decide(const float *input, float *output)"
@@ -188,12 +194,12 @@ class _Code:
             decide,
         ]
 
-    def _sums(self, exits: dict[int, list[str]]) -> list[str]:
+    def _sums(self, exits: Exits) -> list[str]:
         trees = len(self._graph.roots)
         lines = [f"/* {trees} trees, summed in their given order. */", *self.walk.start]
-        for first, end in itertools.pairwise(sorted({0, *exits, trees})):
-            lines += self.walk.add(range(first, end))
-            lines += block("if (decides)", exits[end]) if end in exits else []
+        for run in _runs(self._graph, exits):
+            lines += self.walk.add(run)
+            lines += block("if (decides)", exits[run.stop]) if run.stop in exits else []
         return self._vector.sums(lines) if self._vector else lines
 
     def _scaling(self) -> list[str]:

@@ -15,11 +15,13 @@ import numpy as np
 
 from canc.lower.trees.graph import Branch, Leaf, TreeGraph, key_value
 from canc.lower.trees.keys import KeyPlan, is_immediate, plan_keys
+from canc.lower.trees.merging import merge_trees
 from canc.lower.trees.walks import Walk, float_literal
 
 _KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
 _INPUT = _KEY_REGISTERS[-1]
 _MAX_SCORES = 24
+_MAX_ROW = 12  # weights that one instruction loads
 _MAX_BRANCHES = 40_000  # about 700 kB. Past that the tables of walks.py take half as much.
 _BYTES_A_LEAF = 3
 _MAX_WORD_OFFSET = 4095
@@ -30,10 +32,13 @@ _OPPOSITE = {"le": "gt", "lt": "ge", "ls": "hi", "lo": "hs"}
 _OPPOSITE |= {opposite: condition for condition, opposite in _OPPOSITE.items()}
 
 
-def thumb_walk(graph: TreeGraph, name: str, is_compact: bool, most_bytes: float = math.inf) -> Walk | None:
-    """None for an ensemble that is too large for it, or whose tests would take over `most_bytes`."""
+def thumb_walk(graph: TreeGraph, name: str, runs: list[range], is_compact: bool, most_bytes: float) -> Walk | None:
+    """It adds only these `runs` of trees. None if it is too large, or if its tests would take over `most_bytes`."""
+    if graph.scores > _MAX_SCORES:
+        return None
+    graph, places = (graph, runs) if is_compact else merge_trees(graph, runs, min(_MAX_ROW, 30 - graph.scores))
     branches = sum(number in graph.branches for tree in graph.trees for number in tree)
-    if graph.scores > _MAX_SCORES or not 0 < branches <= _MAX_BRANCHES:
+    if not 0 < branches <= _MAX_BRANCHES:
         return None
     plan = plan_keys(graph, len(_KEY_REGISTERS), is_compact)
     if plan.bytes + _BYTES_A_LEAF * branches > most_bytes:
@@ -45,7 +50,9 @@ def thumb_walk(graph: TreeGraph, name: str, is_compact: bool, most_bytes: float 
         *(f"score[{index}] = {float_literal(value)};" for index, value in enumerate(graph.start)),
         *statements,
     ]
-    return Walk(definitions, start, lambda trees: _Block(graph, plan, trees, is_compact).statements())
+    return Walk(
+        definitions, start, lambda trees: _Block(graph, plan, places[runs.index(trees)], is_compact).statements()
+    )
 
 
 def _float_bits(value: float) -> int:
@@ -110,11 +117,9 @@ class _Block:
         self._reads_floats = None in self._tests.values()
         self._registers = _KEY_REGISTERS[: min(len(plan.keys), len(_KEY_REGISTERS) - self._reads_floats)]
         leaves = [graph.leaves[n] for tree in trees for n in graph.trees[tree] if n in graph.leaves]
-        # Leaves with a weight for most scores are rows, which one instruction loads.
-        sizes = [len(leaf.weights) for leaf in leaves]
-        self._has_rows = 1 < graph.scores <= _MAX_SCORES // 2 and 2 * max(sizes) > graph.scores + 2
+        self._rows = {tree: self._row(tree) for tree in trees}
         self._spare = graph.scores
-        first_held = self._spare + max(2, graph.scores * self._has_rows)
+        first_held = self._spare + max(2, *map(len, self._rows.values()))
         weights = Counter(_float_bits(weight) for leaf in leaves for _, weight in leaf.weights)
         common = [
             bits for bits, count in weights.most_common(max(1, 16 - first_held)) if count >= max(3, len(trees) / 4)
@@ -146,6 +151,19 @@ class _Block:
             "}",
         ]
 
+    def _row(self, tree: int) -> list[int]:
+        """The scores of the additions at the tree's end, which its leaves can share."""
+        leaves = [self._graph.leaves[number] for number in self._graph.trees[tree] if number in self._graph.leaves]
+        touched = sorted({score for leaf in leaves for score, _ in leaf.weights})
+        longest = max(len(leaf.weights) for leaf in leaves)
+        row = touched * longest if len(touched) == 1 else touched
+        return (
+            row
+            if len(row) <= min(_MAX_ROW, 30 - self._graph.scores)
+            and (longest == len(row) == 1 or 2 * longest > len(row) + 1)
+            else []
+        )
+
     def _write_tree(self, tree: int) -> None:
         """Leaves that load their weights go on to one addition at the tree's end, and the others past it."""
         graph, out = self._graph, self._out
@@ -153,8 +171,8 @@ class _Block:
         labels = {number: out.new_label() for number in graph.trees[tree]}
         adding, end = out.new_label(), out.new_label()
         labels |= {number: end for number, leaf in leaves.items() if not leaf.weights}
-        touched = {score for leaf in leaves.values() for score, _ in leaf.weights}
-        loaded = {number for number, leaf in leaves.items() if self._loads(leaf, touched)}
+        row = self._rows[tree]
+        loaded = {number for number, leaf in leaves.items() if self._loads(leaf, row)}
         written = {number for number, leaf in leaves.items() if not leaf.weights}
         pending, owed = [graph.roots[tree]], None  # `owed` is a jump that is not needed if its place comes next
         if pending[0] in written:
@@ -167,7 +185,7 @@ class _Block:
                 out.jump(owed)
             out.place(labels[number])
             written.add(number)
-            out.make_room(8 + 3 * graph.scores)
+            out.make_room(8 + 3 * max(graph.scores, _MAX_ROW))
             if number not in leaves:
                 branch = graph.branches[number]
                 condition = self._compare(number, branch)
@@ -182,39 +200,42 @@ class _Block:
                     continue
                 number = near  # a copy of a leaf is quicker than a jump to it
             owed = adding if number in loaded else end
-            self._write_leaf(leaves[number], number in loaded, len(touched) > 1)
+            self._write_leaf(leaves[number], row if number in loaded else [])
         if loaded:
             if owed and owed != adding:
                 out.jump(owed)
             out.place(adding)
-            self._write_addition(touched)
+            self._write_addition(row)
         elif owed and owed != end:
             out.jump(owed)
         out.place(end)
 
-    def _loads(self, leaf: Leaf, touched: set[int]) -> bool:
+    def _loads(self, leaf: Leaf, row: list[int]) -> bool:
         held = sum(_float_bits(weight) in self._held for _, weight in leaf.weights)
-        if len(touched) == 1:
+        if len(row) == 1:
             return held < len(leaf.weights)
-        return self._has_rows and 2 * len(leaf.weights) - held >= self._graph.scores + 2
+        return bool(row) and 2 * len(leaf.weights) - held >= len(row) + 2
 
-    def _write_leaf(self, leaf: Leaf, loads: bool, as_row: bool) -> None:
-        out, weights = self._out, {score: _float_bits(weight) for score, weight in leaf.weights}
-        if loads and as_row:
-            out.write(f"adr r0, {out.constant(*(weights.get(score, 0) for score in range(self._graph.scores)))}")
+    def _write_leaf(self, leaf: Leaf, row: list[int]) -> None:
+        """With a `row` it leaves its additions to the tree's end."""
+        out = self._out
+        if len(row) > 1:
+            weights = [weight for _, weight in leaf.weights] + [0.0] * (len(row) - len(leaf.weights))
+            if row[0] != row[1]:
+                weights = [dict(leaf.weights).get(score, 0.0) for score in row]
+            out.write(f"adr r0, {out.constant(*map(_float_bits, weights))}")
             return
-        for score, bits in weights.items():
-            if bits not in self._held:
+        for score, weight in leaf.weights:
+            if (bits := _float_bits(weight)) not in self._held:
                 out.write(f"vldr s{self._spare}, {out.constant(bits)}")
-            if not loads:
+            if not row:
                 out.write(f"vadd.f32 s{score}, s{score}, s{self._held.get(bits, self._spare)}")
 
-    def _write_addition(self, touched: set[int]) -> None:
-        scores = range(self._graph.scores) if len(touched) > 1 else touched
-        self._out.make_room(8 + len(scores))
-        if len(touched) > 1:
-            self._out.write(f"vldmia r0, {{s{self._spare}-s{self._spare + len(scores) - 1}}}")
-        for index, score in enumerate(scores):
+    def _write_addition(self, row: list[int]) -> None:
+        self._out.make_room(8 + len(row))
+        if len(row) > 1:
+            self._out.write(f"vldmia r0, {{s{self._spare}-s{self._spare + len(row) - 1}}}")
+        for index, score in enumerate(row):
             self._out.write(f"vadd.f32 s{score}, s{score}, s{self._spare + index}")
 
     def _compare(self, number: int, branch: Branch) -> str:
