@@ -151,7 +151,7 @@ class _Code:
         self._graph, self.walk, self._vector, self._name = graph, walk, vector, name
 
     def scores_alone(self) -> list[str]:
-        body = [*self._sums({}), *self._scaling(), *self._outputs()]
+        body = [*self._sums({}), *self._scaling(), *self._row_outputs()]
         return [_function(f"void {self._name}(const float *input, float *output)", body)]
 
     def with_class(self, exits: Exits, proof: list[str], has_doubles: bool) -> list[str]:
@@ -186,7 +186,7 @@ class _Code:
 
     def _sharing(self, sums: list[str], decide: str) -> list[str]:
         name, parameters = self._name, "const float *input, float *output"
-        body = [*sums, *self._outputs(), "return 1u;"]
+        body = [*sums, *self._row_outputs(), "return 1u;"]
         # If clang could see that `decides` never changes, it would copy whole runs of trees for each of its values.
         return [
             _function(f"__attribute__((noinline)) uint32_t {name}_walk({parameters}, volatile int decides)", body),
@@ -209,6 +209,9 @@ class _Code:
             for score, offset in enumerate(graph.offset)
             if graph.divisor > 1 or any(graph.offset)
         ]
+
+    def _row_outputs(self) -> list[str]:
+        return self._vector.outputs(self._outputs()) if self._vector else self._outputs()
 
     def _outputs(self) -> list[str]:
         graph = self._graph

@@ -1,4 +1,4 @@
-"""Two ways to walk trees in plain C. Each reads the array `key` and adds to the array `score`."""
+"""Two ways to walk trees in plain C. Each reads the array `key`, or the inputs, and adds to the array `score`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.trees.graph import Key, Leaf, TreeGraph
+from canc.lower.c_values import c_literal
+from canc.lower.trees.graph import Branch, Key, Leaf, TreeGraph, key_value
 
 _MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
 _MAX_UNROLLED_DEPTH = 48  # C99 promises only 63 nested if statements
+_TESTS_TO_REPAY_A_KEY = 8
 
 _KEY_LOOP = """\
 for (uint32_t i = {first}; i < {end}u; ++i) key[i] = canc_ordered_key(input[{name}_features[i]], {missing});"""
@@ -32,24 +34,23 @@ def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
     nodes = sum(2 * graph.leaf_counts[root] - 1 for root in graph.roots)
     if graph.branches and (is_compact or nodes > _MAX_UNROLLED_NODES or max(depths) > _MAX_UNROLLED_DEPTH):
         return table_walk(graph, name, "float")
-    keys = graph.keys
+    keys = graph.keys if graph.tests > _TESTS_TO_REPAY_A_KEY * len(graph.keys) else {}
 
     def nested_ifs(trees: range) -> list[str]:
         return [line for tree in trees for line in _nested_ifs(graph, keys, graph.roots[tree])]
 
-    return Walk(*_keys_and_scores(graph, name, "float"), nested_ifs, is_unrolled=True)
+    return Walk(*_keys_and_scores(graph, list(keys), name, "float"), nested_ifs, is_unrolled=True)
 
 
 def table_walk(graph: TreeGraph, name: str, number: str) -> Walk:
     """`number` is the C type of the sums."""
-    tables, start = _keys_and_scores(graph, name, number)
+    tables, start = _keys_and_scores(graph, list(graph.keys), name, number)
     weights, adding = leaf_tables(graph, list(graph.leaves.values()), name, number)
     tables += [*_branch_tables(graph, graph.keys, name), *weights]
     return Walk(tables, start, lambda trees: _descents(graph, trees, adding, name))
 
 
-def _keys_and_scores(graph: TreeGraph, name: str, number: str) -> tuple[list[str], list[str]]:
-    keys = list(graph.keys)
+def _keys_and_scores(graph: TreeGraph, keys: list[Key], name: str, number: str) -> tuple[list[str], list[str]]:
     tables = [index_table(f"{name}_features", [key.feature for key in keys])] if keys else []
     return tables, [score_statement(graph, number), *key_statements(keys, name)]
 
@@ -82,11 +83,19 @@ def _nested_ifs(graph: TreeGraph, keys: dict[Key, int], number: int, indent: str
     if isinstance(node, Leaf):
         yield from (f"{indent}score[{score}] += {float_literal(weight)};" for score, weight in node.weights)
         return
-    yield f"{indent}if (key[{keys[node.key]}] <= {node.threshold}) {{"
+    test = f"key[{keys[node.key]}] <= {node.threshold}" if keys else _float_test(node)
+    yield f"{indent}if ({test}) {{"
     yield from _nested_ifs(graph, keys, node.low, indent + "  ")
     yield f"{indent}}} else {{"
     yield from _nested_ifs(graph, keys, node.high, indent + "  ")
     yield f"{indent}}}"
+
+
+def _float_test(branch: Branch) -> str:
+    x, threshold = f"input[{branch.key.feature}]", key_value(branch.threshold)
+    if branch.key.missing_is_high:
+        return f"{x} <= {c_literal(threshold)}"
+    return f"{x} != {x}" if np.isnan(threshold) else f"!({x} > {c_literal(threshold)})"
 
 
 def key_statements(keys: list[Key], name: str) -> list[str]:
