@@ -85,6 +85,17 @@ def test_random_convolutions_with_pools(seed: int) -> None:
     check(joined(b, values), goals=Goals("size") if seed % 6 == 5 else None)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_long_lines_with_few_filters(seed: int) -> None:
+    b, values = Builder([1, 1 + seed, 4, (35, 64)[seed]], seed), []
+    for filters, stride, pool in [(1, 1, 1), (2 + seed, 2, 2), (5 + seed, 1, 2), (7 + seed, 1, 1), (4, 3, 1)]:
+        value = activated(b, b.conv("x", 1 + seed, filters, [2, 3], strides=[1, stride]))
+        if pool > 1:
+            value = b.node(("MaxPool", "AveragePool")[filters % 2], value, kernel_shape=[2, 2], strides=[2, 2])
+        values.append(b.conv(value, filters, 2, [1, 1]))
+    check(joined(b, values))
+
+
 @pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
 def test_a_nan_in_the_input_reaches_every_output(pool: str) -> None:
     b = Builder([1, 2, 6, 6])

@@ -65,18 +65,17 @@ def _product(settings: Mapping[str, Any], x: Sequence[int], weights: Sequence[in
         pooled = list(map(Axis, settings.get("pool_window", ()), steps))
     else:
         places, pooled = [Axis(math.prod(result[:-1]), channels)], []
-    is_alone = size_of([*places, *pooled]) == 1
-    return Product(
+    product = Product(
         outputs,
         run.size,
         tuple(reversed_taps[::-1]),
         merged(places),
         merged(pooled),
         bool(settings.get("average")),
-        vector.best_partials(outputs, run.size, size_of(reversed_taps), is_alone),
-        read_activation(settings),
-        bool(settings.get("follows_relu")),
+        activation=read_activation(settings),
+        has_zeros=bool(settings.get("follows_relu")),
     )
+    return dataclasses.replace(product, partials=vector.best_partials(product))
 
 
 def read_activation(settings: Mapping[str, Any]) -> Activation | None:

@@ -7,19 +7,20 @@ nothing. Tiles are chosen by a model of a processor that loads two 256-bit vecto
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
+from canc_targets.products.vector_lines import line_cycles, line_statements
+from canc_targets.products.vector_parts import BLOCK, HALF, Literal, finished, for_loop, moved, stored
 
-BLOCK = 16  # floats in the widest vector
 MOST_ROWS = 12  # of sums in a tile
 
 _REGISTERS = {16: 32, 8: 16}  # by lanes
 _BASELINE_LANES = 4
-_HALF = BLOCK // 2
 _WIDEST_PANEL = {True: 96, False: 64}  # by whether there is only one row of sums
 _LATENCY = 4  # cycles of a fused multiply-add
 _PAIR_SUM_LATENCY = 8
@@ -27,8 +28,6 @@ _UNROLLED_PRODUCTS = 64
 _CACHED_WEIGHTS = 6144  # a smaller layer runs from the first cache, about as fast as its inputs could be listed
 _MOST_LISTED = 1024  # inputs, on the stack
 _LEAST_PRODUCTS_AN_ADD = 10  # what joining parts may cost a processor without vectors
-
-Literal = Callable[[float], str]
 
 
 class _Shape(NamedTuple):
@@ -39,21 +38,29 @@ class _Shape(NamedTuple):
     inner: int
 
 
-def best_partials(outputs: int, run: int, runs: int, is_alone: bool) -> int:
+def best_partials(product: Product) -> int:
     """Parts fill the lanes of a narrow layer. They also shorten the wait for a sum that has no others beside it."""
+    outputs, run, runs = product.outputs, product.run, size_of(product.taps)
+    is_alone = not product.places and not product.window
 
     def cycles(partials: int) -> float:
         steps, joins = runs * ceil_div(run, partials), partials.bit_length() - 1
         if is_alone:
             return steps * max(_LATENCY, ceil_div(outputs * partials, BLOCK) + 0.5) + joins * _PAIR_SUM_LATENCY
-        return steps + 4 * joins if outputs * partials <= _HALF or partials == 1 else math.inf
+        return steps + 4 * joins if outputs * partials <= HALF or partials == 1 else math.inf
 
     best = 1
     for partials in (2, 4, 8, 16):
         is_cheap = partials <= run and (partials - 1) * _LEAST_PRODUCTS_AN_ADD <= run * runs
         if is_cheap and cycles(partials) < 0.8 * cycles(best):
             best = partials
-    return best
+    return 1 if _goes_in_lines(dataclasses.replace(product, partials=best)) else best
+
+
+def _goes_in_lines(product: Product) -> bool:
+    """Whether places in lanes are quicker than these parts in half vectors."""
+    steps = size_of(product.taps) * ceil_div(product.run, product.partials)
+    return line_cycles(product) < size_of(product.window) * (0.6 * steps + 2 + 2 * product.partials)
 
 
 def gains_by_skipping(product: Product) -> bool:
@@ -75,6 +82,8 @@ def statements(product: Product, panel: int, literal: Literal, count: str = "") 
     """They read `x` and `w`, and write `y`. `count` is C for the size of the only axis, from `MOST_ROWS` up."""
     nests = (_Nest(product, panel, lanes, literal, count) for lanes in (*_REGISTERS, _BASELINE_LANES))
     wide, narrow, baseline = (nest.lines() for nest in nests)
+    if product.partials == 1 and not count and _goes_in_lines(product):
+        wide, narrow = (line_statements(product, lanes, literal) for lanes in _REGISTERS)
     lines = [f"uint16_t listed[{product.run}];", f"const intptr_t count = canc_list_nonzero(listed, x, {product.run});"]
     return lines * product.has_zeros + [
         "#if CANC_LANES == 16",
@@ -87,15 +96,6 @@ def statements(product: Product, panel: int, literal: Literal, count: str = "") 
     ]
 
 
-def _for(index: str, count: int | str, body: Iterable[str], unrolled: int = 1) -> list[str]:
-    head = [f"#pragma GCC unroll {unrolled}", f"for (intptr_t {index} = 0; {index} < {count}; ++{index}) {{"]
-    return [*(head if count != 1 else ["{"]), *(f"  {line}" for line in body), "}"]
-
-
-def _moved(index: str, count: int, stride: int) -> str:
-    return f" + {index} * {stride}" if count > 1 else ""
-
-
 class _Nest:
     def __init__(self, product: Product, panel: int, lanes: int, literal: Literal, count: str) -> None:
         self._count = count
@@ -103,7 +103,7 @@ class _Nest:
         self._steps = ceil_div(product.run, product.partials)
         self._span = ceil_div(product.partials, lanes)  # the vectors that one output takes
         self._vectors = ceil_div(product.outputs * product.partials, lanes)
-        self._is_half = lanes == BLOCK and product.outputs * product.partials <= _HALF
+        self._is_half = lanes == BLOCK and product.outputs * product.partials <= HALF
         self._type, self._sum = ("canc_floats8", "half") if self._is_half else ("canc_vector", "s")
         self._shape = min(self._shapes(), key=self._cycles) if lanes in _REGISTERS else _Shape(self._span, 1, 0)
 
@@ -127,7 +127,7 @@ class _Nest:
         _, line, inside = self._axes(shape.inner)
         rows, halves = (
             shape.places * size_of([*self._product.window, *inside]),
-            1 if self._is_half else self._lanes // _HALF,
+            1 if self._is_half else self._lanes // HALF,
         )
         steps, tiles = self._steps * size_of(self._product.taps), ceil_div(line.size, shape.places) / size_of(inside)
 
@@ -147,11 +147,11 @@ class _Nest:
         is_one_panel = self._vectors * self._lanes <= self._panel
         if whole:
             if is_one_panel or in_panel == 1:
-                weights = _moved("tile", whole, width if is_one_panel else panel_size)
+                weights = moved("tile", whole, width if is_one_panel else panel_size)
             else:
                 weights = f" + tile / {in_panel} * {panel_size} + tile % {in_panel} * {width}" * (whole > 1)
-            sweep = self._sweep(weights, _moved("tile", whole, outputs), outputs, "tile == 0" if whole > 1 else "1")
-            yield from _for("tile", whole, sweep)
+            sweep = self._sweep(weights, moved("tile", whole, outputs), outputs, "tile == 0" if whole > 1 else "1")
+            yield from for_loop("tile", whole, sweep)
         if rest:
             panels, tiles = (0, whole) if is_one_panel else divmod(whole, in_panel)
             weights = f" + {panels * panel_size + tiles * width}"
@@ -162,18 +162,18 @@ class _Nest:
         product, places = self._product, self._shape.places
         outer, line, inside = self._axes(self._shape.inner)
         tiles, pitch = ceil_div(line.size, places), product.outputs * size_of(inside)
-        x, y = _moved("at", tiles, line.stride), first_output + _moved("at", tiles, pitch)
+        x, y = moved("at", tiles, line.stride), first_output + moved("at", tiles, pitch)
         for number, (size, stride) in enumerate(outer):
-            x += _moved(f"i{number}", size, stride)
-            y += _moved(f"i{number}", size, size_of(outer[number + 1 :]) * line.size * pitch)
+            x += moved(f"i{number}", size, stride)
+            y += moved(f"i{number}", size, size_of(outer[number + 1 :]) * line.size * pitch)
         at, last = f"j * {places}", f"{self._count} - {places}" if self._count else line.size - places
         at += f" < {last} ? {at} : {last}" if self._count or line.size % places else ""
         body = [f"const intptr_t at = {at};"] if tiles > 1 else []
         body += [f"const float *in = x{x}, *row = w{weights};", f"float *out = y{y};"]
         body += self._tile([Axis(places, line.stride), *inside], outputs, is_first)
-        body = _for("j", f"({self._count} + {places - 1}) / {places}" if self._count else tiles, body)
+        body = for_loop("j", f"({self._count} + {places - 1}) / {places}" if self._count else tiles, body)
         for number in reversed(range(len(outer))):
-            body = _for(f"i{number}", outer[number].size, body)
+            body = for_loop(f"i{number}", outer[number].size, body)
         return body
 
     def _tile(self, places: Sequence[Axis], outputs: int, is_first: str) -> Iterator[str]:
@@ -198,18 +198,20 @@ class _Nest:
         count = size_of(places)
         for place, v in itertools.product(range(count), range(len(totals[0]))):
             pooled = [names[v] for names in totals[place::count]]
-            yield from self._finish(pooled, "" if v else is_first)
+            yield from finished(
+                product, pooled, f"(canc_int_vector){{-({is_first})}}" if is_first and not v else "", self._literal
+            )
             start = place * product.outputs + v * lanes
             # Spare lanes may spill over results that this tile writes later.
             needed = min(lanes, outputs - v * lanes)
             whole = 1 << (needed - 1).bit_length()
             spills = outputs == product.outputs and start + whole <= count * outputs
-            yield from self._store(pooled[0], start, whole if spills else needed)
+            yield from stored(pooled[0], start, whole if spills else needed)
 
     def _sums(self, rows: Sequence[int], vectors: range) -> list[str]:
         product = self._product
         whole, rest = divmod(product.run, product.partials)
-        start = "in" + "".join(_moved(f"t{number}", *axis) for number, axis in enumerate(product.taps))
+        start = "in" + "".join(moved(f"t{number}", *axis) for number, axis in enumerate(product.taps))
         room = max(1, _UNROLLED_PRODUCTS // (len(rows) * len(vectors))) if self._lanes in _REGISTERS else 1
 
         def step(offset: str, inputs: int, next_row: str = f"row += {self._panel};") -> Iterator[str]:
@@ -227,20 +229,20 @@ class _Nest:
 
         if product.has_zeros:
             listed = step(" + listed[k]", 1, f"row = first_row + (intptr_t)listed[k] * {self._panel};")
-            return [f"const float *first_row = row + {self._panel};", *_for("k", "count", listed)]
-        first = step(_moved("k", whole, product.partials), product.partials)
-        body = _for(
+            return [f"const float *first_row = row + {self._panel};", *for_loop("k", "count", listed)]
+        first = step(moved("k", whole, product.partials), product.partials)
+        body = for_loop(
             "k",
             whole,
             first,
             whole if whole <= max(room, 3 * (self._lanes in _REGISTERS)) else min(4, ceil_div(room, 4)),
         )
-        body += _for("", 1, step(f" + {whole * product.partials}", rest)) if rest else []
+        body += for_loop("", 1, step(f" + {whole * product.partials}", rest)) if rest else []
         steps = self._steps
         for number in reversed(range(len(product.taps))):
             size = product.taps[number].size
             steps *= size
-            body = _for(f"t{number}", size, body, size if steps <= room else 1)
+            body = for_loop(f"t{number}", size, body, size if steps <= room else 1)
         return body
 
     def _factor(self, offset: int, inputs: int) -> str:
@@ -251,52 +253,3 @@ class _Nest:
             return f"CANC_REPEATED({group}, *(const canc_floats{group} *)(run + {offset}))"
         values = ", ".join(f"run[{offset + index}]" for index in range(inputs)) or "0.0f"
         return f"CANC_REPEATED({group}, (canc_floats{group}){{{values}}})"
-
-    def _finish(self, sums: Sequence[str], is_first: str) -> Iterator[str]:
-        """Leaves the result in the first sum. `is_first` is C for whether lane 0 is output 0, or empty."""
-        result, *others = sums
-        activation = self._product.activation
-        if self._product.average:
-            yield from (line for value in sums for line in self._activated([value], is_first))
-            yield f"{result} = ({' + '.join(sums)}) * {self._literal(1 / len(sums))};"
-        elif activation and activation.drops_nan:
-            yield from self._activated(sums, is_first)
-        else:
-            yield from (f"{result} = canc_where(({s} > {result}) | ({s} != {s}), {s}, {result});" for s in others)
-            yield from self._activated([result], is_first)
-
-    def _activated(self, sums: Sequence[str], is_first: str) -> Iterator[str]:
-        """Of the largest sum. There are several only if NaNs are dropped."""
-        activation, value = self._product.activation, sums[0]
-        if activation is None:
-            return
-        low, high = (
-            None if b is None else f"canc_broadcast({self._literal(b)})" for b in (activation.low, activation.high)
-        )
-        if activation.drops_nan:
-            largest = low
-            for other in sums:
-                largest = f"canc_larger({other}, {largest})"
-            for other in sums if is_first else ():
-                largest = f"canc_with_nan_of({largest}, {other}, (canc_int_vector){{-({is_first})}})"
-            yield f"{value} = {largest};"
-        elif low:
-            yield f"{value} = canc_where({low} >= {value}, {low}, {value});"
-        if high:
-            yield f"{value} = canc_smaller({high}, {value});"
-        if activation.kind == "leaky":
-            yield f"{value} = canc_larger({value} * {self._literal(activation.slope)}, {value});"
-        elif activation.kind != "clip":
-            yield f"{value} = canc_vector_{activation.kind}({value});"
-
-    def _store(self, value: str, start: int, count: int) -> Iterator[str]:
-        """In pieces, because the next layer's loads would wait for a masked store."""
-        done = 0
-        for piece in (16, 8, 4, 2):
-            if count & piece:
-                lanes = ", ".join(map(str, range(done, done + piece)))
-                part = value if piece == self._lanes else f"__builtin_shufflevector({value}, {value}, {lanes})"
-                yield f"*(canc_floats{piece} *)(out + {start + done}) = {part};"
-                done += piece
-        if count & 1:
-            yield f"out[{start + done}] = {value}[{done}];"
