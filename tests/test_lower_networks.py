@@ -309,22 +309,22 @@ def test_large_temporaries_are_neither_global_nor_on_the_stack() -> None:
 def test_math_functions_keep_their_stated_error() -> None:
     source = """#include "canc_math.h"
     void math(const float *x, float *y, float *scratch) {
-      (void)scratch, y[0] = canc_expf(*x), y[1] = canc_tanhf(*x), y[2] = canc_sigmoidf(*x);
-      y[3] = canc_logf(*x), y[4] = canc_erff(*x), y[5] = canc_powf(*x, 1.75f), y[6] = canc_powf(*x, -3.0f);
-      for (int i = 0; i < 7; ++i) y[i] = canc_canonical(y[i]);
+      (void)scratch, y[0] = canc_expf(*x), y[1] = canc_sigmoidf(*x), y[2] = canc_logf(*x);
+      y[3] = canc_powf(*x, 1.75f), y[4] = canc_powf(*x, -3.0f);
+      for (int i = 0; i < 5; ++i) y[i] = canc_canonical(y[i]);
     }"""
     patterns = np.arange(0, 2**32, 200_003, dtype=np.uint64).astype(np.uint32).view(np.float32)
     edges = [math.inf, -math.inf, math.nan, -0.0, 88.72, 88.73, -103.9]
     x = np.concatenate([patterns, np.linspace(-110, 110, 20_001, dtype=np.float32), np.array(edges, np.float32)])
-    results = run_everywhere([LoweredModel("math", source, (1,), (7,), 0)] * 2, x)
+    results = run_everywhere([LoweredModel("math", source, (1,), (5,), 0)] * 2, x)
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64)
-        columns = [np.exp(wide), np.tanh(wide), 1 / (1 + np.exp(-wide)), np.log(wide), np.vectorize(math.erf)(wide)]
+        columns = [np.exp(wide), 1 / (1 + np.exp(-wide)), np.log(wide)]
         exact = np.stack([*columns, wide**1.75, wide**-3.0], axis=1)
         rounded = exact.astype(np.float32)
-        allowed = np.spacing(abs(rounded)) * [2.0, 4.0, 4.0, 2.0, 8.0, 3.0, 3.0]
-        allowed[:, 5:] *= 1 + np.nan_to_num(abs(np.log(abs(exact[:, 5:]))), posinf=0)
-    allowed[x < -87, 2] = 2e-38
+        allowed = np.spacing(abs(rounded)) * [2.0, 4.0, 2.0, 3.0, 3.0]
+        allowed[:, 3:] *= 1 + np.nan_to_num(abs(np.log(abs(exact[:, 3:]))), posinf=0)
+    allowed[x < -87, 1] = 2e-38
     finite = np.isfinite(rounded)
     np.testing.assert_array_equal(results[~finite], rounded[~finite])
     assert (abs(results[finite] - exact[finite]) <= allowed[finite]).all()

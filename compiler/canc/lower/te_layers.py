@@ -38,6 +38,12 @@ def packed_layer(builder: relax.BlockBuilder, x: ir.Expr, weights: ir.Expr, targ
     return builder.call_te(compute, x, weights, primfunc_name_hint="dense", primfunc_attrs=_FUSES_ELEMENTWISE_CONSUMERS)
 
 
+def elu(x: te.Tensor, alpha: float) -> te.Tensor:
+    """TVM's takes the exponential of positive values too."""
+    factor = tirx.const(alpha, "float32")
+    return te.compute(x.shape, lambda *at: tirx.call_pure_extern("float32", "canc_quick_eluf", x(*at), factor))
+
+
 def _packed_at_run_time(matrix: te.Tensor, target: Target) -> te.Tensor:
     """As `pack` does, for a layer without a bias."""
     depth, outputs = (int(size) for size in matrix.shape)

@@ -22,7 +22,7 @@ from canc.lower.c_kernel import write_kernel
 from canc.lower.graph import first_line, refusal, rewired
 from canc.lower.program import Program, Slot, Tensor
 from canc.lower.schedule import overwritable_input, schedule_kernel
-from canc.lower.te_layers import operator_name, packed_layer
+from canc.lower.te_layers import elu, operator_name, packed_layer
 from canc_targets.target import Target
 
 _WORDS_IN_A_KERNEL_NAME = 4
@@ -83,6 +83,8 @@ class _Importer(ONNXGraphImporter):
     def _convert_operator(self, op_name: str, inputs: Any, attrs: dict[str, Any], opset: int) -> ir.Expr:
         if op_name == "Layer":
             result = packed_layer(self.bb, inputs[0], inputs[1], self._target)
+        elif op_name == "Elu":
+            result = self.bb.call_te(elu, inputs[0], attrs.get("alpha", 1.0))
         elif op_name == "Truncate":
             result = relax.op.trunc(inputs[0])
         else:

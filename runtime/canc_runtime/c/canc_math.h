@@ -2,10 +2,8 @@
  * -ffp-contract=off every target returns the same bits. None has a loop or a table, so callers' loops vectorise.
  *
  *   canc_expf      within 2 ulp; 0 from -104 down, infinity from 88.73 up
- *   canc_tanhf     within 4 ulp; exactly -1 or 1 beyond 10
  *   canc_sigmoidf  within 4 ulp above -87, and within 2e-38 below; 0 and 1 at the infinities
  *   canc_logf      within 2 ulp
- *   canc_erff      within 8 ulp
  *   canc_powf      within 3 (1 + |y ln x|) ulp; zeros, infinities and negative bases as in C's powf
  *
  * Networks use the quick forms, which take about half the instructions:
@@ -78,14 +76,6 @@ static inline float canc_expf(float x) {
   return (1.0f + fraction) * canc_power_of_two(half) * canc_power_of_two(n - half);
 }
 
-static inline float canc_tanhf(float x) {
-  uint32_t n;
-  const float fraction = canc_exp_reduce(2.0f * canc_at_most(__builtin_fabsf(x), 10.0f), &n);
-  const float power = canc_power_of_two(n);
-  const float growth = canc_fmaf(power, fraction, power - 1.0f); /* e^2x - 1, precise near zero */
-  return __builtin_copysignf(growth / (growth + 2.0f), x);
-}
-
 static inline float canc_sigmoidf(float x) {
   uint32_t n; /* at most 128, where the power is infinite */
   const float fraction = canc_exp_reduce(-canc_at_most(canc_at_least(x, -89.0f), 20.0f), &n);
@@ -111,17 +101,6 @@ static inline float canc_logf(float x) {
   result = canc_fmaf(exponent, 0x1.62e43p-1f, canc_fmaf(exponent, -0x1.05c61p-29f, result));
   result = x < __builtin_inff() ? result : x;
   return x == 0.0f ? -__builtin_inff() : x < 0.0f ? __builtin_nanf("") : result;
-}
-
-/* tanh of an odd polynomial that was fitted on [0, 4] for the least relative error. */
-static inline float canc_erff(float x) {
-  const float bounded = canc_at_most(canc_at_least(x, -4.0f), 4.0f), square = bounded * bounded;
-  float series = canc_fmaf(square, 1.4187e-07f, -5.6687213e-06f);
-  series = canc_fmaf(square, series, 8.7638495e-05f);
-  series = canc_fmaf(square, series, -0.00061978697f);
-  series = canc_fmaf(square, series, -0.00019182896f);
-  series = canc_fmaf(square, series, 0.102769054f);
-  return canc_tanhf(bounded * canc_fmaf(square, series, 1.1283792f));
 }
 
 static inline float canc_powf(float x, float y) {
