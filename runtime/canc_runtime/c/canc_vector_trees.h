@@ -71,7 +71,8 @@ CANC_KERNEL float canc_add_leaf(float sum, float weight) {
 /* Each lane makes one test of 32 inputs. If the row goes high, the leaves on the low side are struck out. */
 CANC_KERNEL __m512i canc_strike_leaves(__m512i left, __m512 first, __m512 second, const uint8_t *inputs,
                                        const uint32_t *tests) {
-  const __m512 x = _mm512_permutex2var_ps(first, _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)inputs)), second);
+  const __m512i picked = _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)inputs));
+  const __m512 x = _mm512_permutex2var_ps(first, picked, second);
   return _mm512_mask_and_epi32(left, _mm512_cmp_ps_mask(x, _mm512_loadu_ps(tests), _CMP_NLE_UQ), left,
                                _mm512_loadu_si512(tests + 16));
 }
@@ -114,9 +115,10 @@ CANC_KERNEL canc_integers canc_search_step(const float *heap, int level, canc_in
   const canc_integers twice = CANC_X86(add_epi32)(node, node);
   const float *from = heap + (1 << level < CANC_FLOAT_LANES ? 0 : 1 << level);
 #if CANC_BYTE_LANES == 64
+  const __m512 first = _mm512_loadu_ps(from);
   const __m512 threshold = level == 0   ? _mm512_set1_ps(heap[1])
-                           : level == 5 ? _mm512_permutex2var_ps(_mm512_loadu_ps(from), node, _mm512_loadu_ps(from + 16))
-                                        : _mm512_permutexvar_ps(node, _mm512_loadu_ps(from));
+                           : level == 5 ? _mm512_permutex2var_ps(first, node, _mm512_loadu_ps(from + 16))
+                                        : _mm512_permutexvar_ps(node, first);
   return _mm512_mask_add_epi32(twice, _mm512_cmp_ps_mask(x, threshold, _CMP_GT_OQ), twice, _mm512_set1_epi32(1));
 #else
 #define CANC_EIGHT(first) _mm256_permutevar8x32_ps(_mm256_loadu_ps(from + (first)), node)
@@ -221,8 +223,10 @@ CANC_KERNEL void canc_add_weights(float *sums, canc_integers places, const uint8
 #endif
   {
     /* Unpacking undoes the order that canc_rank packed the rows in. */
-    const canc_integers a = CANC_X86(unpacklo_epi8)(bytes[0], bytes[1]), b = CANC_X86(unpacklo_epi8)(bytes[2], bytes[3]);
-    const canc_integers c = CANC_X86(unpackhi_epi8)(bytes[0], bytes[1]), d = CANC_X86(unpackhi_epi8)(bytes[2], bytes[3]);
+    const canc_integers a = CANC_X86(unpacklo_epi8)(bytes[0], bytes[1]);
+    const canc_integers b = CANC_X86(unpacklo_epi8)(bytes[2], bytes[3]);
+    const canc_integers c = CANC_X86(unpackhi_epi8)(bytes[0], bytes[1]);
+    const canc_integers d = CANC_X86(unpackhi_epi8)(bytes[2], bytes[3]);
     canc_floats *to = (canc_floats *)sums;
     to[0] += (canc_floats)CANC_X86(unpacklo_epi16)(a, b), to[1] += (canc_floats)CANC_X86(unpackhi_epi16)(a, b);
     to[2] += (canc_floats)CANC_X86(unpacklo_epi16)(c, d), to[3] += (canc_floats)CANC_X86(unpackhi_epi16)(c, d);

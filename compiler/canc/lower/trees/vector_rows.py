@@ -23,8 +23,8 @@ from canc.lower.trees.vector_blocks import depths
 _LANES, _BANK, _MOST_BANKS = 16, 32, 4
 _LANE_LEAVES = 32
 _MOST_WALKS = 11  # at once: each takes a register, and a step's latency is about as many cycles
-_MOST_ON_STACK = 4096  # trees, and keys
-_MOST_DENSE_WEIGHTS = 1 << 22
+_MOST_ON_STACK = 16_384  # trees, and keys
+_MOST_DENSE_WEIGHTS = 1 << 24
 _MOST_UNROLLED_SCORES, _MOST_UNROLLED_TREES = 32, 600
 _USUAL_SHARE = 0.9  # of the usual rows, that a walk's fixed steps should bring to their leaves
 _TEST_CYCLES, _STEP_CYCLES, _STEP_LATENCY, _CALL_CYCLES = 3.5, 1.4, 10, 20
