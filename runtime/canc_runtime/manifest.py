@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 MANIFEST = "manifest.json"
 FORMAT = "canc-artifact"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 _REBUILD = "build it again, or restore it from a copy"
 
 
@@ -106,10 +106,6 @@ def read_manifest(folder: Path) -> Manifest:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ArtifactError(
             f"{folder} has format version {version}, newer than this canc reads ({FORMAT_VERSION}); upgrade canc"
-        )
-    if isinstance(version, int) and version < FORMAT_VERSION:
-        raise ArtifactError(
-            f"{folder} has format version {version}, older than this canc reads ({FORMAT_VERSION}); build it again"
         )
     if manifest.get("digest") != _digest(dict(manifest)):
         raise ArtifactError(f"{folder} is damaged: {MANIFEST} was changed after the build; {_REBUILD}")
