@@ -21,6 +21,7 @@ typedef int16_t canc_levels CANC_PACKED(2);
 typedef int16_t canc_pairs CANC_PACKED(4);
 typedef int8_t canc_byte_pairs CANC_PACKED(2);
 typedef uint32_t canc_wrapping_sums CANC_PACKED(4);
+typedef uint64_t canc_longs CANC_PACKED(4);
 typedef canc_int_vector canc_sums;
 typedef canc_vector canc_reals;
 
@@ -141,10 +142,10 @@ CANC_LEVEL_CALL canc_wrapping_sums canc_add_pairs(canc_wrapping_sums sums, canc_
   return (void)is_busy, sums + products;
 }
 
-CANC_LEVEL_CALL void canc_add_wide(canc_wrapping_sums *low, canc_wrapping_sums *upper, canc_pairs x, canc_pairs w) {
-  const canc_wrapping_sums products = canc_products(x, w);
-  *low += products;
-  *upper += (canc_wrapping_sums)((canc_sums)products >> 16);
+/* A wide sum is upper * 65536 + low. Carrying in time keeps `low` from overflowing. */
+CANC_LEVEL_CALL void canc_carry(canc_wrapping_sums *low, canc_wrapping_sums *upper) {
+  *upper += (canc_wrapping_sums)((canc_sums)*low >> 16);
+  *low &= 0xFFFFu;
 }
 
 #if CANC_MULTIPLIES_BYTES
@@ -174,13 +175,22 @@ CANC_LEVEL_CALL int32_t canc_total(canc_wrapping_sums sums, int32_t start) {
   return (int32_t)total;
 }
 
-CANC_LEVEL_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
+/* Of the even lanes. */
+CANC_LEVEL_CALL canc_longs canc_long_products(canc_sums a, canc_sums b) {
+#if CANC_LANES > 4 /* clang does not always find this instruction */
+  __asm__("vpmuldq %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+  return (canc_longs)a;
+#else
   typedef int64_t longs CANC_PACKED(4);
-  typedef uint64_t bits CANC_PACKED(4);
+  return (canc_longs)(((longs)((canc_longs)a << 32) >> 32) * ((longs)((canc_longs)b << 32) >> 32));
+#endif
+}
+
+CANC_LEVEL_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
   const uint64_t addend = ((uint64_t)zero << 32) + 0x80000000u;
-  const bits even = (bits)(((longs)((bits)x << 32) >> 32) * ((longs)((bits)multiplier << 32) >> 32)) + addend;
-  const bits odd = (bits)(((longs)x >> 32) * ((longs)multiplier >> 32)) + addend;
-  return (canc_sums)(even >> 32 | (odd & 0xFFFFFFFF00000000u));
+  const canc_sums odd_x = (canc_sums)((canc_longs)x >> 32), odd_multiplier = (canc_sums)((canc_longs)multiplier >> 32);
+  const canc_longs even = canc_long_products(x, multiplier) + addend;
+  return (canc_sums)(even >> 32 | ((canc_long_products(odd_x, odd_multiplier) + addend) & 0xFFFFFFFF00000000u));
 }
 
 CANC_LEVEL_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
@@ -197,11 +207,9 @@ CANC_LEVEL_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, in
   return (canc_sums)(steps + rounder.value) + (zero - (int32_t)rounder.bits);
 }
 
-/* A 48-bit sum, given modulo 2^32 and as the sum of its terms' upper halves. */
+/* A 48-bit sum, just after a carry. */
 CANC_LEVEL_CALL canc_reals canc_reals_of_wide(canc_sums low, canc_wrapping_sums upper) {
-  const canc_wrapping_sums rest = (canc_wrapping_sums)low - (upper << 16);
-  const canc_reals top = canc_reals_of((canc_sums)(upper + (rest >> 16)));
-  return canc_vector_fma(top, canc_broadcast(65536.0f), canc_reals_of((canc_sums)(rest & 0xFFFFu)));
+  return canc_vector_fma(canc_reals_of((canc_sums)upper), canc_broadcast(65536.0f), canc_reals_of(low));
 }
 
 CANC_LEVEL_CALL void canc_look_up(canc_level *to, const canc_level *from, const int8_t *table, int32_t count) {

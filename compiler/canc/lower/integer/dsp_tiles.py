@@ -44,13 +44,16 @@ class DspTiles:
         is_tiny = (
             layer.weights.size <= _MOST_WIDENED_WEIGHTS[math.prod(windows.places) > 1] and goals.optimize == "speed"
         )
-        can_share = layer.source.is_bytes and np.abs(layer.weights).max() <= 127 and not finish.is_wide
-        self._shares_words = bool(can_share and layer.outputs > 1 and not layer.is_depthwise and not is_tiny)
+        self._holds_bytes = layer.has_byte_weights and layer.outputs > 1 and not layer.is_depthwise and not is_tiny
+        can_share = layer.source.is_bytes and bool(layer.weights.min() > -128) and not finish.is_wide
+        self._shares_words = self._holds_bytes and can_share
+        self._unpacks_both = self._holds_bytes and not can_share  # which takes a register
         # Bursts take the fewest instructions. Loading ahead takes fewer cycles, which short tiles need.
         self._loads_ahead = math.prod(windows.places) > 1 and goals.optimize == "speed"
         self._words_a_sum = 1 + finish.is_wide
-        unit = 2 if self._shares_words or layer.is_depthwise else 1
-        self._columns = min(range(unit, _MOST_SUMS // self._words_a_sum + 1, unit), key=self._cost)
+        unit = 2 if self._holds_bytes or layer.is_depthwise else 1
+        most = (_MOST_SUMS - self._unpacks_both) // self._words_a_sum
+        self._columns = min(range(unit, most + 1, unit), key=self._cost)
         self._sums = _REGISTERS[: self._columns * self._words_a_sum]
         self._pairs = layer.stepped_weights(self._columns)
         self._starts = np.pad(finish.starts, (0, -layer.outputs % self._columns))
@@ -60,12 +63,12 @@ class DspTiles:
     def _cost(self, columns: int) -> float:
         """Instructions and load cycles, roughly."""
         layer, burst = self._layer, len(_REGISTERS) - 2 - columns * self._words_a_sum
-        words = columns / 2 if self._shares_words or layer.is_depthwise else columns
+        words = columns / 2 if self._holds_bytes or layer.is_depthwise else columns
         loads = (words if layer.is_depthwise else 1) * (1 if self._is_aligned else 2) + 2.5 * words / burst
         steps = len(layer.weights) / (1 if layer.is_depthwise else 2)
         step = 2 * columns + loads
         if self._loads_ahead:  # two instructions a cycle, of which one can multiply
-            others = (words if layer.is_depthwise else 1) + words / (burst // 2) + words * self._shares_words
+            others = (words if layer.is_depthwise else 1) + words / (burst // 2) + words * self._holds_bytes
             step = max(columns, others) + columns + others / 4
         return math.ceil(layer.outputs / columns) * (steps * step + 6 * columns + 16)
 
@@ -91,6 +94,8 @@ class DspTiles:
             halves = halves[:, 1::2] * 256 + halves[:, ::2]
             if not self._chunk:
                 starts[1::2] = starts[1::2] * 256 + starts[::2]
+        elif self._unpacks_both:
+            halves = halves[:, 1::2] << 8 | halves[:, ::2] & 0xFF
         elif self._layer.is_depthwise:
             halves = halves[:, :, 0]
         words = np.ascontiguousarray(halves.reshape(len(halves), tiles, -1).transpose(1, 0, 2)).view(np.int32)
@@ -159,7 +164,7 @@ class DspTiles:
     def _statement(self, assembly: list[str], runs: Sequence[Run]) -> list[str]:
         """Leaves `w` after the weights that it used, and `x` where it was."""
         self._cursor = 0
-        words_a_round = max(2, self._round_words * 2 // self._columns // (2 - self._shares_words) // 4 * 4)
+        words_a_round = max(2, self._round_words * 2 // self._columns // (2 - self._holds_bytes) // 4 * 4)
         straight: list[tuple[int, int]] = []
         for offset, words in runs:
             rounds = words // words_a_round if words * len(runs) > words_a_round * 3 // 2 else 0
@@ -195,8 +200,8 @@ class DspTiles:
 
     def _products(self, inputs: Sequence[tuple[int, int]]) -> list[str]:
         """Each input is a word's offset in bytes, and its number in its run."""
-        first, second, *weights = _REGISTERS[len(self._sums) :]
-        each = 1 if self._layer.is_depthwise else self._columns // (1 + self._shares_words)
+        first, second, *weights = _REGISTERS[len(self._sums) : len(_REGISTERS) - self._unpacks_both]
+        each = 1 if self._layer.is_depthwise else self._columns // (1 + self._holds_bytes)
         burst = len(weights) // 2 if self._loads_ahead else len(weights)
         weights = weights[: len(weights) // burst * burst]
         assembly: list[str] = []
@@ -221,7 +226,7 @@ class DspTiles:
         return _hoisted(assembly) if self._loads_ahead else assembly
 
     def _multiply(self, x: str, weight: str, column: int, word: int) -> list[str]:
-        def add(halves: str, column: int) -> str:
+        def add(halves: str, column: int, weight: str = weight) -> str:
             if self._layer.finish.is_wide:
                 return f"smlal{halves} {self._sums[2 * column]},{self._sums[2 * column + 1]},{x},{weight}"
             return f"smla{halves} {self._sums[column]},{x},{weight},{self._sums[column]}"
@@ -230,6 +235,10 @@ class DspTiles:
             return [add("bb", 2 * word), add("tt", 2 * word + 1)]
         if self._shares_words:
             return [add("d", 2 * column + 1), f"sxtb16 {weight},{weight}", add("d", 2 * column)]
+        if self._unpacks_both:
+            even = _REGISTERS[-1]
+            unpacking = [f"sxtb16 {even},{weight}", f"sxtb16 {weight},{weight},ror #8"]
+            return [*unpacking, add("d", 2 * column, even), add("d", 2 * column + 1)]
         return [add("d", column)]
 
 

@@ -96,7 +96,7 @@ class _Fuser:
             self._held[result] = dataclasses.replace(held, order=order)
         elif node.op_type in ELEMENTWISE and node.domain in STANDARD_DOMAINS and node.op_type != "Cast":
             given = [name for name in node.input if name and not self._is_scalar(name)]
-            curves = [self._curves.get(name, (name, [])) for name in given]
+            curves: list[tuple[str, list[onnx.NodeProto]]] = [self._curves.get(name, (name, [])) for name in given]
             if len({source for source, _ in curves}) == 1 and curves[0][0] in self._held:
                 earlier = {step.output[0]: step for _, steps in curves for step in steps}
                 self._curves[result] = curves[0][0], [*earlier.values(), node]
@@ -276,9 +276,7 @@ def _strides(places: NDArray[Any]) -> tuple[int, ...] | None:
     """The step along each axis, if that explains every place."""
     units = np.eye(places.ndim, dtype=int) * (np.array(places.shape) > 1)
     strides = tuple(int(places[tuple(unit)]) for unit in units)
-    explained = sum(
-        stride * index for stride, index in zip(strides, np.indices(places.shape, sparse=True), strict=True)
-    )
+    explained = np.tensordot(strides, np.indices(places.shape), axes=1)
     return strides if np.array_equal(explained, places) else None
 
 

@@ -36,7 +36,8 @@ def pool_row(pool: Pool, kernel: Kernel) -> list[str]:
     if finish is None:
         body = [*folded("canc_larger_levels", pool.source.low), f"*(canc_levels *)({place}) = total;"]
     else:
-        start, *constants = (f"canc_all_sums({row[0]})" for row in (finish.starts, *finish.constants()))
+        start = f"canc_all_sums({finish.starts[0]})"
+        constants = [f"canc_all_sums({row[0]})" for row in finish.constants()]
         if pool.source.is_bytes and points <= _MOST_BYTES_IN_A_LEVEL:
             total = f"canc_widen_part(total, part) + {start}"
             store = store_result(finish, total, constants, f"{place} + part", "CANC_SUM_LANES")

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _TOLERANCE = 1 / 128  # of a step, that a fixed-point multiplier or a rounded bias may move a result by
-_LONGEST_WIDE_SUM = 2**16  # products. Vectors add the lower halves of their terms in 32 bits.
 
 
 @dataclass(frozen=True)
@@ -132,8 +131,6 @@ def plan_finish(
             multipliers = np.rint(factors * 2.0 ** (32 - shift)).astype(np.int32)
             return Finish(starts + whole_bias.astype(np.int64), multipliers, None, grid, shift)
     is_wide = bool(np.abs(sums).max() >= 2**31)
-    if is_wide and len(weights) >= _LONGEST_WIDE_SUM:
-        return None
     return Finish(starts, floats[0], floats[1], grid, is_wide=is_wide)
 
 

@@ -25,6 +25,7 @@ _SHORT_TILE = 16  # steps
 _MOST_WIDENED_WEIGHTS = 8192  # more would not stay in the first cache, and then bytes are quicker
 _MOST_GROUPED_WEIGHTS = 16384
 _UNROLLED_PRODUCTS = 32
+_MOST_UNCARRIED = 16  # steps of a wide sum
 _FINISH_CYCLES = 5
 
 
@@ -87,7 +88,7 @@ class VectorTiles:
         """The starts, what finishes the sums, and then the weights as [block, step, column, product]."""
         layer, finish = self._layer, self._layer.finish
         first = finish.starts - 128 * self.takes_bytes * layer.weights.sum(0, np.int64)
-        rows = [first, *[first >> 16] * finish.is_wide, *finish.constants()]
+        rows = [*([first & 0xFFFF, first >> 16] if finish.is_wide else [first]), *finish.constants()]
         steps = layer.stepped_weights(self._vectors * BLOCK, self._depth).astype(f"i{self._weight_bytes}")
         blocks = steps.reshape(len(steps), -1, BLOCK * self._depth).transpose(1, 0, 2)
         padded = (np.pad(row.astype(np.int32), (0, self._padded - len(row))) for row in rows)
@@ -112,24 +113,32 @@ class VectorTiles:
             tile.append(f"canc_wrapping_sums {part}{position}_{vector} = (canc_wrapping_sums){constant(row, vector)};")
         tile += self._summing()
 
-        # Whole vectors of levels may run on into what is written later, or into the room to spare.
-        overruns = "1" if self.positions == 1 or self._is_batch else f"{layer.outputs} <= {width}"
-        whole = f"{layer.outputs} % ({width}) == 0" + f" || {overruns}" * (not finish.gives_floats)
+        # Whole vectors of levels may run on into the next position's first tile, so the last tile comes first.
+        whole = f"{layer.outputs} % ({width}) == 0"
         for position, vector in cells:
             first, total = f"column + {vector} * CANC_LANES", ", ".join(f"{part}{position}_{vector}" for part in parts)
             constants = [constant(row, vector) for row in range(len(parts), rows)]
             place = f"out + (place + {position}) * {self._rows.output_step} + {first}"
-            count = f"{whole} ? CANC_LANES : {layer.outputs} - ({first})"
+            count = f"{whole} ? CANC_LANES : {layer.outputs} - ({first})" if finish.gives_floats else "CANC_LANES"
             tile.append(store_result(finish, f"(canc_sums){total}", constants, place, count))
+        last = f"{layer.outputs - 1} / ({width}) * {width}"
         places = "rows" if self._is_batch else self._rows.count
         group = [
             f"const int32_t place = next < {places} - {self.positions} ? next : {places} - {self.positions};",
             f"const __auto_type x = in + place * {self._rows.input_step};",
             "#pragma GCC unroll 1",
-            *block(f"for (int32_t column = 0; column < {layer.outputs}; column += {width})", tile),
+            *block(f"for (int32_t column = {last}; column >= 0; column -= {width})", tile),
         ]
         head = f"for (int32_t next = 0; next < {places}; next += {self.positions})"
         return ["#pragma GCC unroll 1", *block(head, group)]
+
+    def _steps_between_carries(self) -> int:
+        sizes = np.abs(self._layer.stepped_weights(1).astype(np.int64)).sum(axis=2)
+        running = np.pad(sizes.cumsum(axis=0), [(_MOST_UNCARRIED, 0), (0, 0)])
+        steps = _MOST_UNCARRIED
+        while steps > 1 and (running[steps:] - running[:-steps]).max() * 2**15 + 2**16 > 2**31:
+            steps //= 2
+        return steps
 
     def _summing(self) -> list[str]:
         layer, (loops, length) = self._layer, self._layer.runs()
@@ -138,6 +147,7 @@ class VectorTiles:
         vectors, is_busy = range(self._vectors), int(self._is_busy(layer, self._rows, self.positions * self._vectors))
         load = "canc_widen_weights(w{})" if self._depth * self._weight_bytes == 2 else "*(const canc_pairs *)w{}"
         body = [f"const canc_pairs weights{vector} = {load.format(vector)};" for vector in vectors]
+        carries = []
         for position, vector in itertools.product(range(self.positions), vectors):
             source, cell = f"{at} + {position * self._rows.input_step}", f"{position}_{vector}"
             if layer.is_depthwise:  # the second weight of each pair is zero
@@ -145,12 +155,13 @@ class VectorTiles:
             else:
                 inputs = f"(canc_pairs)canc_all_sums(*(const canc_level_pair *)({source}))"
             operands = f"{inputs}, weights{vector}"
-            if layer.finish.is_wide:
-                body.append(f"canc_add_wide(&sum{cell}, &upper{cell}, {operands});")
-            else:
-                add = "canc_add_bytes" if self.takes_bytes else "canc_add_pairs"
-                body.append(f"sum{cell} = {add}(sum{cell}, {operands}, {is_busy});")
+            add = "canc_add_bytes" if self.takes_bytes else "canc_add_pairs"
+            body.append(f"sum{cell} = {add}(sum{cell}, {operands}, {is_busy});")
+            carries.append(f"canc_carry(&sum{cell}, &upper{cell});")
         body.append(", ".join(f"w{vector} += {BLOCK * self._depth * self._weight_bytes}" for vector in vectors) + ";")
+        if layer.finish.is_wide:
+            every, step = self._steps_between_carries(), f"i{len(loops) - 1}"
+            body += block(f"if ({step} % {every} == {every - 1} || {step} == {loops[-1][0] - 1})", carries)
         room = _UNROLLED_PRODUCTS // (self.positions * self._vectors)
         for depth, (count, _) in reversed(list(enumerate(loops))):
             copies = count if count <= room else max(1, room // 4)
@@ -172,10 +183,8 @@ class DepthTiles:
 
     def constants(self) -> NDArray[np.int32]:
         layer = self._layer
-        rows = (
-            np.pad(row.astype(np.int32), (0, BLOCK - len(row)))
-            for row in (layer.finish.starts, *layer.finish.constants())
-        )
+        first = [layer.finish.starts.astype(np.int32), *layer.finish.constants()]
+        rows = (np.pad(row.astype(np.int32), (0, BLOCK - len(row))) for row in first)
         weights = np.pad(layer.weights.T, [(0, 0), (0, self._depth - len(layer.weights))])
         return np.concatenate(
             [*rows, weights.astype(np.int8 if layer.has_byte_weights else np.int16).ravel().view(np.int32)]
