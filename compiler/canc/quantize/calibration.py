@@ -79,6 +79,10 @@ class Calibration:
     def plan(self, route: Route) -> Plan:
         inputs = np.moveaxis(self._values[route.layer.input], route.layer.axis + (route.layer.axis > 0), 0)
         ordered = np.sort(inputs.reshape(len(inputs), -1))
+        if route.line and self._bits == 8:
+            plan = self._tried_out(self._plan(route, ordered, 0.0, 8, Scaling(*route.line)))
+            if plan.error <= _NEGLIGIBLE * self._deviation:
+                return plan  # without a pass over the floats to scale them
         plan = self._best(route, ordered, self._bits)
         most = _MOST_FOR_LARGE_LAYERS if route.layer.weights.size > _LARGE_LAYER else _MOST_FOR_8_BITS
         if self._bits == 8 and plan.error > most * self._deviation:
@@ -93,10 +97,10 @@ class Calibration:
                 best = plan if plan.error < _CLEAR_GAIN * best.error else best
         return best
 
-    def _plan(self, route: Route, ordered: Floats, tail: float, bits: int) -> Plan:
+    def _plan(self, route: Route, ordered: Floats, tail: float, bits: int, scaling: Scaling | None = None) -> Plan:
         low, high = bounds(ordered, tail, bits, keeps_sign=not route.line)
         kept = np.clip(ordered, low[:, None], high[:, None])
-        scaling = equalize(route, low, high, kept.var(axis=1), 2**bits - 1, 2**self._bits - 2)
+        scaling = scaling or equalize(route, low, high, kept.var(axis=1), 2**bits - 1, 2**self._bits - 2)
         grid = Grid.over(*scaling.range(low, high), bits)
         plan = Plan(route, scaling, grid, {}, (kept.mean(axis=1) - scaling.shift) / scaling.scale)
         for relay in reversed(route.relays):
