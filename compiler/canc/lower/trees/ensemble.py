@@ -24,7 +24,7 @@ from canc.lower.trees.proof import grow_proof, proof_statements
 from canc.lower.trees.questions import Question, is_quiet, which_class
 from canc.lower.trees.reader import read_ensemble
 from canc.lower.trees.stream import Stream, write_stream
-from canc.lower.trees.thumb import thumb_walk
+from canc.lower.trees.thumb import splitting_is_dear, thumb_walk
 from canc.lower.trees.vector import BLOCK_ROWS, HEADER, OPEN, VectorCode
 from canc.lower.trees.walks import Walk, c_walk, float_literal
 
@@ -71,6 +71,8 @@ def lower_trees(
     is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
     question = _question(graph, goals) if is_bounded else None
     exits = early_exits(graph, question) if question else {}
+    if exits and program.target.kernels == "vldm" and splitting_is_dear(graph, _runs(graph, exits)):
+        exits = {}
     walk, stream = _choose_walk(graph, doubles, _runs(graph, exits), program, name)
     usual_rows, vector = last() if last and not is_compact else None, None
     if program.target.vector_lanes > 1 and not is_compact:

@@ -36,7 +36,7 @@ def thumb_walk(graph: TreeGraph, name: str, runs: list[range], is_compact: bool,
     """It adds only these `runs` of trees. None if it is too large, or if its tests would take over `most_bytes`."""
     if graph.scores > _MAX_SCORES:
         return None
-    graph, places = (graph, runs) if is_compact else merge_trees(graph, runs, min(_MAX_ROW, 30 - graph.scores))
+    graph, places = (graph, runs) if is_compact else _merged(graph, runs)
     branches = sum(number in graph.branches for tree in graph.trees for number in tree)
     if not 0 < branches <= _MAX_BRANCHES:
         return None
@@ -53,6 +53,24 @@ def thumb_walk(graph: TreeGraph, name: str, runs: list[range], is_compact: bool,
     return Walk(
         definitions, start, lambda trees: _Block(graph, plan, places[runs.index(trees)], is_compact).statements()
     )
+
+
+def splitting_is_dear(graph: TreeGraph, runs: list[range]) -> bool:
+    """Whether ending runs of trees at these places keeps apart too many that could be joined."""
+
+    def instructions(runs: list[range]) -> float:
+        merged, _ = _merged(graph, runs)
+        return 3 * merged.tests + sum(merged.visits[n] * (2 + len(leaf.weights)) for n, leaf in merged.leaves.items())
+
+    return graph.scores <= _MAX_SCORES and instructions(runs) > 1.15 * instructions([range(len(graph.roots))])
+
+
+def _merged(graph: TreeGraph, runs: list[range]) -> tuple[TreeGraph, list[range]]:
+    return merge_trees(graph, runs, _longest_row(graph))
+
+
+def _longest_row(graph: TreeGraph) -> int:
+    return min(_MAX_ROW, 30 - graph.scores)
 
 
 def _float_bits(value: float) -> int:
@@ -159,8 +177,7 @@ class _Block:
         row = touched * longest if len(touched) == 1 else touched
         return (
             row
-            if len(row) <= min(_MAX_ROW, 30 - self._graph.scores)
-            and (longest == len(row) == 1 or 2 * longest > len(row) + 1)
+            if len(row) <= _longest_row(self._graph) and (longest == len(row) == 1 or 2 * longest > len(row) + 1)
             else []
         )
 
