@@ -121,10 +121,10 @@ def _split(mnemonic: str, operands: str) -> Iterator[_Step]:
         words = _registers(listed) or ["pc"]
         units = ("load", "load") if kind.results else ("store",)
         for pair in (words[at : at + 2] for at in range(0, len(words), 2)):
-            reads = [*_registers(base), *(() if kind.results else pair)]
+            needed = [*_registers(base), *(() if kind.results else pair)]
             writes = tuple((name, kind.latency) for name in pair if kind.results)
             ports = ("float port",) * len(pair) * (mnemonic[0] == "v")
-            yield _Step(units + ports, 1, tuple((name, 0) for name in reads), writes)
+            yield _Step(units + ports, 1, tuple((name, 0) for name in needed), writes)
         return
 
     parts = operands.split(",")

@@ -34,10 +34,7 @@ def tile_columns(target: Target, depth: int, outputs: int) -> int:
 
 
 def tile_source(target: Target, name: str, depth: int, columns: int) -> str:
-    if target.kernels == "vector":
-        body = _vector_body(depth, columns)
-    else:
-        body = _vldm_body(depth, columns)
+    body = _vector_body(depth, columns) if target.kernels == "vector" else _vldm_body(depth, columns)
     return "\n".join(
         [
             f"/* {columns} sums of a bias and {depth} products. */",

@@ -3,15 +3,7 @@
 #define CANC_CLOCK_H
 
 #include "canc.h"
-
-/* Unless the compiler is told which paths are rare, they take registers from the one that every frame follows. */
-#if defined(__GNUC__)
-#define CANC_SELDOM __attribute__((noinline, unused))
-#define CANC_RARELY(condition) __builtin_expect(!!(condition), 0)
-#else
-#define CANC_SELDOM
-#define CANC_RARELY(condition) (condition)
-#endif
+#include "canc_compiler.h"
 
 /* Longer gaps count as this long, which keeps every difference of clock readings inside an int32_t. */
 #define CANC_LONGEST_GAP 600000000u

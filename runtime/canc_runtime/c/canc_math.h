@@ -19,6 +19,7 @@
 #ifndef CANC_MATH_H
 #define CANC_MATH_H
 
+#include "canc_compiler.h"
 #include "canc_float.h"
 
 /* A NaN in x survives. The bound must not be one. */
@@ -109,9 +110,6 @@ static inline float canc_powf(float x, float y) {
   if (canc_truncf(y) != y) return x < 0.0f && base < __builtin_inff() ? __builtin_nanf("") : size;
   return canc_truncf(half) != half ? __builtin_copysignf(size, x) : size;
 }
-
-/* A branch is the shortest test for a scalar processor. A vectorised loop selects instead. */
-#define CANC_RARELY(condition) __builtin_expect(condition, 0)
 
 /* e^x = 2^n above / below, where `exponent` is n in the place that it has in a float. */
 typedef struct {

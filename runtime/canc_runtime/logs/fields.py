@@ -56,7 +56,8 @@ def decimal_words(digits: Bytes, kept: Bytes) -> NDArray[np.int64]:
 def distinct(words: Bytes) -> tuple[list[bytes], Places]:
     """The different lines, in order of appearance and without trailing zeros, and which one each line is."""
     columns, numbers = words.view(np.uint64).T, np.zeros(len(words), np.intp)
-    unknown, found = np.ones(len(words), np.bool_), []
+    unknown = np.ones(len(words), np.bool_)
+    found: list[bytes] = []
     while unknown[first := unknown.argmax()]:
         require(len(found) < _MOST_DISTINCT)
         same = functools.reduce(np.logical_and, (column == column[first] for column in columns))
