@@ -71,7 +71,7 @@ class Result:
     @contextlib.contextmanager
     def noting_failure(self, name: str) -> Iterator[None]:
         try:
-            # tl2cgen prints its log, and m2cgen leaves numpy raising on every underflow.
+            # tl2cgen prints its log, and emlearn leaves numpy raising on every underflow.
             with contextlib.redirect_stdout(log := io.StringIO()), contextlib.redirect_stderr(log), np.errstate():
                 yield
         except Exception as error:  # noqa: BLE001, as a peer may raise anything, and the report lists it

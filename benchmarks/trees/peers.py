@@ -202,6 +202,7 @@ def _lleaves(model: Model, folder: Path, block: int) -> str:
 def _emlearn(method: str, dtype: str, leaf_bits: int, model: Model, _: Path) -> str:
     import emlearn
 
+    np.seterr(under="ignore")  # importing it makes numpy raise
     forest, features = copy.deepcopy(model.estimator), model.test.shape[1]
     row = _to_int16(forest, model) if dtype == "int16_t" else _to_strict_tests(forest)
     source = emlearn.convert(forest, method=method, dtype=dtype, leaf_bits=leaf_bits).save(name="peer")

@@ -20,7 +20,6 @@ OPEN = "UINT32_MAX"  # what a proof returns for a row that it does not settle
 _HAS_VECTORS = "#if CANC_LANES > 4"
 _LEAST_ROWS_STUDIED, _MOST_ROWS_STUDIED, _MOST_PATHS_STUDIED = 64, 8192, 400_000
 _MOST_UNROLLED_SCORES = 16
-_BLOCK_MARGIN = 1.25  # a block takes the same time whatever its rows are, which is worth a little
 _TEST_CYCLES, _TABLE_TEST_CYCLES, _LEAF_CYCLES, _SURPRISE_CYCLES = 0.8, 8, 0.8, 20
 
 
@@ -43,7 +42,7 @@ class VectorCode:
         self._row = plan.code(f"{name}_sums") if plan.cycles < branches else ""
         alone = min(branches, plan.cycles)
         self._cells = cells.code(f"{name}_recall") if cells and cells.cycles(alone) < 0.9 * alone else ""
-        self._block = block_code(graph, width, f"{name}_block") if in_blocks < _BLOCK_MARGIN * alone else None
+        self._block = block_code(graph, width, f"{name}_block") if in_blocks < alone else None
         self._least_rows = math.ceil(BLOCK_ROWS * min(in_blocks / alone, 1))
         self.scratch_floats = self._block.scratch_floats if self._block else 0  # 0 if it has no code for blocks
 
