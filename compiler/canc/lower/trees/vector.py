@@ -69,7 +69,7 @@ class VectorCode:
     def outputs(self, scalar: list[str]) -> list[str]:
         """Statements that turn one row's `score` into `output`, as `scalar` does, but with a softmax in lanes."""
         scores = self._graph.scores
-        if self._graph.transform != "softmax" or not 3 < scores <= _MOST_UNROLLED_SCORES:
+        if self._graph.transform != "softmax" or not 2 < scores <= _MOST_UNROLLED_SCORES:
             return scalar
         lanes, each = 2 ** (scores - 1).bit_length(), range(scores)
         own = [
