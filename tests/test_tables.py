@@ -31,6 +31,27 @@ def test_a_bad_row_is_named(tmp_path, bad, message):
         canc_runtime.read_table(tmp_path / "table")
 
 
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ('a,b\n"1,900",0.5\n12,2\n', [1900, 12]),
+        ("a;b\n1,900;3\n12;2\n", [1.9, 12]),
+        ("a;b\n1.900;0,5\n12;2\n", [1900, 12]),
+        ("a\tb\n1,900\t0,5\n12\t2\n", [1.9, 12]),
+        ("a,b\n" + "7,0.5\n" * 300 + '"1,900",2\n', [7] * 300 + [1900]),
+    ],
+)
+def test_other_numbers_show_whether_a_mark_is_for_thousands(tmp_path, rows, expected):
+    (tmp_path / "table").write_text(rows)
+    assert canc_runtime.read_table(tmp_path / "table")["a"].to_list() == expected
+
+
+def test_a_comma_that_nothing_explains_is_a_question(tmp_path):
+    (tmp_path / "table").write_text('a,b\n"1,900",5\n12,2\n')
+    with pytest.raises(LogError, match="'1,900' could mark thousands or decimals"):
+        canc_runtime.read_table(tmp_path / "table")
+
+
 def test_real_tables_read_as_polars_reads_them(shared):
     for path in (shared / "tables/battery/discharge.csv.gz", shared / "tables/cicids2017/bot.csv.gz"):
         ours, theirs = canc_runtime.read_table(path), pl.read_csv(path, infer_schema_length=None)

@@ -11,7 +11,7 @@ import polars as pl
 
 from canc_runtime.errors import LogError
 from canc_runtime.files import StrPath
-from canc_runtime.logs.delimited import REST, SEPARATORS, number_marks, split_block, split_line
+from canc_runtime.logs.delimited import REST, SEPARATORS, doubtful_number, number_marks, split_block, split_line
 from canc_runtime.logs.formats import parquet
 from canc_runtime.logs.source import Source, open_source
 from canc_runtime.read_options import ReadOptions
@@ -54,7 +54,13 @@ def read_table(path: StrPath, text: Collection[str] = (), numbers: Collection[st
         problem = f"this row does not have the table's {len(names)} cells"
         raise source.error(f"{problem}; the header and each row must be one line", ragged["line"][0])
     cells = _without_units_and_totals(cells, names, source)
-    marks = number_marks(pl.concat([cells[name].head(_SAMPLE_LINES) for name in names]))
+    sample = pl.concat([_telling(cells[name]) for name in names])
+    if separator != ";" and (doubtful := doubtful_number(sample)):  # semicolons come with decimal commas
+        raise source.error(
+            f"the comma in {doubtful!r} could mark thousands or decimals; save the table with decimal points and "
+            "no thousands marks"
+        )
+    marks = number_marks(sample)
     parsed = {name for name in names if name[1:] not in text and (numbers is None or name[1:] in numbers)}
     columns = (_typed(cells[name], cells["line"], marks, source) if name in parsed else cells[name] for name in names)
     return pl.DataFrame([column.alias(column.name.removeprefix(":")) for column in columns])
@@ -105,6 +111,13 @@ def _read_parquet(source: Source) -> pl.DataFrame:
 def _require_room(cells: int, source: Source) -> None:
     if cells > _MOST_CELLS:
         raise source.error(f"a table holds at most {_MOST_CELLS:,} cells; split it into several files")
+
+
+def _telling(cells: pl.Series) -> pl.Series:
+    """The first cells of a column, and the first with a comma, however far down."""
+    return pl.concat(
+        [cells.head(_SAMPLE_LINES), cells.filter(cells.str.contains(",", literal=True)).head(_SAMPLE_LINES)]
+    )
 
 
 def _without_units_and_totals(cells: pl.DataFrame, names: list[str], source: Source) -> pl.DataFrame:

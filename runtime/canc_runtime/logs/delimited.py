@@ -64,7 +64,29 @@ def number_marks(sample: pl.Series) -> dict[str, str]:
     if sample.str.contains(r"^-?\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})$").any():
         return {".": "", ",": "."}
     groups = dict.fromkeys(" '\u00a0\u202f", "") if sample.str.contains(r"^-?\d{1,3}[\s'\u202f]\d{3}").any() else {}
-    return groups | ({",": "."} if sample.str.contains(r"^-?[\d\s'\u202f]*,\d+(?:[eE][-+]?\d+)?$").any() else {})
+    commas, points = _marked(sample, ","), _marked(sample, r"\.")
+    if commas.is_empty():
+        return groups
+    if _may_be_thousands(commas) and not _may_be_thousands(points):
+        return {",": ""}
+    if not _may_be_thousands(commas) and len(points) and _may_be_thousands(points):
+        return {".": "", ",": "."}
+    return groups | {",": "."}
+
+
+def doubtful_number(sample: pl.Series) -> str | None:
+    """One such as 1,900, if no other number shows what its comma means."""
+    commas, points = _marked(sample, ","), _marked(sample, r"\.")
+    is_settled = sample.str.contains(r"^-?\d+(?:[.,\s'\u202f]\d+){2,}$").any() or not _may_be_thousands(points)
+    return commas[0] if len(commas) and _may_be_thousands(commas) and not is_settled else None
+
+
+def _marked(sample: pl.Series, mark: str) -> pl.Series:
+    return sample.filter(sample.str.contains(rf"^-?[\d\s'\u202f]*{mark}\d+(?:[eE][-+]?\d+)?$"))
+
+
+def _may_be_thousands(numbers: pl.Series) -> bool:
+    return numbers.str.contains(r"^-?[1-9]\d{0,2}[.,]\d{3}$").all()
 
 
 def _cell_pattern(separator: str) -> str:
