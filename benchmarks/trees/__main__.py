@@ -105,11 +105,18 @@ def main() -> None:
     parser.add_argument("--only", action="append", metavar="TEXT", help="models with this in their name; may repeat")
     parser.add_argument("--target", choices=(DEVICE, HOST))
     parser.add_argument("--jobs", type=int, help="processes that build; by default one for each core")
+    parser.add_argument("--seed", type=int, default=0, help="of the first random shape")
     arguments = parser.parse_args()
     targets = [arguments.target] if arguments.target else [DEVICE, HOST]
-    chosen = [one for one in recipes() if any(text.lower() in one.name.lower() for text in arguments.only or [""])]
+    chosen = [
+        one
+        for one in recipes(arguments.seed)
+        if any(text.lower() in one.name.lower() for text in arguments.only or [""])
+    ]
     if not chosen:
-        parser.error(f"no model has that in its name; they are {'; '.join(one.name for one in recipes())}")
+        parser.error(
+            f"no model has that in its name; they are {'; '.join(one.name for one in recipes(arguments.seed))}"
+        )
     with tempfile.TemporaryDirectory() as folder:
         folders = (Path(folder, str(number)) for number in range(len(chosen)))
         with ProcessPoolExecutor(min(len(chosen), arguments.jobs or os.cpu_count() or 1)) as pool:

@@ -53,7 +53,7 @@ class Model:
         return self.library in ("xgboost", "lightgbm")
 
 
-def recipes() -> list[Recipe]:
+def recipes(seed: int) -> list[Recipe]:
     def boosted(rounds: int, depth: int, **more: Any) -> dict[str, Any]:
         return {"n_estimators": rounds, "max_depth": depth, **more}
 
@@ -74,7 +74,7 @@ def recipes() -> list[Recipe]:
         Recipe("Hard, XGBoost", "Hard tables", hard, "xgboost", boosted(100, 6)),
         Recipe("Hard, LightGBM", "Hard tables", hard, "lightgbm", boosted(100, -1)),
         Recipe("Hard, forest", "Hard tables", hard, "forest", forest(20, 24)),
-        *map(_random_recipe, range(_RANDOM_MODELS)),
+        *map(_random_recipe, range(seed, seed + _RANDOM_MODELS)),
     ]
 
 
