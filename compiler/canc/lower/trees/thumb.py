@@ -85,16 +85,20 @@ class _Listing:
         self._pool: dict[tuple[int, ...], str] = {}
         self._words = 0  # from the first load of a waiting constant to the end of its pool
         self._labels = 0
+        self._placed: set[str] = set()
 
     def new_label(self) -> str:
+        """Local numbers, because clang takes time with the square of the text over names made unique by `%=`."""
         self._labels += 1
-        return f".L%=_{self._labels}"
+        return f"{self._labels}f"
 
     def place(self, label: str) -> None:
-        self.lines.append(f"{label}:")
+        self._placed.add(label)
+        self.lines.append(f"{label[:-1]}:")
 
     def write(self, instruction: str) -> None:
-        self.lines.append(instruction)
+        is_backward = instruction.rpartition(" ")[2] in self._placed
+        self.lines.append(f"{instruction[:-1]}b" if is_backward else instruction)
         self._words += bool(self._pool)
 
     def constant(self, *words: int) -> str:
