@@ -21,7 +21,8 @@ from canc.lower.integer.finishing import stages, stored
 from canc.lower.integer.kernel import DSP_SPARE_LEVELS
 from canc.lower.integer.steps import Layer, extremes
 
-_REGISTERS = [f"r{number}" for number in range(2, 12)]  # for sums, two inputs and weights. r0 and r1 point.
+# For sums, two inputs and weights. r0 and r1 point, lr counts, and r7 may be the compiler's frame pointer.
+_REGISTERS = [f"r{number}" for number in range(2, 13) if number != 7]
 _MOST_SUMS = DSP_SPARE_LEVELS  # since a depthwise layer's last tile reads a level for each
 _ROUND_WORDS = {"speed": 64, "size": 8}  # of weights, in one round of a loop
 _MOST_WIDENED_WEIGHTS = 256, 2048  # for one position, and for several. Unpacking so few costs more than their flash.
@@ -170,14 +171,14 @@ class DspTiles:
             rounds = words // words_a_round if words * len(runs) > words_a_round * 3 // 2 else 0
             done = rounds * words_a_round if rounds > 1 else 0
             if done:
-                assembly += [*self._products(straight), *self._move(2 * offset), f"movw r12,#{rounds & 0xFFFF}"]
-                assembly += [f"movt r12,#{rounds >> 16}"] * (rounds > 0xFFFF)
+                assembly += [*self._products(straight), *self._move(2 * offset), f"movw lr,#{rounds & 0xFFFF}"]
+                assembly += [f"movt lr,#{rounds >> 16}"] * (rounds > 0xFFFF)
                 assembly += ["1:", *self._products([(2 * offset + 4 * word, word) for word in range(words_a_round)])]
-                assembly += [*self._move(2 * offset + 4 * words_a_round), "subs r12,#1", "bne 1b"]
+                assembly += [*self._move(2 * offset + 4 * words_a_round), "subs lr,#1", "bne 1b"]
                 straight, self._cursor = [], 2 * offset + 4 * done
             straight += [(2 * offset + 4 * word, word) for word in range(done, words)]
         assembly += self._products(straight)
-        clobbered = ["cc", "memory", *_REGISTERS[len(self._sums) :], *["r12"] * ("1:" in assembly)]
+        clobbered = ["cc", "memory", *_REGISTERS[len(self._sums) :], *["lr"] * ("1:" in assembly)]
         lines = [
             'register const int32_t *r0 __asm__("r0") = w;',
             'register const canc_level *r1 __asm__("r1") = x;',
