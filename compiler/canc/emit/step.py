@@ -64,7 +64,8 @@ class StepCode:
     def _score(self, stage: str) -> list[str]:
         model = self.detector.models[stage]
         labels = ", ".join(self.classes[name] for name in model.classes)
-        arguments, score = "state->features, state->probabilities, state->scratch", "1.0f - state->probabilities[0]"
+        arguments = "state->features, state->probabilities, state->scratch"
+        score = "canc_attack_score(state->probabilities)"
         run = [f"{self.models[stage].name}({arguments});"]
         likeliest = f"canc_likeliest_attack(state->probabilities, {len(model.classes)}u)"
         if screen := self.models[stage].decision("screen"):

@@ -68,6 +68,11 @@ static inline float canc_permille(int32_t part, int32_t whole) {
   return (float)(int32_t)((ratio > 16.0f ? 16.0f : ratio < -16.0f ? -16.0f : ratio) * 1000.0f);
 }
 
+/* 1 - P(normal). A NaN, as from inputs that overflow a network, would be above no threshold, so it counts as 1. */
+static inline float canc_attack_score(const float *probabilities) {
+  return probabilities[0] >= 0.0f ? 1.0f - probabilities[0] : 1.0f;
+}
+
 /* The likeliest class other than the first, which is normal. */
 static inline uint32_t canc_likeliest_attack(const float *probabilities, uint32_t count) {
   uint32_t best = 1u;
