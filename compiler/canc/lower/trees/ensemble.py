@@ -171,7 +171,8 @@ class _Code:
 
     def scores_batch(self, outputs: int) -> list[str]:
         assert self._vector
-        signature = f"void {self._name}_batch(int32_t rows, const float *input, float *output, float *scratch)"
+        parameters = "int32_t rows, const float *input, float *output, float *scratch"
+        signature = f"__attribute__((unused)) void {self._name}_batch({parameters})"  # as batches may take another form
         return [_function(signature, self._vector.scores_batch([*self._scaling(), *self._outputs()], outputs))]
 
     def classes_batch(self, proof: list[str], has_doubles: bool) -> list[str]:
@@ -183,7 +184,7 @@ class _Code:
         return [
             _function(f"{inline} {name}_prove(const float *input)", [*proof, "(void)input;", f"return {OPEN};"]),
             _function(f"{inline} {name}_class(float *score)", [*self._scaling(), *final]),
-            _function(f"inline void {name}_decide_batch({parameters})", body),
+            _function(f"__attribute__((unused)) inline void {name}_decide_batch({parameters})", body),
         ]
 
     def _sharing(self, sums: list[str], decide: str) -> list[str]:
