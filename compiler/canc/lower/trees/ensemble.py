@@ -76,9 +76,9 @@ def lower_trees(
     walk, stream = _choose_walk(graph, doubles, _runs(graph, exits), program, name)
     usual_rows, vector = last() if last and not is_compact else None, None
     if program.target.vector_lanes > 1 and not is_compact:
-        vector = VectorCode(graph, width, name, usual_rows, walk.is_unrolled)
+        vector = VectorCode(graph, width, name, usual_rows, walk.is_unrolled, batches=rows == 1)
     code = _Code(graph, walk, vector, name)
-    batch_floats = vector.scratch_floats if vector and rows == 1 else 0
+    batch_floats = vector.scratch_floats if vector else 0
     proof = _proof(graph, question, serialised, usual_rows, goals) if question else []
     if last and decides == "class":
         functions = doubles.definitions(f"{name}_tie", stream) if doubles else []

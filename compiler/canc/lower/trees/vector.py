@@ -27,7 +27,13 @@ class VectorCode:
     """Single rows and blocks each get vector code where an estimate of cycles says that it is the quicker."""
 
     def __init__(
-        self, graph: TreeGraph, width: int, name: str, usual_rows: NDArray[np.float32] | None, is_unrolled: bool
+        self,
+        graph: TreeGraph,
+        width: int,
+        name: str,
+        usual_rows: NDArray[np.float32] | None,
+        is_unrolled: bool,
+        batches: bool,
     ) -> None:
         """`is_unrolled` tells whether the scalar walk is nested branches, or a loop over tables."""
         self._graph, self._width, self._name = graph, width, name
@@ -42,7 +48,7 @@ class VectorCode:
         self._row = plan.code(f"{name}_sums") if plan.cycles < branches else ""
         alone = min(branches, plan.cycles)
         self._cells = cells.code(f"{name}_recall") if cells and cells.cycles(alone) < 0.9 * alone else ""
-        self._block = block_code(graph, width, f"{name}_block") if in_blocks < alone else None
+        self._block = block_code(graph, width, f"{name}_block") if batches and in_blocks < alone else None
         self._least_rows = math.ceil(BLOCK_ROWS * min(in_blocks / alone, 1))
         self.scratch_floats = self._block.scratch_floats if self._block else 0  # 0 if it has no code for blocks
 
