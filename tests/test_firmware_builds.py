@@ -5,9 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from onnx_models import Builder
 
 import canc
+from tests.onnx_models import Builder
 
 STRICT = ["-std=c99", "-ffp-contract=off", "-Wall", "-Wextra", "-Werror"]
 

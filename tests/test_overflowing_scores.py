@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from onnx_models import Builder
 
 from canc.language.checker import check
 from canc.package.host import HostDetector
 from canc.train.training import train
 from canc_runtime.frames import Frames
+from tests.onnx_models import Builder
 
 
 def overflowing(trained):

@@ -179,3 +179,10 @@ def test_a_detector_gets_thresholds_from_its_quantised_model_and_tables_for_its_
     assert after["f1"] == pytest.approx(before["f1"], abs=0.02)
     assert f"frame F1 {before['f1']:.3f} -> {after['f1']:.3f}" in summarise(artifact)
     assert any("_lookup(" in path.read_text() for path in (artifact.folder / "src").glob("*.c"))
+
+
+def test_a_note_says_when_integers_lose_the_model(tmp_path):
+    samples = np.random.default_rng(0).normal(size=(100, 6))
+    samples[:, 2] = 2**29 + 64 * samples[:, 2]  # rounding its weights outweighs all that varies
+    with pytest.warns(Note, match="moves the output by"):
+        canc.compile(mlp([6, 16, 3]), output=tmp_path / "model", precision="int8", samples=samples)

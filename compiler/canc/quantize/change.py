@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from canc.quantize.model import quantize
 from canc.quantize.probe import Floats
 from canc.quantize.stage import describe
 from canc.train.compiled import compile_for_host
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 
 _HELD_OUT = 4  # one sample in so many
 _MOST_CALIBRATING = 16_384
+_NOTABLE_ERROR = 0.25  # of the output's mean deviation
 
 
 def quantize_on_samples(
@@ -34,7 +36,18 @@ def quantize_on_samples(
         after = compile_for_host(quantized.model)(held_out).reshape(before.shape)
         if (finite := np.isfinite(before).all(axis=1) & np.isfinite(after).all(axis=1)).any():
             description["change"] = _change(before[finite].astype(float), after[finite].astype(float))
+            _note_large_change(description["change"], precision)
     return quantized.model, description
+
+
+def _note_large_change(change: dict[str, Any], precision: str) -> None:
+    if change["mean_error"] > _NOTABLE_ERROR * change["mean_deviation"] > 0:
+        warnings.warn(
+            f"{precision} moves the output by {change['mean_error'] / change['mean_deviation']:.0%} of its own mean "
+            "deviation; check the samples, scale the model's inputs, or choose a higher precision",
+            Note,
+            stacklevel=2,
+        )
 
 
 def _change(before: Any, after: Any) -> dict[str, Any]:
