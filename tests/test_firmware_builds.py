@@ -23,8 +23,16 @@ def mixed_network():
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs arm-none-eabi-gcc")
 @pytest.mark.parametrize("precision", ["float", "int8", "int16"])
 def test_a_debug_build_keeps_its_frame_pointer(precision, tmp_path):
-    samples = np.random.default_rng(0).normal(size=(32, 3, 40))
+    samples = np.random.default_rng(0).normal(size=(400, 3, 40))
     canc.compile(mixed_network(), "cortex-m7", tmp_path / "model", precision=precision, samples=samples)
     arm = ["-mcpu=cortex-m7", "-mfloat-abi=hard", "-ffreestanding", "-c", *(tmp_path / "model/src").glob("*.c")]
     for level in ("-O0", "-Og"):
         subprocess.run(["arm-none-eabi-gcc", *STRICT, level, "-fno-omit-frame-pointer", *arm], cwd=tmp_path, check=True)
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_gcc_warns_of_nothing_in_batch_code(tmp_path):
+    canc.compile(mixed_network(), "x86-64", tmp_path / "model")
+    sources = list((tmp_path / "model/src").glob("*.c"))
+    for processor in ("x86-64", "x86-64-v3", "icelake-server"):
+        subprocess.run(["gcc", *STRICT, f"-march={processor}", "-c", *sources], cwd=tmp_path, check=True)

@@ -104,7 +104,8 @@ class _Tile:
             *self._each("sum{c} = canc_rows_fma(factor, weight[{c}], sum{c});"),
             next_row,
         ]
-        run = block(f"for (intptr_t k = {first}; k < {self._run}; k += {product.partials})", step)
+        # gcc warns of a pragma on a loop whose condition branches, as that of `_run` may.
+        run = block(f"for (intptr_t k = {first}, k_end = {self._run}; k < k_end; k += {product.partials})", step)
         start = [*self._each("sum{c} = canc_rows_of(weight[{c}]);"), next_row]
         return [*start, *_nested("tap", product.taps, ["#pragma GCC unroll 1", *run])]
 
