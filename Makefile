@@ -10,7 +10,7 @@ demo: setup
 	$(CANC) run build/quickstart-cortex-m7 build/attack.csv
 
 test: setup
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	.venv/bin/ruff check .

@@ -53,7 +53,7 @@ def quantize_stage(
     """`rows` are training rows. The new model's sample outputs come from ONNX's reference code."""
 
     def compute() -> Arrays:
-        progress(f"{name}: quantising to {precision}")
+        progress(f"{name}: quantising any dense and convolution layers to {precision}")
         return _quantized(name, model, rows, precision)
 
     digests = [hashlib.sha256(part).hexdigest() for part in (model.onnx, rows.tobytes())]
