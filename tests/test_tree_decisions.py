@@ -197,3 +197,16 @@ def test_a_detector_skips_only_scores_that_change_nothing(shared, write_spec, tm
     assert exact.score[skipped].max() < float(re.findall(r"0\.\d", lines)[0])
     cost = artifact.manifest["cost"]
     print(cost["step_instructions"], cost["worst_step_instructions"], cost["stages"]["model"]["worst_instructions"])
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_a_forest_built_for_size_keeps_its_bits_in_a_few_bytes_a_leaf(tmp_path, classes: int) -> None:
+    rows, labels = table(classes, classes, has_holes=False)
+    labels[::3] = np.random.default_rng(0).permutation(labels[::3])
+    forest = ensemble.ExtraTreesClassifier(30, max_depth=7, random_state=0).fit(rows, labels, 1 + 9 * (labels == 0))
+    fast, small = (canc.compile(forest, "cortex-m7", tmp_path / goal, optimize=goal) for goal in ("speed", "size"))
+    np.testing.assert_array_equal(small.predict(rows), fast.predict(rows))
+    np.testing.assert_array_equal(small.classify(rows), forest.predict(rows))
+    leaves = sum(member.get_n_leaves() for member in forest.estimators_)
+    assert small.manifest["cost"]["flash_bytes"] < 1500 + (9 + classes) * leaves
+    assert "_high[" in (small.folder / "src/model.c").read_text(), "some leaf should count over 255 rows"

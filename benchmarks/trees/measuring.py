@@ -94,7 +94,8 @@ def build_and_count(recipe: Recipe, targets: list[str], folder: Path) -> Result:
 
     def own(name: str, target: str, optimize: Any) -> tuple[Build, int]:
         output = folder / f"{target}-{optimize}"
-        manifest = canc.compile(model.onnx, target, output, optimize=optimize, samples=model.train).manifest
+        given = model.estimator if model.decisions is None else model.onnx  # converters round a regressor's thresholds
+        manifest = canc.compile(given, target, output, optimize=optimize, samples=model.train).manifest
         scratch = max(value for key, value in manifest["models"]["model"].items() if key.endswith("scratch_floats"))
         return Build(name, output / manifest["binary"], False, scratch), manifest["cost"]["flash_bytes"]
 

@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from canc.lower.c_function import block, loop
+from canc.lower.trees.counts import counted_stream
 from canc.lower.trees.graph import Leaf, TreeGraph
 from canc.lower.trees.reader import read_ensemble
 from canc.lower.trees.stream import Stream, write_stream
@@ -34,9 +35,12 @@ class Doubles:
     joint: TreeGraph  # whose leaves hold the doubles, and then the float32 weights
     cut: float
 
+    def counted(self, name: str) -> Stream | None:
+        return counted_stream(self.joint, self.graph.scores, name)
+
     def definitions(self, name: str, shared: Stream | None) -> list[str]:
         """C that ends with `uint32_t <name>(const float *input)`. The scores may have a stream of `joint` to share."""
-        graph, stream = self.graph, shared or write_stream(self.graph, name)
+        graph, stream = self.graph, shared or self.counted(name) or write_stream(self.graph, name)
         walk = stream.walk(graph, 0, name, "double") if stream else table_walk(graph, name, "double")
         divided = f" / {graph.divisor}.0" * (graph.divisor > 1)
         choice = [

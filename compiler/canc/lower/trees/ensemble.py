@@ -120,7 +120,9 @@ def _choose_walk(
 ) -> tuple[Walk, Stream | None]:
     """For size it is a stream, which the doubles share, unless code is hardly larger."""
     is_compact = program.goals.optimize == "size"
-    stream = write_stream(doubles.joint if doubles else graph, name) if is_compact else None
+    stream = None
+    if is_compact:
+        stream = (doubles.counted(name) or write_stream(doubles.joint, name)) if doubles else write_stream(graph, name)
     most_bytes = _STREAM_CODE_BYTES + (0 if doubles else _CODE_ALLOWANCE * stream.size) if stream else math.inf
     if program.target.kernels == "vldm" and (walk := thumb_walk(graph, name, runs, is_compact, most_bytes)):
         return walk, None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from canc.lower.c_function import block
@@ -36,26 +36,28 @@ class Stream:
         own = range(first_score, first_score + graph.scores)
         leaves = [Leaf(tuple((s - first_score, w) for s, w in leaf.weights if s in own)) for leaf in self.leaves]
         tables, adding = leaf_tables(graph, leaves, name, number)
+        return Walk(tables, [score_statement(graph, number), *self.keys], lambda trees: self.each_tree(trees, adding))
+
+    def each_tree(self, trees: range, adding: list[str]) -> list[str]:
+        """`adding` reads `node`, the place of the tree's leaf."""
         find = f"const uint32_t node = {self.name}_leaf({'key' if self.keys else 'input'}, tree);"
-
-        def add(trees: range) -> list[str]:
-            head = f"for (uint32_t tree = {trees.start}; tree < {trees.stop}u; ++tree)"
-            return ["#pragma GCC unroll 1", *block(head, [find, *adding])]
-
-        return Walk(tables, [score_statement(graph, number), *self.keys], add)
+        head = f"for (uint32_t tree = {trees.start}; tree < {trees.stop}u; ++tree)"
+        return ["#pragma GCC unroll 1", *block(head, [find, *adding])]
 
 
-def write_stream(graph: TreeGraph, name: str) -> Stream | None:
-    """None for an ensemble that has too many keys or leaves for it, or too large a tree."""
+def write_stream(graph: TreeGraph, name: str, together: Callable[[Leaf], bool] = lambda _: False) -> Stream | None:
+    """None for too many keys or leaves, or too large a tree. The leaves that `together` picks get adjacent places."""
     keys, far = graph.keys, len(graph.keys)
     uses = Counter(number for tree in graph.trees for number in tree if number in graph.leaves)
     shorts = min(len(uses), 255 - far - -(-len(uses) // 256) * (len(uses) > 255 - far))
     if shorts < 0 or not keys or sum(graph.leaf_counts[root] for root in graph.roots) > _MAX_PATHS:
         return None
-    first_long = far + 1 + shorts
+    first_long, by_use = far + 1 + shorts, [number for number, _ in uses.most_common()]
+    order = sorted(by_use[:shorts], key=lambda number: together(graph.leaves[number]))
+    order += sorted(by_use[shorts:], key=lambda number: not together(graph.leaves[number]))
     code = {
         number: bytes([far + 1 + place]) if place < shorts else struct.pack(">H", 256 * first_long + place - shorts)
-        for place, (number, _) in enumerate(uses.most_common())
+        for place, number in enumerate(order)
     }
     has_keys = _INSTRUCTIONS_A_KEY * len(keys) < _SAVED_A_TEST * graph.tests
     thresholds, tables, read = _thresholds(graph, name, has_keys)
@@ -103,7 +105,7 @@ def write_stream(graph: TreeGraph, name: str) -> Stream | None:
         "\n".join(block(f"static uint32_t {name}_leaf({values}, uint32_t tree)", find)),
     ]
     size = len(content) + 4 * len(thresholds) * bool(tables) + 2 * len(starts) + len(keys)
-    leaves = [graph.leaves[number] for number, _ in uses.most_common()]
+    leaves = [graph.leaves[number] for number in order]
     return Stream(name, definitions, key_statements(list(keys), name) if has_keys else [], leaves, size)
 
 
