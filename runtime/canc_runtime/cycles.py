@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import capstone
 
+_THUMB = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_V8)
 _WIDTH = 2
 _FOR_ALU = "late "  # the ALUs work a stage after the other units, and so get a loaded value a cycle sooner
 _UNITS = {"alu": 2, "load": 2, "store": 1, "mac": 1, "simd": 1, "float": 1, "float port": 2, "branch": 1}
@@ -99,8 +100,7 @@ def advance(code: bytes, state: State) -> tuple[int, State]:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _steps(code: bytes) -> list[_Step]:
-    disassembler = capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_V8)
-    return [step for *_, name, operands in disassembler.disasm_lite(code, 0) for step in _split(name, operands)]
+    return [step for *_, name, operands in _THUMB.disasm_lite(code, 0) for step in _split(name, operands)]
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -16,6 +17,15 @@ from canc_runtime.errors import CancError, Note
 
 _COMMANDS = (init, check, tune, build, compile, run, explain, eval, test, inspect, convert, simulate, generate)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
+_OBJECTS_BETWEEN_SWEEPS = 200_000
+
+
+def run_process() -> int:
+    """The process's entry. Most of its objects are libraries' and last to the end, so sweeping them is wasted time."""
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

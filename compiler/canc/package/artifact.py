@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from canc_runtime.replay import Replay
 from canc_targets.target import Target
 
 _INFERENCES_COUNTED = 16
+_FRAMES_ESTIMATED = 2_000  # cycles take longer to follow than instructions
 _INSTRUCTIONS_COUNTED = 4_000_000  # enough: only a network takes so many, and its count hardly depends on its input
 
 
@@ -123,21 +124,29 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
     # Emulating every window would take minutes, so each is charged the inference that `cost` already holds.
     windowed = {stage: contents.models[stage]["function"] for stage in interface.get("windows", {})}
     with machine.skipping(*windowed.values()), machine.counting(step, poll) as counts:
-        with machine.counting(step, poll, cycles=True) as cycles:
-            judged_by = Replay(machine, interface, exact_scores=False).run(usual).windows["stage"].tolist()
-        stages = [cost["stages"][interface["stages"][stage]] for stage in judged_by]
+        cycles: dict[str, list[int]] = {}
+
+        def parts() -> Iterator[Frames]:
+            early = max(0, len(usual) - _FRAMES_ESTIMATED)
+            yield usual[:early]
+            with machine.counting(step, poll, cycles=True) as estimated:
+                cycles.update(estimated)
+                yield usual[early:]
+
+        results = Replay(machine, interface, exact_scores=False).stream(filter(len, parts()))
+        judged_by = [cost["stages"][interface["stages"][n]] for part in results for n in part.windows["stage"].tolist()]
 
         def means(calls: dict[str, list[int]], inference: str) -> tuple[float, float]:
-            settled = calls[step][len(usual) // 4 :]  # each ID's first frames take the long way through the rules
-            polling = sum(calls[poll]) + sum(stage[inference] for stage in stages)
-            return statistics.fmean(settled), polling / len(calls[step])
+            settled = calls[step][len(usual) // 4 - len(usual) :]  # each ID's first frames take the long way
+            inferring = sum(stage[inference] for stage in judged_by) / len(counts[step])
+            return statistics.fmean(settled), sum(calls[poll]) / len(calls[step]) + inferring
 
-        mean_step, mean_poll = means(counts, "worst_instructions")
+        (mean_step, mean_poll), mean_cycles = means(counts, "worst_instructions"), sum(means(cycles, "worst_cycles"))
         for frames in attacked:
             Replay(machine, interface, exact_scores=False).run(frames)
     return {
         "instructions": round(mean_step + mean_poll),
-        "cycles": round(sum(means(cycles, "worst_cycles"))),
+        "cycles": round(mean_cycles),
         "step_instructions": round(mean_step),
         "worst_step_instructions": max(counts[step]),
         "frames_counted": len(counts[step]),

@@ -14,6 +14,7 @@ from canc.detector import Detector
 from canc.emit.detector import detector_sources
 from canc.emit.sources import Sources
 from canc.package.binary import build_binary
+from canc.train.cache import Arrays, cached
 from canc_runtime.frames import Frames
 from canc_runtime.machine import NativeMachine
 from canc_runtime.replay import Replay, Result
@@ -23,16 +24,23 @@ from canc_targets.target import HOST, find_target
 _FRAMES_TRACED_AT_ONCE = 1 << 16
 
 
-def load_on_host(sources: Sources) -> NativeMachine:
+def load_on_host(sources: Sources, reuse: bool = False) -> NativeMachine:
+    """With `reuse`, the library is cached, so that a build for another target need not compile it again."""
     target = dataclasses.replace(find_target(HOST), levels=(host_level(),) if sources.models else ())
     with tempfile.TemporaryDirectory() as name:
-        return NativeMachine(build_binary(sources, target, Path(name), Path(name)).path)
+        library = Path(name, "library.so")
+
+        def build() -> Arrays:
+            return {"library": np.fromfile(build_binary(sources, target, Path(name), Path(name)).path, np.uint8)}
+
+        (cached((sources.files, target), build, reuse)[0] if reuse else build())["library"].tofile(library)
+        return NativeMachine(library)
 
 
 class HostDetector:
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: Detector, reuse: bool = False) -> None:
         self._detector = detector
-        self._machine = load_on_host(detector_sources(detector, find_target(HOST), screens=False))
+        self._machine = load_on_host(detector_sources(detector, find_target(HOST), screens=False), reuse)
 
     def run(self, frames: Frames) -> Result:
         return self._replay().run(frames)

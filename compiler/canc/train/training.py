@@ -124,7 +124,7 @@ class _Trainer:
     def measured(self, detector: Detector, attacked: list[Capture]) -> Trained:
         validation = self.splits.validation
         detector = calibrate(detector, validation, self.spec.alarm.false_alarms)
-        host = HostDetector(detector)
+        host = HostDetector(detector, self.reuse)
         recorded, injected = (measure(host.run, captures) for captures in (validation, attacked))
         return Trained(detector, self.splits, attacked, recorded, injected, then_learned=False)
 
