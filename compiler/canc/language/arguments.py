@@ -68,13 +68,17 @@ SIZE = Dimension("a size", {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "kB": 10**3,
 DURATION = Dimension("a duration", {"us": 1, "ms": 1e3, "s": 1e6, "min": 6e7, "h": 3.6e9}, "10 ms", whole=True)
 RATE = Dimension("a rate", {"/h": 1, "/s": 3600, "/min": 60, "/day": 1 / 24}, "1/h")
 SHARE = Dimension("a share", {"": 1, "%": 0.01}, "95%")
+FREQUENCY = Dimension("a frequency", {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e9}, "400 MHz", whole=True)
+BIT_RATE = Dimension("a bit rate", {"bit/s": 1, "kbit/s": 1e3, "Mbit/s": 1e6}, "500 kbit/s", whole=True)
 COUNT = Dimension("a count", {"": 1}, "5_000")
-DIMENSIONS = (SIZE, DURATION, RATE, SHARE)
+DIMENSIONS = (SIZE, DURATION, RATE, SHARE, FREQUENCY, BIT_RATE)
 
 Bytes = Annotated[int, BeforeValidator(SIZE), Field(gt=0)]
 Microseconds = Annotated[int, BeforeValidator(DURATION), Field(gt=0)]
 PerHour = Annotated[float, BeforeValidator(RATE), Field(ge=0)]
 Share = Annotated[float, BeforeValidator(SHARE), Field(ge=0, le=1)]
+Hertz = Annotated[int, BeforeValidator(FREQUENCY), Field(gt=0)]
+BitsPerSecond = Annotated[int, BeforeValidator(BIT_RATE), Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 31)]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from canc.language.arguments import SHARE, Arguments, Bytes, Mistake, OneOrMany, PerHour, Seed
+from canc.language.arguments import SHARE, Arguments, BitsPerSecond, Bytes, Hertz, Mistake, OneOrMany, PerHour, Seed
 from canc.language.data_kinds import require_suited
 from canc.language.operator import Operator, Scope, nested
 from canc.lower.goals import Optimize
@@ -130,6 +130,16 @@ class Data(Arguments):
 class Bus(Arguments):
     channel: ChannelNames = Field([], description="its names in logs, beside its own")
     dbc: ExistingFile | None = None
+    bit_rate: BitsPerSecond | None = None
+    data_bit_rate: BitsPerSecond | None = Field(None, description="of a CAN FD frame's data phase")
+
+    @model_validator(mode="after")
+    def _data_phase_is_faster(self) -> Self:
+        if self.data_bit_rate and not self.bit_rate:
+            raise Mistake("`data_bit_rate` needs `bit_rate` too", "add the nominal rate: `bit_rate = 500 kbit/s`")
+        if self.data_bit_rate and self.bit_rate and self.data_bit_rate < self.bit_rate:
+            raise Mistake("`data_bit_rate` is below `bit_rate`", "swap them: the data phase is the faster one")
+        return self
 
 
 class Alarm(Arguments):
@@ -140,6 +150,15 @@ class Budget(Arguments):
     flash: Bytes | None = None
     ram: Bytes | None = None
     step_instructions: Annotated[int, Field(gt=0)] | None = None
+    clock: Hertz | None = None
+    load: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=1)] | None = None
+    cycles_per_instruction: Annotated[float, Field(ge=0.5, le=100)] | None = None
+
+    @model_validator(mode="after")
+    def _load_has_a_clock(self) -> Self:
+        if (self.load or self.cycles_per_instruction) and not self.clock:
+            raise Mistake("the load cannot be estimated without `clock`", "add the processor's: `clock = 400 MHz`")
+        return self
 
 
 def c_prefix(name: str) -> str:
