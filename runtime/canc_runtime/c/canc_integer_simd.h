@@ -1,4 +1,4 @@
-/* Quantised arithmetic in vectors, and in plain C away from x86-64. See canc_integer_dsp.h for what the calls mean.
+/* Quantised arithmetic in vectors, on any processor. See canc_integer_dsp.h for what the calls mean.
  * Loads of levels always read a whole vector, so tensors of levels have room to spare after their end. */
 #ifndef CANC_INTEGER_SIMD_H
 #define CANC_INTEGER_SIMD_H

@@ -1,8 +1,13 @@
-/* Vectors as wide as the x86-64 processor that the file is compiled for allows. They are aligned as floats only. */
+/* Vectors as wide as the processor that the file is compiled for allows, and of four lanes where it has none.
+ * They are aligned as floats only. */
 #ifndef CANC_SIMD_H
 #define CANC_SIMD_H
 
 #include "canc_float.h"
+
+#if defined(__aarch64__) && !defined(__clang__)
+#include <arm_neon.h>
+#endif
 
 #if defined(__AVX512F__)
 #define CANC_LANES 16
@@ -17,7 +22,13 @@ typedef int32_t canc_int_vector __attribute__((vector_size(4 * CANC_LANES), alig
 
 static inline canc_vector canc_broadcast(float x) { return x - (canc_vector){0.0f}; }
 
-#if CANC_LANES == 4
+#if CANC_LANES > 4 || defined(__aarch64__)
+#define CANC_FUSES_VECTORS 1
+#else
+#define CANC_FUSES_VECTORS 0
+#endif
+
+#if CANC_LANES == 4 && defined(__SSE2__)
 /* A sum in doubles rounds to the right float, unless it lies halfway between two floats or among the subnormals. */
 __attribute__((const, noinline, unused))
 static canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
@@ -33,10 +44,18 @@ static canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) 
   for (int lane = 0; lane < CANC_LANES; ++lane) c[lane] = canc_fmaf(a[lane], b[lane], c[lane]);
   return c;
 }
+#elif !CANC_FUSES_VECTORS
+__attribute__((const, noinline, unused))
+static canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
+  for (int lane = 0; lane < CANC_LANES; ++lane) c[lane] = canc_fmaf(a[lane], b[lane], c[lane]);
+  return c;
+}
 #else
 static inline canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vector c) {
 #if defined(__clang__)
   return __builtin_elementwise_fma(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
 #elif CANC_LANES == 16
   return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4); /* 4: the current rounding */
 #else

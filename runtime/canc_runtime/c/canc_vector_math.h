@@ -7,7 +7,7 @@
 #include "canc_tanh_table.h"
 
 #define CANC_PRAGMA(text) _Pragma(#text)
-#if defined(__clang__) && CANC_LANES > 4
+#if defined(__clang__) && CANC_FUSES_VECTORS
 #define CANC_ONE_VECTOR(lanes) CANC_PRAGMA(clang loop vectorize_width(lanes) interleave_count(1) unroll(disable))
 #else
 #define CANC_ONE_VECTOR(lanes)

@@ -8,7 +8,7 @@ typedef float canc_floats1 __attribute__((vector_size(4), aligned(4), may_alias)
 
 #define CANC_ALL(type, x) ((x) - (type){0.0f})
 
-#if defined(__clang__) && CANC_LANES > 4
+#if defined(__clang__) && CANC_FUSES_VECTORS
 #define CANC_ADD_PRODUCT(sum, a, b) sum = __builtin_elementwise_fma(a, b, sum)
 #else
 #define CANC_ADD_PRODUCT(sum, a, b)                                                          \
