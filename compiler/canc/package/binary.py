@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from canc.emit.cmake import cmake_lists
 from canc.emit.sources import Sources
 from canc.lower.lowered import LINKED_TABLES, LoweredModel
 from canc_targets.dispatch import dispatcher_source, symbol_at
@@ -21,7 +22,7 @@ class Binary:
 
 def build_binary(sources: Sources, target: Target, folder: Path, object_folder: Path) -> Binary:
     """Models are compiled for each level. A detector's rules gain nothing from that, and are compiled once."""
-    files = dict(sources.files)
+    files = sources.files | {"CMakeLists.txt": cmake_lists(sources.prefix, sources.files)}
     exports = [function for model in sources.models.values() for function in model.exports]
     if exports and target.levels:
         files["harness/canc_dispatch.c"] = dispatcher_source(target.levels, exports)
