@@ -6,17 +6,24 @@ import functools
 import hashlib
 import re
 import subprocess
+import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
+import platformdirs
 import ziglang
 
+from canc_runtime.errors import CancError
+from canc_runtime.files import replacing
 from canc_targets.target import Target
 
 _ZIG = Path(ziglang.__file__).parent / "zig"
 _OBJECTS_KEPT = 64
+_ROUTINE = r"__aeabi_(?!mem|unwind)\w+|__[a-z]+[sd]i[234]"  # the startup code has memcpy and memset
 
 STARTUP = Path(__file__).parent / "startup"
 TABLE_ALIGNMENT = 64
@@ -93,6 +100,7 @@ def link(objects: Sequence[Path], target: Target, stem: Path) -> Path:
     if target.emulator:
         output = stem.with_name(f"{stem.name}.elf")
         objects = [*objects, *compile_objects([STARTUP / "cortex-m.c"], target, objects[0].parent)]
+        objects += routines_for(objects, target, objects[0].with_name("linked-routines.o"))
         command = ["cc", "-target", target.triple, f"-mcpu={target.cpu}", "-O2", "-nostdlib"]
         command += ["-T", str(STARTUP / "cortex-m.ld"), "-Wl,--no-gc-sections", "-Wl,-z,max-page-size=4"]
     else:
@@ -101,6 +109,52 @@ def link(objects: Sequence[Path], target: Target, stem: Path) -> Path:
         command += ["--icf=all", "--ignore-data-address-equality"]  # the levels share every table that is equal
     _zig([*command, *(str(path.resolve()) for path in objects), "-o", output.name], output.parent)
     return output
+
+
+def routines_for(objects: Sequence[Path], target: Target, output: Path) -> list[Path]:
+    """An object with the routines that these call for what their core has no instruction for, if they call any."""
+    if not target.is_cortex_m:
+        return []
+    needed = {name.decode() for path in objects for name in re.findall(f"({_ROUTINE})\0".encode(), path.read_bytes())}
+    if not needed:
+        return []
+    library = output.with_suffix(".all.o")
+    library.write_bytes(_all_routines(target.triple, target.cpu))
+    roots = (f"--undefined={name}" for name in sorted(needed))
+    _zig(["ld.lld", "-r", "--gc-sections", "--unique", *roots, library.name, "-o", output.name], output.parent)
+    return [output]
+
+
+@functools.cache
+def predefined_macros(triple: str, cpu: str) -> dict[str, str]:
+    """Empty if the compiler does not know the processor."""
+    command = [str(_ZIG), "cc", "-target", triple, f"-mcpu={cpu}", "-E", "-dM", "-xc", "-"]
+    listing = subprocess.run(command, input="", capture_output=True, text=True, check=False).stdout
+    return dict(re.findall(r"#define (\w+) (.*)", listing))
+
+
+@functools.cache
+def _all_routines(triple: str, cpu: str) -> bytes:
+    """From zig's compiler-rt. They pass through clang, which records their stack frames. It takes seconds, once."""
+    key = hashlib.sha256(repr((triple, cpu, version("ziglang"), C_FLAGS, _ROUTINE)).encode()).hexdigest()
+    kept = platformdirs.user_cache_path("canc") / "routines" / f"{key}.o"
+    with suppress(OSError):
+        return kept.read_bytes()
+    with tempfile.TemporaryDirectory() as name:
+        folder, machine = Path(name), ("-target", triple, f"-mcpu={cpu}")
+        options = ["-OReleaseFast", "-fstrip", "-fno-builtin", "-fno-unwind-tables", "-fomit-frame-pointer"]
+        options += ["-fno-compiler-rt", "-fno-emit-bin", "-femit-llvm-ir=all.ll"]
+        _zig(["build-obj", str(_ZIG.parent / "lib" / "compiler_rt.zig"), *machine, *options], folder)
+        # Without the other exports, such as libm's, the compiler drops nine tenths of the library.
+        code = (folder / "all.ll").read_text(encoding="utf-8")
+        code = re.sub(rf"(?m)^(@(?!(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code)
+        code = code.replace("= weak_odr hidden alias", "= hidden alias").replace("define private", "define internal")
+        (folder / "all.ll").write_text(code, encoding="utf-8")
+        _zig(["cc", *machine, *C_FLAGS, "-w", "-c", "all.ll", "-o", "all.o"], folder)
+        content = (folder / "all.o").read_bytes()
+    with suppress(OSError, CancError), replacing(kept) as file:  # without a cache, builds are only slower
+        file.write(content)
+    return content
 
 
 @functools.lru_cache(maxsize=_OBJECTS_KEPT)

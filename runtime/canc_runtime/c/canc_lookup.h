@@ -15,7 +15,7 @@ static inline uint32_t canc_pack_bits(const uint8_t *bytes, int count) {
   return (*(const canc_bits_word *)bytes * (0x10204080u << (4 - count))) >> (32 - count);
 }
 
-#ifdef __SSE2__
+#if defined(__SSE2__) || defined(__aarch64__)
 
 #include "canc_simd.h"
 

@@ -102,7 +102,8 @@ class _Rows:
     def _with_own_tables(self) -> list[str]:
         lookup, terms = self._lookup, len(self._lookup.terms)
         self._function.reads("terms", _narrow(lookup.terms))
-        place = f"term * {lookup.table[0].size} + {_pattern('bits + terms[term]', lookup.taps)} * {self._outputs}u"
+        pattern = _pattern("bits + terms[term]", lookup.taps)
+        place = f"(uint32_t)term * {lookup.table[0].size}u + {pattern} * {self._outputs}u"
         registers = _FLOAT_REGISTERS if lookup.shift is None else _INTEGER_REGISTERS
         finding = []
         if self._block_size(registers) < self._outputs:  # every block needs the same rows
