@@ -12,10 +12,25 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from canc.cli import build, check, compile, convert, eval, explain, generate, init, inspect, run, simulate, test, tune
+from canc.cli import (
+    build,
+    check,
+    compile,
+    convert,
+    eval,
+    explain,
+    generate,
+    init,
+    inspect,
+    run,
+    simulate,
+    targets,
+    test,
+    tune,
+)
 from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (init, check, tune, build, compile, run, explain, eval, test, inspect, convert, simulate, generate)
+_COMMANDS = (init, check, tune, build, compile, run, explain, eval, test, inspect, convert, simulate, generate, targets)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 _OBJECTS_BETWEEN_SWEEPS = 200_000
 

@@ -10,13 +10,13 @@ import canc
 from canc.cli.options import shown_progress
 from canc.progress import quiet
 from canc.tuning.objective import METRICS
-from canc_targets.target import HOST, target_names
+from canc_targets.target import HOST
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("spec", type=Path)
-    add("--target", "-t", choices=target_names(), help=f"default: the one that the spec has budgets for, or {HOST}")
+    add("--target", "-t", help=f"a name or a .toml file; default: the one that the spec has budgets for, or {HOST}")
     add("--output", "-o", type=Path, metavar="WINNER", help="default: NAME.tuned.canspec, beside the spec")
     add("--trials", type=int, default=20, metavar="N", help="in all, with those of earlier runs; default: 20")
     add("--timeout", type=_seconds, metavar="TIME", help="start no trial after this long, such as 90s, 10min or 2h")
