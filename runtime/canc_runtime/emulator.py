@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import unicorn
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 from unicorn import arm_const
 
-from canc_runtime.machine import Argument
+from canc_runtime.machine import Argument, copied_in
 
 _FLASH, _RAM, _ARGUMENTS = 0x00000000, 0x20000000, 0x60000000
 _FLASH_SIZE, _RAM_SIZE, _ARGUMENTS_SIZE = 256 << 20, 4 << 20, 1 << 30
@@ -50,26 +49,15 @@ class Emulator:
             }
 
     def call(self, function: str, *arguments: Argument) -> int:
-        words, free = [], _ARGUMENTS
-        for argument in arguments:
-            if isinstance(argument, np.ndarray):
-                self._cpu.mem_write(free, argument.tobytes())
-                words.append(free)
-                free += -(-argument.nbytes // 32) * 32
-            else:
-                words.append(argument)
-        stacked = words[len(_ARGUMENT_REGISTERS) :]
-        stack = (_RAM + _RAM_SIZE - 4 * len(stacked)) & ~7
-        self._cpu.mem_write(stack, struct.pack(f"<{len(stacked)}I", *stacked))
-        for register, word in zip(_ARGUMENT_REGISTERS, words, strict=False):
-            self._cpu.reg_write(register, word)
-        self._cpu.reg_write(arm_const.UC_ARM_REG_SP, stack)
-        self._cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | 1)
-        self._cpu.emu_start(self._functions[function].start | 1, _RETURN_ADDRESS)
-        for argument, address in zip(arguments, words, strict=True):
-            if isinstance(argument, np.ndarray) and argument.flags.writeable and argument.nbytes:
-                written = self._cpu.mem_read(address, argument.nbytes)
-                argument[...] = np.frombuffer(written, argument.dtype).reshape(argument.shape)
+        with copied_in(self._cpu, arguments, _ARGUMENTS) as words:
+            stacked = words[len(_ARGUMENT_REGISTERS) :]
+            stack = (_RAM + _RAM_SIZE - 4 * len(stacked)) & ~7
+            self._cpu.mem_write(stack, struct.pack(f"<{len(stacked)}I", *stacked))
+            for register, word in zip(_ARGUMENT_REGISTERS, words, strict=False):
+                self._cpu.reg_write(register, word)
+            self._cpu.reg_write(arm_const.UC_ARM_REG_SP, stack)
+            self._cpu.reg_write(arm_const.UC_ARM_REG_LR, _RETURN_ADDRESS | 1)
+            self._cpu.emu_start(self._functions[function].start | 1, _RETURN_ADDRESS)
         return int(self._cpu.reg_read(arm_const.UC_ARM_REG_R0))
 
     @contextmanager

@@ -6,6 +6,8 @@ import ctypes
 import os
 import platform
 import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,6 +19,8 @@ from canc_runtime.errors import CancError
 Argument = int | NDArray[Any]
 
 _NO_BYTES = ctypes.c_char * 0
+_ELF_MACHINE = slice(18, 20)  # read by hand, because elftools is slow to import
+_PROCESSORS = {62: "x86_64", 183: "aarch64"}
 
 
 class Machine(Protocol):
@@ -26,8 +30,8 @@ class Machine(Protocol):
 
 class NativeMachine:
     def __init__(self, library: Path) -> None:
-        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise CancError("this code needs x86-64 Linux")
+        if not _is_native(library):
+            raise CancError(f"this code needs Linux on {_processor_of(library)}")
         # dlopen goes by name, so it would hand back the old code of an artifact that was rebuilt in place.
         copy = os.memfd_create(library.name)
         with open(copy, "wb", closefd=False) as file:
@@ -54,9 +58,42 @@ def _unload(handle: int, descriptor: int) -> None:
     os.close(descriptor)
 
 
-def open_machine(binary: Path, emulator: str | None) -> Machine:
-    if emulator is None:
-        return NativeMachine(binary)
-    from canc_runtime.emulator import Emulator  # unicorn is slow to import
+@contextmanager
+def copied_in(cpu: Any, arguments: Sequence[Argument], free: int) -> Iterator[list[int]]:
+    """Each argument as a number. Arrays lie in an emulator's memory from `free` on, and are copied back afterwards."""
+    words = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            cpu.mem_write(free, argument.tobytes())
+            words.append(free)
+            free += -(-argument.nbytes // 32) * 32
+        else:
+            words.append(argument)
+    yield words
+    for argument, address in zip(arguments, words, strict=True):
+        if isinstance(argument, np.ndarray) and argument.flags.writeable and argument.nbytes:
+            written = cpu.mem_read(address, argument.nbytes)
+            argument[...] = np.frombuffer(written, argument.dtype).reshape(argument.shape)
 
-    return Emulator(binary, emulator)
+
+def open_machine(binary: Path, emulator: str | None) -> Machine:
+    """`emulator` names the processor of a firmware image. A shared library says itself what it is for."""
+    if emulator is not None:
+        from canc_runtime.emulator import Emulator  # unicorn is slow to import
+
+        return Emulator(binary, emulator)
+    if _processor_of(binary) == "aarch64" and not _is_native(binary):
+        from canc_runtime.aarch64 import EmulatedLibrary
+
+        return EmulatedLibrary(binary)
+    return NativeMachine(binary)
+
+
+def _is_native(library: Path) -> bool:
+    return (platform.system(), platform.machine()) == ("Linux", _processor_of(library))
+
+
+def _processor_of(library: Path) -> str:
+    with library.open("rb") as file:
+        number = int.from_bytes(file.read(_ELF_MACHINE.stop)[_ELF_MACHINE], "little")
+    return _PROCESSORS.get(number, f"a processor that canc does not know (ELF machine {number})")
