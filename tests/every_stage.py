@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import functools
+import shutil
+import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -79,6 +83,14 @@ def eventful_traffic() -> Frames:
         protocols.traffic(*protocols.READ_VIN * 100, gap=50 * protocols.MS),
         protocols.traffic(*sessions * 30, bus=protocols.TRUCK, gap=50 * protocols.MS),
     )
+
+
+@functools.cache
+def built(target: str) -> Artifact:
+    """Built once in a process, whichever tests ask for it."""
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    return build(folder, target)
 
 
 def build(folder: Path, target: str) -> Artifact:

@@ -57,7 +57,7 @@ static inline canc_vector canc_vector_fma(canc_vector a, canc_vector b, canc_vec
 #elif defined(__aarch64__)
   return vfmaq_f32(c, a, b);
 #elif CANC_LANES == 16
-  return __builtin_ia32_vfmaddps512_mask(a, b, c, 0xFFFF, 4); /* 4: the current rounding */
+  return __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4); /* every lane, and the current rounding */
 #else
   return __builtin_ia32_vfmaddps256(a, b, c);
 #endif
