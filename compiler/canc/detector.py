@@ -39,6 +39,7 @@ class Detector:
     prefix: str = "detector"
     message_names: dict[str, dict[str, str]] = field(default_factory=dict)
     modes: dict[str, ModeBlock] = field(default_factory=dict)
+    events_per_second: int = 50
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
     traced: Encoding | None = None  # the encoding whose state those features read

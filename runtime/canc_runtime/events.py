@@ -54,6 +54,9 @@ class Event:
         frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
         spelled = format_id(id, bool(flags & EXTENDED)) if rule.has_id else None
         details = interface["details"].get(interface["stages"][stage], []) if stage != NO_STAGE else []
+        subject = ["", *details][detail]
+        if RULE_NAMES[rule_number] == "held_back":
+            subject = interface["classes"][label] if label else RULE_NAMES[raw_limit]
         return cls(
             time_us=time_us,
             kind=_KINDS[kind],
@@ -67,9 +70,7 @@ class Event:
             limit=limit,
             unit=rule.unit,
             frames=frames,
-            message=rule.sentence.format(
-                observed=observed, limit=limit, format=frame_format, detail=["", *details][detail]
-            ),
+            message=rule.sentence.format(observed=observed, limit=limit, format=frame_format, detail=subject),
         )
 
     @property
@@ -87,5 +88,6 @@ class Event:
     def __str__(self) -> str:
         where = " ".join(part for part in (self.bus, self.id, self.name) if part)
         cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
-        repeats = f" [{self.frames} {'windows' if self.rule == 'window' else 'frames'}]" if self.frames > 1 else ""
+        repeated = self.is_alarm and self.frames > 1
+        repeats = f" [{self.frames} {'windows' if self.rule == 'window' else 'frames'}]" if repeated else ""
         return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"

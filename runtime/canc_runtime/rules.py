@@ -70,6 +70,11 @@ RULES = {
     "signature": Rule("matches {detail}", "frames", "The frame matches the signature of a known attack."),
     "window": Rule("a window's score {observed:.4f} is above {limit:.4f}", "score", divisor=10**6, has_id=False),
     "windows_skipped": Rule("{observed} windows came faster than they could be judged", "windows", has_id=False),
+    "overrun": Rule("the receiver lost at least {observed} frames", "frames", has_id=False),
+    "bus_off": Rule("the controller is bus-off", "", has_id=False),
+    "bus_on": Rule("the controller is back on the bus", "", has_id=False),
+    "unforgiven": Rule("frames are lost so often that the rules no longer allow for it", "losses", has_id=False),
+    "held_back": Rule("{observed} more of {detail} had no event of their own", "alerts", has_id=False),
 }
 RULE_NAMES = tuple(RULES)
 WAIVABLE = tuple(name for name, rule in RULES.items() if rule.meaning)

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol, runtime_checkable
 
 from canc.detector import Detector
 from canc.emit.c_text import constants, lines, render
@@ -45,6 +46,12 @@ def _quiet_below(detector: Detector, stage: str) -> float | None:
     """Every line treats all the scores below this alike. A window's score is reported whatever it is."""
     thresholds = [line.threshold or 0 for line in detector.cascade if line.stage == stage]
     return None if detector.models[stage].window else min(thresholds, default=None)
+
+
+@runtime_checkable
+class _MindsLosses(Protocol):
+    def lose(self) -> list[str]:
+        """Statements for each report of an overrun or bus-off. They can read `state`, `bus` and `loss`."""
 
 
 class _Emitter:
@@ -95,6 +102,7 @@ class _Emitter:
             "harness/canc_harness.h": render(
                 "canc_harness.h",
                 prefix=prefix,
+                events_per_second=self._detector.events_per_second,
                 trace_columns=self._detector.trace_width,
                 report_windows=", ".join(reports) or "(void)0",
                 exact_scores="(state)->wants_exact_scores = true" if self._screens else "(void)0",
@@ -135,7 +143,7 @@ class _Emitter:
             "canc_verdict.stage": self._stages.values(),
             f"{prefix}_set_mode": constants(prefix, "mode", detector.interface["modes"]),
         }
-        headers = {"canc_alarms.h", *(code.header for code in self._profiles.values())}
+        headers = {"canc_limiter.h", "canc_losses.h", *(code.header for code in self._profiles.values())}
         headers |= {encoding.header for encoding in detector.encodings if encoding.members or encoding.observe}
         headers |= {"canc_window.h" for _ in self._windows}
         members = [
@@ -143,6 +151,8 @@ class _Emitter:
             f"canc_clock clocks[{len(detector.buses) + 1}]",
             *(["bool wants_exact_scores"] if self._screens else []),
             *(member for own in self._members().values() for member in own.values()),
+            "canc_limiter limiter",
+            f"canc_losses losses[{len(detector.buses) + 1}]",
         ]
         return render(
             "detector.h",
@@ -178,9 +188,16 @@ class _Emitter:
             buses=len(detector.buses),
             definitions="\n".join(definitions),
             step=lines(step),
+            events_per_second=detector.events_per_second,
+            allow_for_loss=lines(self._allow_for_loss()),
             modes=", ".join(["{0u, 0u}", *map(_mode, detector.modes.values())]),
             poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *filter(None, polls)]),
         )
+
+    def _allow_for_loss(self) -> list[str]:
+        codes = [*self._profiles.values(), *(self._windows[line.stage] for line in self._window_lines)]
+        statements = [statement for code in codes if isinstance(code, _MindsLosses) for statement in code.lose()]
+        return ["(void)state;", "(void)bus;", "(void)loss;", *statements]
 
     def _judge(self, line: Line) -> str:
         stage = line.stage

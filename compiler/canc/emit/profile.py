@@ -60,6 +60,9 @@ class ProfileCode:
     def alerted(self) -> str:
         return f"canc_profile_alerted(&{self._symbol}_profile, state->{self._stage}_buses, clock, frame);"
 
+    def lose(self) -> list[str]:
+        return [f"canc_profile_lose(&state->{self._stage}_buses[bus], &state->clocks[bus], loss);"]
+
     def poll(self, stage_constant: str) -> str:
         return (
             f"canc_profile_poll({self._arguments},\n    state->clocks, &state->alarms, {stage_constant}, now_us, out)"

@@ -63,7 +63,14 @@ enum canc_rule {
   CANC_RULE_ADDRESS_CLAIM,
   CANC_RULE_SIGNATURE,  /* `detail` names it */
   CANC_RULE_WINDOW,     /* as CANC_RULE_SCORE, about a window; `frames` counts windows, and there is no ID */
-  CANC_RULE_WINDOWS_SKIPPED /* observed: windows never judged, because poll was too late or too slow */
+  CANC_RULE_WINDOWS_SKIPPED, /* observed: windows never judged, because poll was too late or too slow */
+  CANC_RULE_OVERRUN,    /* observed and frames: the frames that the receiver lost */
+  CANC_RULE_BUS_OFF,
+  CANC_RULE_BUS_ON,
+  CANC_RULE_UNFORGIVEN, /* overruns or bus-offs come so often that the rules no longer allow for them */
+  /* observed: alerts that no event has counted. They are of the class in `label`, or else of the rule in `limit`. */
+  CANC_RULE_HELD_BACK,
+  CANC_RULE_COUNT
 };
 
 /* Only the replay harness asks for the verdict on every window. */

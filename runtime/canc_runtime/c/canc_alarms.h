@@ -5,13 +5,22 @@
 #include "canc_clock.h"
 
 #define CANC_QUEUE_SIZE 16u
+#define CANC_QUEUE_RESERVE 4u /* places kept for kinds that are not in the queue */
 #define CANC_EPISODES 8u
+#define CANC_RULE_KINDS ((uint32_t)CANC_RULE_COUNT)
+#define CANC_FIRST_CLASS 2u
+#define CANC_KINDS (CANC_RULE_KINDS + 15u) /* any further classes share the last */
+
+typedef struct {
+  uint32_t words[2];
+} canc_kinds;
 
 /* Alerts with one cause on one ID. They give an event at once, and then one a second while they last. */
 typedef struct {
-  uint32_t cause, id;
-  uint32_t reported_at;
-  uint32_t unreported;
+  volatile uint32_t cause;
+  uint32_t id;
+  volatile uint32_t reported_at;
+  volatile uint32_t unreported;
 } canc_episode;
 
 typedef struct {
@@ -21,7 +30,13 @@ typedef struct {
   uint32_t lost_reported;
   volatile uint32_t waived; /* a bit for each rule that the vehicle's mode suspends */
   uint32_t mode_set_at, mode_longest;
-  canc_episode episodes[CANC_EPISODES + 1u]; /* the last is shared by all that find no free one */
+  volatile bool has_news;               /* step sets it, and poll clears it before it looks for what to sum up */
+  const canc_episode *volatile closing; /* poll is taking its tail, so step leaves it alone */
+  canc_episode episodes[CANC_EPISODES];
+  canc_kinds queued;  /* since the queue was last empty */
+  canc_kinds crowded; /* those that found no vacant episode, and have had their one event since `crowded_at` */
+  uint32_t crowded_at;
+  volatile uint32_t spilled[CANC_KINDS]; /* all the alerts that step could put in no episode or event */
 } canc_alarms;
 
 typedef struct {
@@ -44,59 +59,115 @@ static inline bool canc_is_waived(const canc_alarms *alarms, uint8_t rule) {
   return (alarms->waived >> rule & 1u) != 0u;
 }
 
-static inline bool canc_episode_on(const canc_episode *episode, uint32_t now) {
-  return episode->cause != 0u && canc_within(now, episode->reported_at, CANC_SECOND);
+/* A kind is a class that a model or a signature names, or else a rule. */
+static inline uint32_t canc_kind_of(uint8_t rule, uint8_t label) {
+  const uint32_t kind = label > CANC_ANOMALY ? CANC_RULE_KINDS + label - CANC_FIRST_CLASS : rule;
+  return kind < CANC_KINDS ? kind : CANC_KINDS - 1u;
 }
 
+static inline uint32_t canc_kind_of_cause(uint32_t cause) {
+  return canc_kind_of((uint8_t)cause, (uint8_t)(cause >> 16));
+}
+
+/* Returns whether the kind is new to the set. */
+static inline bool canc_add_kind(canc_kinds *kinds, uint32_t kind) {
+  const uint32_t bit = UINT32_C(1) << (kind % 32u), before = kinds->words[kind / 32u];
+  kinds->words[kind / 32u] = before | bit;
+  return (before & bit) == 0u;
+}
+
+static inline void canc_clear_kinds(canc_kinds *kinds) {
+  kinds->words[0] = 0u;
+  kinds->words[1] = 0u;
+}
+
+static inline int32_t canc_count(uint32_t count) { return count < (uint32_t)INT32_MAX ? (int32_t)count : INT32_MAX; }
+
+/* The episode of this cause and ID, else a vacant one, else null. */
 static inline canc_episode *canc_find_episode(canc_alarms *alarms, uint32_t cause, uint32_t id, uint32_t now) {
-  canc_episode *const shared = &alarms->episodes[CANC_EPISODES];
-  canc_episode *vacant = shared;
-  for (canc_episode *episode = alarms->episodes; episode != shared; episode++) {
+  canc_episode *vacant = 0;
+  for (uint32_t index = 0u; index < CANC_EPISODES; index++) {
+    canc_episode *const episode = &alarms->episodes[index];
     if (episode->cause == cause && episode->id == id) {
       return episode;
     }
-    if (vacant == shared && !canc_episode_on(episode, now)) {
+    if (vacant == 0 && (episode->cause == 0u || !canc_within(now, episode->reported_at, CANC_SECOND))) {
       vacant = episode;
     }
-  }
-  if (vacant != shared) {
-    vacant->cause = 0u;
-    vacant->unreported = 0u;
   }
   return vacant;
 }
 
-CANC_SELDOM static void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
+CANC_SELDOM static void canc_enqueue(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert,
+                                     uint32_t frames) {
+  const uint32_t kind = canc_kind_of(alert->rule, alert->label), written = alarms->written;
+  const uint32_t waiting = written - alarms->read;
+  if (waiting == 0u) {
+    canc_clear_kinds(&alarms->queued);
+  }
+  if (waiting >= (canc_add_kind(&alarms->queued, kind) ? CANC_QUEUE_SIZE : CANC_QUEUE_SIZE - CANC_QUEUE_RESERVE)) {
+    alarms->lost++;
+    alarms->has_news = true;
+    alarms->spilled[kind] += frames;
+    return;
+  }
+  volatile canc_event *const event = &alarms->queue[written % CANC_QUEUE_SIZE];
+  event->time_us = frame->time_us;
+  event->id = frame->id;
+  event->frames = frames;
+  event->observed = alert->rule == (uint8_t)CANC_RULE_OVERRUN ? canc_count(frames) : alert->observed;
+  event->limit = alert->limit;
+  event->kind = (uint8_t)(alert->label == CANC_NORMAL ? CANC_STATUS : CANC_ALARM);
+  event->rule = alert->rule;
+  event->stage = alert->stage;
+  event->label = alert->label;
+  event->detail = alert->detail;
+  event->bus = frame->bus;
+  event->flags = frame->flags;
+  alarms->written = written + 1u;
+}
+
+/* Adds `frames` to an episode, and queues an event if one is due. An alert that is labelled normal gives a status. */
+CANC_SELDOM static void canc_alarms_add(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert,
+                                        uint32_t frames) {
   const uint32_t now = (uint32_t)frame->time_us;
   const uint32_t cause =
       alert->rule | (uint32_t)alert->stage << 8 | (uint32_t)alert->label << 16 | (uint32_t)frame->bus << 24;
   const bool any_id = alert->rule == CANC_RULE_UNKNOWN_ID || alert->rule == CANC_RULE_ERROR_BURST;
   const uint32_t id = any_id ? 0u : frame->id; /* a fuzzer sends thousands */
   canc_episode *const episode = canc_find_episode(alarms, cause, id, now);
-  episode->unreported++;
-  if (canc_episode_on(episode, now)) {
+  alarms->has_news = true;
+  if (episode == 0 || episode == alarms->closing) {
+    if (!canc_within(now, alarms->crowded_at, CANC_SECOND)) {
+      alarms->crowded_at = now;
+      canc_clear_kinds(&alarms->crowded);
+    }
+    const uint32_t kind = canc_kind_of_cause(cause);
+    if (canc_add_kind(&alarms->crowded, kind)) {
+      canc_enqueue(alarms, frame, alert, frames);
+    } else {
+      alarms->spilled[kind] += frames;
+    }
     return;
   }
-  const uint32_t written = alarms->written;
-  if (written - alarms->read == CANC_QUEUE_SIZE) {
-    alarms->lost++;
+  uint32_t count = frames;
+  if (episode->cause != cause || episode->id != id) {
+    alarms->spilled[canc_kind_of_cause(episode->cause)] += episode->unreported;
+  } else if (canc_within(now, episode->reported_at, CANC_SECOND)) {
+    episode->unreported += frames;
+    return;
   } else {
-    volatile canc_event *const event = &alarms->queue[written % CANC_QUEUE_SIZE];
-    event->time_us = frame->time_us;
-    event->id = frame->id;
-    event->frames = episode->unreported;
-    event->observed = alert->observed;
-    event->limit = alert->limit;
-    event->rule = alert->rule;
-    event->stage = alert->stage;
-    event->label = alert->label;
-    event->detail = alert->detail;
-    event->bus = frame->bus;
-    event->flags = frame->flags;
-    alarms->written = written + 1u;
+    count += episode->unreported;
   }
-  const canc_episode reported = {cause, id, now, 0u};
-  *episode = reported;
+  canc_enqueue(alarms, frame, alert, count);
+  episode->cause = cause;
+  episode->id = id;
+  episode->reported_at = now;
+  episode->unreported = 0u;
+}
+
+static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
+  canc_alarms_add(alarms, frame, alert, 1u);
 }
 
 static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus, uint32_t observed, uint32_t limit) {

@@ -2,6 +2,7 @@
 #ifndef CANC_PROFILE_H
 #define CANC_PROFILE_H
 
+#include "canc_losses.h"
 #include "canc_stream.h"
 
 #define CANC_SCAN_INTERVAL 100000u
@@ -10,6 +11,8 @@
 #define CANC_MOST_STALLED 2000000u
 #define CANC_LONG_AWAKE 0x40000000u
 #define CANC_FEWEST_STOPPING 4u
+#define CANC_LOSS_LAG 10000u /* a receiver can hold older frames when it finds that it has lost some */
+#define CANC_LONGEST_EXCUSE 0x60000000u
 
 typedef struct {
   uint32_t stall;                     /* a longer gap on the bus is a hiccup of the logger or of the bus */
@@ -35,6 +38,10 @@ typedef struct {
   volatile uint32_t stalled; /* the last stall and those that came close before it */
   uint32_t alerted_at;
   canc_allowance errors, requests;
+  uint32_t deaf_from, deaf_for;          /* by the last report of a loss, until the next stall */
+  volatile uint32_t unheard, unheard_at; /* the last stall that a loss explains, and its end */
+  volatile uint32_t lost_at;             /* the last forgiven loss, if `forgiving` */
+  volatile bool forgiving;
   bool started_up, under_attack;
   volatile bool reported_silent;
   /* poll writes these */
@@ -61,6 +68,34 @@ static inline void canc_limit_burst(canc_allowance *allowance, uint16_t burst, u
   }
 }
 
+static inline void canc_profile_lose(canc_bus *bus, const canc_clock *clock, const canc_loss *loss) {
+  bus->deaf_from = clock->now;
+  bus->deaf_for = loss->unheard;
+  if (loss->forgiven) {
+    bus->lost_at = clock->now;
+    bus->forgiving = true;
+  }
+}
+
+/* The part of a stall in which the receiver was deaf. That is no sleep, which would bring the grace of a start-up and
+ * let an ID stay away for good. */
+static inline uint32_t canc_take_unheard(canc_bus *bus, uint32_t gap, uint32_t now) {
+  const uint32_t before = now - gap, deaf = bus->deaf_for < gap ? bus->deaf_for : gap;
+  bus->deaf_for = 0u;
+  if (deaf == 0u || before - bus->deaf_from > CANC_LOSS_LAG || gap >= CANC_LONGEST_GAP) {
+    return 0u;
+  }
+  const uint32_t earlier = before - bus->unheard_at < CANC_MOST_STALLED ? bus->unheard : 0u;
+  bus->unheard = deaf + (earlier < CANC_MOST_STALLED ? earlier : CANC_MOST_STALLED);
+  bus->unheard_at = now;
+  return deaf;
+}
+
+/* Whether frames may have been lost in the `gap` before now. */
+static inline bool canc_spans_loss(const canc_bus *bus, uint32_t now, uint32_t gap) {
+  return bus->forgiving && now - bus->lost_at <= gap + CANC_LOSS_LAG;
+}
+
 static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus, const canc_clock *clock,
                                    uint32_t now) {
   if (clock->gap > limits->stall) {
@@ -69,8 +104,11 @@ static inline void canc_follow_bus(const canc_bus_limits *limits, canc_bus *bus,
     bus->stalled = stalled < CANC_MOST_STALLED ? stalled : CANC_MOST_STALLED;
     bus->resumed_at = now;
     if (clock->gap > limits->silence) {
+      bus->reported_silent = false;
+    }
+    if (clock->gap - canc_take_unheard(bus, clock->gap, now) > limits->silence) {
       bus->started_at = now;
-      bus->started_up = bus->reported_silent = false;
+      bus->started_up = false;
     }
   }
   if (bus->under_attack) {
@@ -107,6 +145,7 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
       moment->stall = bus->stall;
       moment->restarted = gap > moment->now - bus->started_at;
     }
+    moment->after_loss = canc_spans_loss(bus, moment->now, gap);
     canc_check_stream(message, stream, moment, frame, finding, evidence);
   }
 }
@@ -130,7 +169,7 @@ CANC_SELDOM static void canc_profile_judge(const canc_profile *profile, canc_bus
   } else if (slot == CANC_UNKNOWN_SLOT) {
     canc_break(finding, CANC_RULE_UNKNOWN_ID, 1, 0);
   } else {
-    canc_moment moment = {now, 0u, step, false, finding->settling, bus->under_attack};
+    canc_moment moment = {now, 0u, step, false, finding->settling, false, bus->under_attack};
     canc_check_frame(&profile->messages[slot], &streams[slot], bus, limits, &moment, frame, finding, evidence);
   }
 }
@@ -165,6 +204,16 @@ static inline void canc_profile_alerted(const canc_profile *profile, canc_bus *b
   }
 }
 
+/* How much of an ID's absence the receiver's losses explain. However many there are, it is reported in the end. */
+static inline uint32_t canc_lost_time(const canc_message *message, const canc_bus *bus, uint32_t now, uint32_t gap) {
+  uint32_t lost = now - bus->unheard_at < gap ? bus->unheard : 0u;
+  if (canc_spans_loss(bus, now, gap)) {
+    const uint32_t until_loss = gap + CANC_LOSS_LAG - (now - bus->lost_at), most = message->deadline + CANC_SECOND;
+    lost += until_loss < most ? until_loss : most;
+  }
+  return lost;
+}
+
 /* How long an ID is past its deadline, by its bus's own clock. Only frames advance that, so a bus that stops makes no
  * ID missing. Negative if it is not overdue, and INT32_MIN if it is not expected at all. */
 static inline int32_t canc_overdue(const canc_message *message, const canc_stream *stream, const canc_bus *bus,
@@ -178,7 +227,11 @@ static inline int32_t canc_overdue(const canc_message *message, const canc_strea
       stream->absence == CANC_NOT_EXPECTED) {
     return INT32_MIN;
   }
-  return gap - (int32_t)(message->deadline + (since_stall >= 0 && since_stall < gap ? bus->stalled : 0u));
+  uint32_t allowed = message->deadline + (since_stall >= 0 && since_stall < gap ? bus->stalled : 0u);
+  if (gap > (int32_t)allowed) {
+    allowed += canc_lost_time(message, bus, now, (uint32_t)gap);
+  }
+  return gap - (int32_t)(allowed < CANC_LONGEST_EXCUSE ? allowed : CANC_LONGEST_EXCUSE);
 }
 
 /* The number of IDs that have stopped, if they are at least a quarter of the bus's, and else 0. */
@@ -213,6 +266,12 @@ static inline bool canc_poll_bus(const canc_profile *profile, const canc_stream 
   }
   if ((int32_t)(now - bus->started_at) > (int32_t)CANC_LONG_AWAKE) {
     bus->started_at = now - CANC_LONG_AWAKE + CANC_SECOND; /* before the clock wraps round and the wake looks recent */
+  }
+  if (bus->forgiving && (int32_t)(now - bus->lost_at) > (int32_t)CANC_LONG_AWAKE) {
+    bus->forgiving = false;
+  }
+  if (bus->unheard != 0u && (int32_t)(now - bus->unheard_at) > (int32_t)CANC_LONG_AWAKE) {
+    bus->unheard = 0u;
   }
   const int32_t quiet = (int32_t)((uint32_t)now_us - clock->newest_low);
   if (quiet <= (int32_t)profile->buses[number].silence || bus->reported_silent) {

@@ -6,6 +6,15 @@
 /* Inside a longer gap nothing is left to report, so polling skips ahead. */
 #define POLLED_GAP 60000000u
 
+/* SocketCAN's classes of error frame, in the ID, and one of a controller's problems, in the second byte. */
+#define ERROR_CONTROLLER 0x004u
+#define ERROR_PROTOCOL 0x008u
+#define ERROR_BUS_OFF 0x040u
+#define ERROR_RESTARTED 0x100u
+#define ERROR_COUNTERS 0x200u
+#define RECEIVE_OVERFLOW 0x01u
+#define NO_BUS 255u
+
 typedef struct {
   CANC_STATE detector;
   uint64_t polled_us;
@@ -69,6 +78,27 @@ static bool poll_until(canc_replay_state *state, uint64_t time_us, sink *out) {
   return true;
 }
 
+/* Makes the calls that a driver would for an error frame. Returns whether the frame says nothing else. */
+static bool report_loss(canc_replay_state *state, const canc_frame *frame) {
+  const uint32_t classes = frame->id;
+  const bool overran = (classes & ERROR_CONTROLLER) != 0u && frame->length > 1u && (frame->flags & CANC_REMOTE) == 0u &&
+                       (frame->data[1] & RECEIVE_OVERFLOW) != 0u;
+  if (overran) {
+    /* SocketCAN leaves these two bytes zero except in a protocol error, so canc's live reader puts its count there. */
+    const bool counted = (classes & ERROR_PROTOCOL) == 0u && frame->length > 3u;
+    const uint32_t lost = counted ? frame->data[2] | (uint32_t)frame->data[3] << 8 : 0u;
+    CANC_REPORT_OVERRUN(&state->detector, frame->bus, lost, frame->time_us);
+  }
+  if ((classes & ERROR_BUS_OFF) != 0u) {
+    CANC_REPORT_BUS_OFF(&state->detector, frame->bus, true, frame->time_us);
+  }
+  if ((classes & ERROR_RESTARTED) != 0u) {
+    CANC_REPORT_BUS_OFF(&state->detector, frame->bus, false, frame->time_us);
+  }
+  const uint32_t of_state = ERROR_BUS_OFF | ERROR_RESTARTED;
+  return (overran || (classes & of_state) != 0u) && (classes & ~(of_state | ERROR_CONTROLLER | ERROR_COUNTERS)) == 0u;
+}
+
 /* Returns how many frames it took. `event_count` holds the room in `events` on entry, and the number used on return. */
 uint32_t canc_replay(canc_replay_state *state, uint32_t count, const uint64_t *time_us, const uint32_t *id,
                      const uint8_t *bus, const uint8_t *flags, const uint8_t *length, const uint8_t *data,
@@ -79,7 +109,10 @@ uint32_t canc_replay(canc_replay_state *state, uint32_t count, const uint64_t *t
     start(state, time_us[0]);
   }
   for (; row < count && poll_until(state, time_us[row], &out); row++) {
-    const canc_frame frame = {time_us[row], id[row], bus[row], flags[row], length[row], data};
+    canc_frame frame = {time_us[row], id[row], bus[row], flags[row], length[row], data};
+    if ((frame.flags & CANC_ERROR) != 0u && report_loss(state, &frame)) {
+      frame.bus = NO_BUS; /* it was never on the wire, yet verdicts and windows count rows by steps */
+    }
     verdicts[row] = CANC_STEP(&state->detector, &frame);
     data += width;
 #if CANC_TRACE_COLUMNS
@@ -94,11 +127,34 @@ uint32_t canc_replay(canc_replay_state *state, uint32_t count, const uint64_t *t
   return row;
 }
 
-/* Collects what is still queued when the frames end. Returns the number of events. */
+/* Polls up to this time with no frame. Returns the number of events; if that is `capacity`, call it again. */
+uint32_t canc_replay_poll(canc_replay_state *state, const uint64_t *now_us, canc_event *events, uint32_t capacity) {
+  sink out = {events, 0u, capacity};
+  start(state, *now_us);
+  (void)poll_until(state, *now_us, &out);
+  return out.count;
+}
+
+/* Gives the summaries that polling on would, and nothing about the silence that follows the frames. */
+static void sum_up(canc_replay_state *state, sink *out) {
+  canc_limiter *const limiter = &state->detector.limiter;
+  canc_alarms *const alarms = &state->detector.alarms;
+  uint64_t now_us = state->polled_us;
+  while (out->count < out->capacity && (alarms->has_news || limiter->holding || limiter->unvisited != 0u)) {
+    if (canc_limiter_poll(limiter, alarms, CANC_EVENTS_A_SECOND, now_us, &out->events[out->count])) {
+      out->count++;
+    } else {
+      now_us += CANC_TICK;
+    }
+  }
+}
+
+/* Collects what is still queued or held back when the frames end. Returns the number of events. */
 uint32_t canc_replay_finish(canc_replay_state *state, canc_event *events, uint32_t capacity) {
   sink out = {events, 0u, capacity};
   if (state->started) {
     drain(state, state->polled_us, &out);
+    sum_up(state, &out);
   }
   return out.count;
 }

@@ -42,6 +42,7 @@ typedef struct {
   uint16_t step;
   bool restarted; /* the bus slept since the stream's last frame */
   bool settling;
+  bool after_loss;   /* the receiver lost frames since the stream's last, and that is forgiven */
   bool under_attack; /* a rule was broken within the last second, so no frame gets the benefit of the doubt */
 } canc_moment;
 
@@ -142,7 +143,7 @@ static inline void canc_check_revert(const canc_message *message, canc_stream *s
   const uint32_t from_before = canc_flips(candidate->content, stream->before);
   const uint32_t from_extra = canc_flips(candidate->content, stream->last);
   const bool reverted = 2u * from_before < from_extra || from_before + CANC_REVERTED_BITS <= from_extra;
-  if (!reverted || message->extras == CANC_EXTRAS_ANY || stream->frames < CANC_WARM_UP_FRAMES) {
+  if (!reverted || message->extras == CANC_EXTRAS_ANY || stream->frames < CANC_WARM_UP_FRAMES || moment->after_loss) {
     stream->reverts = 0u;
   } else if (stream->reverts < CANC_REVERTS && !(moment->under_attack && message->extras == CANC_EXTRAS_PRESUMED) &&
              from_extra < from_before + 2u * CANC_REVERTED_BITS) {
@@ -222,7 +223,7 @@ static inline void canc_check_guards(const canc_message *message, canc_stream *s
                                      const canc_evidence *evidence) {
   const canc_guards *const guards = message->guards;
   const bool strict = evidence->timed && !moment->settling && finding->alert.rule == CANC_RULE_NONE;
-  bool miscounted = strict && candidate->counted && !candidate->in_step;
+  bool miscounted = strict && candidate->counted && !candidate->in_step && !moment->after_loss;
   bool unsound = strict && !candidate->sound;
   if (miscounted || unsound) {
     /* What only looked like a counter or checksum in training shows itself when bits that never moved start to. */
@@ -308,6 +309,16 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
   return true;
 }
 
+/* Later stages take the frame as they take an ID's first, and the schedule leaves out the periods that were lost. */
+static inline void canc_bridge_loss(const canc_message *message, canc_finding *finding, canc_evidence *evidence) {
+  finding->settling = true;
+  evidence->timed = false;
+  if (message->period != 0 && evidence->lateness > message->period / 2) {
+    const int32_t phase = evidence->lateness % message->period;
+    evidence->lateness = phase <= message->period / 2 ? phase : 0;
+  }
+}
+
 static inline void canc_check_stream(const canc_message *message, canc_stream *stream, const canc_moment *moment,
                                      const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   canc_candidate candidate = {canc_content_of(frame), 0u, 0u, 0u, false, false, true};
@@ -341,6 +352,9 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   }
   if (message->guards != 0) {
     canc_check_guards(message, stream, moment, frame, &candidate, finding, evidence);
+  }
+  if (moment->after_loss && finding->alert.rule == CANC_RULE_NONE) {
+    canc_bridge_loss(message, finding, evidence);
   }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
   const bool extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
