@@ -19,7 +19,7 @@ from canc.language.messages import ModeBlock
 from canc.lower.goals import Goals
 from canc.lower.lowered import LoweredModel
 from canc.train.cache import Arrays, cached
-from canc_targets.target import Target, find_target
+from canc_targets.target import Target
 
 
 def detector_sources(detector: Detector, target: Target, screens: bool = True) -> Sources:
@@ -28,14 +28,14 @@ def detector_sources(detector: Detector, target: Target, screens: bool = True) -
 
 
 @functools.lru_cache(maxsize=32)
-def _lower(model: bytes, name: str, target: str, goals: Goals, quiet_below: float | None) -> LoweredModel:
+def _lower(model: bytes, name: str, target: Target, goals: Goals, quiet_below: float | None) -> LoweredModel:
     """Cached, because calibration compiles one model several times."""
     import onnx
 
     from canc.lower.model import lower_model
 
     goals = replace(goals, decision="quiet" if quiet_below else None, threshold=quiet_below or 0, remember=_remember)
-    return lower_model(onnx.load_from_string(model), name, find_target(target), goals)
+    return lower_model(onnx.load_from_string(model), name, target, goals)
 
 
 def _remember(inputs: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
@@ -70,7 +70,7 @@ class _Emitter:
             stage: _lower(
                 model.onnx,
                 f"{prefix}_{stage}_predict",
-                target.name,
+                target,
                 model.goals,
                 _quiet_below(detector, stage) if screens else None,
             )

@@ -198,9 +198,9 @@ static inline int32_t canc_wait(const canc_message *message, const canc_stream *
 
 static inline void canc_strike(uint8_t *strikes, bool wrong) {
   if (wrong) {
-    *strikes += *strikes < CANC_MOST_STRIKES;
+    *strikes = (uint8_t)(*strikes + (*strikes < CANC_MOST_STRIKES ? 1u : 0u));
   } else {
-    *strikes -= *strikes > 0u;
+    *strikes = (uint8_t)(*strikes - (*strikes > 0u ? 1u : 0u));
   }
 }
 
@@ -358,13 +358,14 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
   const bool extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
-  const uint8_t repeats = extra ? stream->repeats_left - (stream->repeats_left > 0u) : stream->repeats_left / 2;
+  const uint8_t repeats =
+      (uint8_t)(extra ? stream->repeats_left - (stream->repeats_left > 0u) : stream->repeats_left / 2);
   stream->wait = extra ? -evidence->lateness : canc_wait(message, stream, moment, evidence->lateness);
   canc_accept(stream, candidate.content, moment->now, moment->step, evidence->lateness, repeats);
   stream->extras_owed = evidence->extras_owed;
   stream->was_extra = extra;
   stream->was_sound = candidate.sound;
-  stream->distrust -= stream->distrust > 0u;
+  stream->distrust = (uint8_t)(stream->distrust - (stream->distrust > 0u ? 1u : 0u));
   if (stream->frames < CANC_WARM_UP_FRAMES) {
     stream->frames++;
   }
