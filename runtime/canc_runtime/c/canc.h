@@ -69,8 +69,7 @@ enum canc_rule {
   CANC_RULE_BUS_ON,
   CANC_RULE_UNFORGIVEN, /* overruns or bus-offs come so often that the rules no longer allow for them */
   /* observed: alerts that no event has counted. They are of the class in `label`, or else of the rule in `limit`. */
-  CANC_RULE_HELD_BACK,
-  CANC_RULE_COUNT
+  CANC_RULE_HELD_BACK
 };
 
 /* Only the replay harness asks for the verdict on every window. */
