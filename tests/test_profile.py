@@ -58,7 +58,7 @@ def during(frames, id, start, end):
 
 
 def rules(result):
-    return {event.rule for event in result.events}
+    return {event.rule for event in result.events} - {"held_back"}
 
 
 @pytest.fixture(scope="module")

@@ -96,7 +96,7 @@ def test_a_clock_that_restarts_locks_nothing_out(detector):
 
 def test_a_flood_of_ids_is_one_alarm_a_second(detector):
     times = np.arange(2_000_000, 5_500_000, 500)
-    alarms = detector.run(merged(drive(), attack(times, 0x400 + np.arange(len(times)) % 700))).events
+    alarms = detector.run(merged(drive(), attack(times, 0x400 + np.arange(len(times)) % 700))).alarms
     assert [(alarm.time, alarm.frames) for alarm in alarms] == [(2, 1), (3, 2000), (4, 2000), (5, 2000)]
 
 
