@@ -30,7 +30,7 @@ _SAMPLES_COUNTED = 256
 
 def compile(
     model: Any,
-    target: str = HOST,
+    target: str | PathLike[str] = HOST,
     output: str | PathLike[str] | None = None,
     *,
     prefix: str = "model",
@@ -47,7 +47,7 @@ def compile(
     """
     processor = find_target(target)
     name = Path(model).stem if isinstance(model, str | PathLike) else "model"
-    folder = Path(output or Path("build", f"{name}-{target}"))
+    folder = Path(output or Path("build", f"{name}-{processor.name}"))
     require_replaceable(folder)
     if not all(size is None or (isinstance(size, int) and size > 0) for size in (flash, ram)):
         raise CancError("`flash` and `ram` are whole numbers of bytes")

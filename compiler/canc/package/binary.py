@@ -10,7 +10,7 @@ from canc.emit.sources import Sources
 from canc.lower.lowered import LINKED_TABLES, LoweredModel
 from canc_targets.dispatch import dispatcher_source, symbol_at
 from canc_targets.target import Target
-from canc_targets.toolchain import Job, link, run_jobs, tables_job
+from canc_targets.toolchain import Job, link, routines_for, run_jobs, tables_job
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
     objects = run_jobs([*counted, *others], target)
     path = link(objects, target, folder / (sources.prefix if target.emulator else f"lib{sources.prefix}"))
     symbols = {function: symbol_at(level, function) for level in target.levels[:1] for function in exports}
-    return Binary(path, objects[: len(counted)], symbols)
+    own = objects[: len(counted)]
+    return Binary(path, [*own, *routines_for(own, target, object_folder / "compiler-routines.o")], symbols)
 
 
 def _model_jobs(model: LoweredModel, source: Path, output: Path, target: Target) -> list[Job]:
