@@ -1,69 +1,46 @@
-"""`canc test`: the spec's `expect` lines, checked on the compiled artifact."""
+"""`canc test`: a spec's compiled code against its `expect` lines, against the host and against its record."""
 
 from __future__ import annotations
 
 import tempfile
+import time
 import warnings
-from dataclasses import dataclass
-from os import PathLike
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from canc.building import build, table_phases
-from canc.evaluate import detection
 from canc.evaluate.detection import Detection
-from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.checker import check
-from canc.language.expectations import AMOUNT, METRICS, Expectation
 from canc.language.spec import Spec
+from canc.package.folder import require_replaceable
 from canc.progress import Progress, quiet
+from canc.regression import EMULATED_INSTRUCTIONS
+from canc.regression.agreement import Agreement
+from canc.regression.expecting import judge
+from canc.regression.junit import BUILD, write_junit
+from canc.regression.pinning import Pins
+from canc.regression.record import Origin, RecordedCost, read_record, record_path, update_record
+from canc.regression.report import AGREEMENT, EXPECT, RECORD, Outcome, Report
+from canc.regression.verdicts import Verdicts
 from canc.tables.evaluation import measure_artifact
 from canc.tables.measures import Figures
 from canc.tables.splits import load_table_splits
 from canc.train.splits import load_splits, test_captures
-from canc_runtime.errors import Note
+from canc_runtime.artifact import Artifact
+from canc_runtime.errors import CancError, Note
+from canc_runtime.files import StrPath, refuse_overwriting_input
 from canc_runtime.manifest import Manifest
 from canc_targets.target import HOST, find_target
 
-_FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    expectation: Expectation
-    measured: float | None
-    note: str = ""
-    skipped: bool = False  # it means nothing on this kind of data
-
-    @property
-    def passed(self) -> bool:
-        return self.expectation.holds_for(self.measured)
-
-    def __str__(self) -> str:
-        spelling = _FORMATS.get(METRICS[self.expectation.metric].dimension.name, "{:,}")
-        found = "nothing to measure" if self.measured is None else f"measured {spelling.format(self.measured)}"
-        verdict = "skip" if self.skipped else "pass" if self.passed else "FAIL"
-        return f"{verdict}  {self.expectation.text}  ({found}{self.note})"
-
-
-@dataclass(frozen=True)
-class Report:
-    outcomes: list[Outcome]
-
-    @property
-    def passed(self) -> bool:
-        """False when there is nothing to check: such a test could never fail."""
-        return bool(self._checked) and all(outcome.passed for outcome in self._checked)
-
-    @property
-    def _checked(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes if not outcome.skipped]
-
-    def __str__(self) -> str:
-        if not self.outcomes:
-            return "FAIL  the spec has no `expect` lines; add a block like `expect { events_caught >= 95% }`"
-        passed = sum(outcome.passed for outcome in self.outcomes)
-        return "\n".join([*map(str, self.outcomes), f"{passed} of {len(self._checked)} expectations hold"])
+_NOTHING_EXPECTED = Outcome(
+    EXPECT,
+    "the spec has no `expect` lines to check",
+    "FAIL",
+    "add a block like `expect { events_caught >= 95% }`, or record the verdicts with `--update`",
+)
 
 
 @dataclass(frozen=True)
@@ -82,64 +59,137 @@ class Measurement:
         return self.manifest["cost"]
 
 
-def measure(
-    spec: str | PathLike[str] | Spec, target: str = HOST, *, progress: Progress = quiet, cache: bool = True
-) -> Measurement:
+def measure(spec: StrPath | Spec, target: str = HOST, *, progress: Progress = quiet, cache: bool = True) -> Measurement:
     """Build the spec for `target` and run its test data through the result."""
-    checked = spec if isinstance(spec, Spec) else check(spec)
+    bench = _Bench(spec if isinstance(spec, Spec) else check(spec), progress)
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "artifact")
-        if checked.data.tables:
-            processor, tables = find_target(target), load_table_splits(checked, progress, with_test=True)
-            *_, artifact = table_phases(checked, tables, processor, output, progress, cache)
-            return Measurement(artifact.manifest, measure_artifact(artifact, tables.test) if tables.test else None)
-        artifact = build(checked, target, output, progress=progress, cache=cache)
-    with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
-        splits = load_splits(checked, quiet)
-    if checked.data.split and any(stage.judges_late for stage in checked.stages):
-        message = "under a random split, most test frames take the verdict of a window that was learned"
-        warnings.warn(f"{message}, so only the `window_` figures are of held-out data", Note, stacklevel=2)
-    return Measurement(artifact.manifest, detection.measure(artifact.run, test_captures(checked, splits, progress)))
+        artifact = bench.build(target, Path(folder, "artifact"), cache)
+        return Measurement(artifact.manifest, bench.run(artifact))
 
 
-def test(spec: str | PathLike[str], target: str = HOST, *, progress: Progress = quiet, cache: bool = True) -> Report:
-    """Check the spec's `expect` lines against what `measure` finds."""
-    checked = check(spec)
-    if not checked.expectations:
-        return Report([])
-    measurement = measure(checked, target, progress=progress, cache=cache)
+def test(
+    spec: StrPath,
+    target: str | Sequence[str] = HOST,
+    *,
+    update: bool = False,
+    record: StrPath | None = None,
+    exact: bool = False,
+    junit: StrPath | None = None,
+    emulate: float = EMULATED_INSTRUCTIONS,
+    output: StrPath | None = None,
+    progress: Progress = quiet,
+    cache: bool = True,
+) -> Report:
+    """Test the spec on one target or several. docs/regression.md explains the checks.
 
-    def outcome(expectation: Expectation) -> Outcome:
-        if key := METRICS[expectation.metric].cost_key:
-            measured = measurement.cost.get(key)
-            return Outcome(expectation, measured, "" if measured else f": instructions are not counted on {target}")
-        if not (checked.data.test or checked.data.split):
-            return Outcome(expectation, None, ": the `data` block has no `test`")
-        if isinstance(measurement.found, Detection):
-            return _on_frames(expectation, measurement.found)
-        return _on_tables(expectation, measurement.figures)
+    `emulate` caps the instructions run on each target, and may be `math.inf`.
+    `output` keeps the artifacts, in a folder for each target.
+    """
+    path, targets = Path(spec), [target] if isinstance(target, str) else target
+    pinned = Path(record) if record else record_path(path)
+    if junit and Path(junit).resolve() == pinned.resolve():
+        raise CancError(f"{junit} is the spec's record; choose another name for the JUnit file")
+    with _reported(junit, path) as outcomes, tempfile.TemporaryDirectory() as scratch:
+        if not (targets and emulate > 0):
+            raise CancError("name at least one target, and a cap on emulation that is above zero")
+        checked, old = check(path), read_record(pinned)
+        named = {find_target(given).name: given for given in targets}  # a target may be given as a file
+        if not (checked.expectations or update or old.verdicts):
+            outcomes.append(_NOTHING_EXPECTED)
+            return Report(outcomes)
 
-    return Report([outcome(expectation) for expectation in checked.expectations])
+        bench = _Bench(checked, progress)
+        built = {name: bench.build(given, Path(output or scratch, name), cache) for name, given in named.items()}
+        host = built.get(HOST) or bench.build(HOST, Path(scratch, HOST), cache, budgeted=False)
+        origin = Origin.of(checked, host.manifest)
+        pins = Pins(old.verdicts, origin, host.manifest["classes"], exact)
+        agreements = {name: Agreement(artifact, emulate) for name, artifact in built.items() if name != HOST}
+
+        def observe(name: str, digest: str, verdicts: Verdicts) -> None:
+            pins.add(name, digest, verdicts)
+            for agreement in agreements.values():
+                agreement.add(name, verdicts.inputs)
+
+        found = bench.run(host, observe)
+        costs = {name: RecordedCost.of(origin, artifact.manifest) for name, artifact in built.items()}
+        for name, artifact in built.items():
+            own = [
+                judge(line, artifact.manifest, found if pins.found.captures else None) for line in checked.expectations
+            ]
+            if not (update or old.verdicts) and all(outcome.status == "skip" for outcome in own):
+                own.append(_NOTHING_EXPECTED)  # such a test could never fail
+            if name in agreements:
+                progress(f"comparing {name} with the host")
+                own.append(agreements[name].outcome(host))
+            own += [pins.verdicts(), pins.cost(name, old.targets.get(name), costs[name])]
+            outcomes += [replace(outcome, target=name) for outcome in own]
+        if update and not any(each.kind == AGREEMENT and each.status == "FAIL" for each in outcomes):
+            update_record(pinned, pins.found, costs)
+            outcomes[:] = [_renewed(each, pinned) if each.kind == RECORD else each for each in outcomes]
+        return Report(outcomes, built if output else {})
 
 
-def _on_frames(expectation: Expectation, found: Detection) -> Outcome:
-    metric = METRICS[expectation.metric]
-    if metric.measure is None:
-        return Outcome(expectation, None, ": it is measured only on tables")
-    measured = metric.measure(found, expectation.attack)
-    if measured is None:
-        return Outcome(expectation, None, f": the test data's attacks are {', '.join(found.events) or 'none'}")
-    return Outcome(expectation, measured, f" in {found.quiet_us / 3.6e9:.3g} h" if metric.dimension is RATE else "")
+def _renewed(outcome: Outcome, path: Path) -> Outcome:
+    """It keeps its details, which say what changed."""
+    return replace(outcome, status="pass", finding=f"written to {path}")
 
 
-def _on_tables(expectation: Expectation, figures: Figures) -> Outcome:
-    read = METRICS[expectation.metric].on_tables
-    if read is None:
-        return Outcome(expectation, None, ": it is measured only on frames", skipped=True)
-    measured = read(figures, expectation.attack)
-    if measured is None and "classes" in figures:
-        return Outcome(expectation, None, f": the test data's classes are {', '.join(figures['confusion'])}")
-    if measured is None:
-        return Outcome(expectation, None, ": the model predicts a value, which `mae` measures")
-    baseline = f"; the training mean gives {figures['baseline']['mae']:.4g}" if "mae" in figures else ""
-    return Outcome(expectation, measured, baseline)
+@contextmanager
+def _reported(junit: StrPath | None, spec: Path) -> Iterator[list[Outcome]]:
+    """Writes the JUnit file however the run ends, or a CI server would show the last run's."""
+    outcomes: list[Outcome] = []
+    start = time.monotonic()
+    if junit:
+        refuse_overwriting_input(Path(junit), spec)
+    try:
+        yield outcomes
+    except BaseException as error:
+        first, *rest = (error.report() if isinstance(error, CancError) else repr(error)).splitlines()
+        outcomes.append(Outcome(BUILD, "build and run", "FAIL", first, tuple(rest)))
+        raise
+    finally:
+        if junit:
+            write_junit(Path(junit), spec, outcomes, time.monotonic() - start)
+
+
+class _Bench:
+    """Builds one spec, and runs its test data."""
+
+    def __init__(self, spec: Spec, progress: Progress) -> None:
+        self._spec, self._progress = spec, progress
+        self._tables = load_table_splits(spec, progress, with_test=True) if spec.data.tables else None
+        self._trained = False
+
+    def build(self, target: str, output: Path, cache: bool, budgeted: bool = True) -> Artifact:
+        """Later builds take the first one's training from the cache, and do not repeat its notes."""
+        spec = self._spec if budgeted else replace(self._spec, budgets={})
+        again, self._trained = self._trained, True
+        require_replaceable(output)
+        with warnings.catch_warnings():
+            if again:
+                warnings.simplefilter("ignore", Note)
+            if not self._tables:
+                return build(spec, target, output, progress=self._progress, cache=cache or again)
+            *_, artifact = table_phases(spec, self._tables, find_target(target), output, self._progress, cache or again)
+            return artifact
+
+    def run(
+        self, artifact: Artifact, observe: Callable[[str, str, Verdicts], None] | None = None
+    ) -> Detection | Figures | None:
+        """`observe` gets the name, the digest and the verdicts of each capture or table."""
+        if self._tables:
+            for part in self._tables.test:
+                if observe and len(part):
+                    observe(part.name, part.digest, Verdicts.of_run(artifact, part.inputs))
+            return measure_artifact(artifact, self._tables.test) if self._tables.test else None
+        with warnings.catch_warnings(action="ignore", category=Note):  # the build has given them
+            splits = load_splits(self._spec, quiet)
+        if self._spec.data.split and any(stage.judges_late for stage in self._spec.stages):
+            message = "under a random split, most test frames take the verdict of a window that was learned"
+            warnings.warn(f"{message}, so only the `window_` figures are of held-out data", Note, stacklevel=2)
+        detection = Detection()
+        for capture in test_captures(self._spec, splits, self._progress):
+            detection.add(capture, result := artifact.run(capture.frames))
+            if observe:
+                observe(capture.name, capture.digest, Verdicts.of_result(result))
+        return detection

@@ -29,6 +29,7 @@ class Metric:
     measure: Callable[[Detection, Any], float | None] | None = None
     takes_class: bool = False
     on_tables: Callable[[dict[str, Any], Any], float | None] | None = None
+    absent: str = "instructions are not counted on {target}"  # why the cost may lack the key
 
 
 def _overall(key: str) -> Callable[[dict[str, Any], None], float | None]:
@@ -71,6 +72,7 @@ class Expectation:
     attack: str | None
     comparison: str
     bound: float
+    confidence: float | None = None  # with which the data must show that the true rate is within the bound
 
     def holds_for(self, measured: float | None) -> bool:
         return measured is not None and _COMPARISONS[self.comparison](measured, self.bound)
@@ -92,17 +94,26 @@ def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
     )
     if str(name) not in METRICS:
         raise binder.report(name.span, f"canc does not measure `{name}`", suggest(str(name), METRICS))
-    metric, attack = METRICS[str(name)], None
+    metric, attack, confidence = METRICS[str(name)], None, None
     if metric.dimension is AMOUNT and binder.scope.data and not binder.scope.data.tables:
         raise binder.report(name.span, f"`{name}` is for a value predicted from a table", "on frames, use `f1`")
     match arguments:
         case [syntax.Text(text=text) | syntax.Name(text=text)] if metric.takes_class:
             attack = text.lower()
+        case [syntax.Setting(name=syntax.Name(text="confidence"), value=value)] if metric.dimension is RATE:
+            with binder.at(value.span):
+                confidence = SHARE(binder.value(value))
+            if not 0.5 <= confidence < 1:
+                raise binder.report(value.span, "a confidence is at least 50% and under 100%", "write it like `95%`")
         case [first, *_]:
-            hint = f'write `{name}` or `{name}("flood")`' if metric.takes_class else f"write `{name}` alone"
+            other = '"flood"' if metric.takes_class else "confidence = 95%" if metric.dimension is RATE else None
+            hint = f"write `{name}` or `{name}({other})`" if other else f"write `{name}` alone"
             raise binder.report(first.span, f"`{name}` does not take these arguments", hint)
     with binder.at(entry.right.span):
         bound = metric.dimension(binder.value(entry.right))
     if metric.dimension is SHARE and not 0 <= bound <= 1:
         raise binder.report(entry.right.span, "a share lies between 0 and 1", "for a percentage, add `%`")
-    return Expectation(str(entry), str(name), attack, entry.comparison, bound)
+    if confidence and not (entry.comparison in ("<", "<=") and bound > 0):
+        cause = "data can show with confidence only that a rate is under some limit above zero"
+        raise binder.report(entry.span, cause, "write it like `false_alarms(confidence = 95%) <= 1/h`")
+    return Expectation(str(entry), str(name), attack, entry.comparison, bound, confidence)

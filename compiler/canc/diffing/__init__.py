@@ -1,0 +1,1 @@
+"""`canc diff`: what changed between two artifacts."""
