@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def build(
     spec: str | PathLike[str] | Spec,
-    target: str = HOST,
+    target: str | PathLike[str] = HOST,
     output: str | PathLike[str] | None = None,
     *,
     progress: Progress = quiet,
@@ -36,7 +36,7 @@ def build(
 def build_until(
     phase: str,
     spec: str | PathLike[str] | Spec,
-    target: str = HOST,
+    target: str | PathLike[str] = HOST,
     output: str | PathLike[str] | None = None,
     *,
     progress: Progress = quiet,
@@ -46,15 +46,15 @@ def build_until(
     if phase not in PHASES:
         raise CancError(f"there is no phase {phase!r}; choose from {', '.join(PHASES)}")
     checked = spec if isinstance(spec, Spec) else check(spec)
-    folder = Path(output or Path("build", f"{checked.path.stem}-{target}"))
+    processor = find_target(target)
+    folder = Path(output or Path("build", f"{checked.path.stem}-{processor.name}"))
     if phase == PHASES[-1]:
         require_replaceable(folder)
-    results = _phases(checked, target, folder, progress, cache)
+    results = _phases(checked, processor, folder, progress, cache)
     return next(result for name, result in zip(PHASES, results, strict=True) if name == phase)
 
 
-def _phases(spec: Spec, target_name: str, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
-    target = find_target(target_name)
+def _phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
     yield spec.document
     yield spec
     if spec.data.tables:

@@ -12,8 +12,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 
 # On x86-64 a call pushes its return address, and a leaf may use 128 bytes below the stack pointer.
-_CALL_BYTES = {"x64": 8, "ARM": 0}
-_RED_ZONE = {"x64": 128, "ARM": 0}
+_CALL_BYTES = {"x64": 8, "ARM": 0, "AArch64": 0}
+_RED_ZONE = {"x64": 128, "ARM": 0, "AArch64": 0}
 
 _Section = tuple[int, int]  # the numbers of an object file and of a section in it
 

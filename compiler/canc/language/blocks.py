@@ -144,6 +144,7 @@ class Bus(Arguments):
 
 class Alarm(Arguments):
     false_alarms: PerHour = 1.0
+    events_per_second: Annotated[int, Field(ge=10, le=10_000)] = 50
 
 
 class Budget(Arguments):

@@ -69,6 +69,10 @@ def write_artifact(contents: Contents, target: Target, budget: Budget, output: P
         cost = memory_cost(contents.sources, binary, machine, contents.interface["stages"])
         enforce_memory(cost, budget, target)
         contents.exercise(machine, cost)
+        if not target.estimates_cycles:  # the estimate is of another core's pipeline
+            cost.pop("cycles", None)
+            for stage in cost["stages"].values():
+                stage.pop("worst_cycles", None)
         enforce_instructions(cost, budget, target)
         for name, content in contents.files.items():
             (folder / name).parent.mkdir(exist_ok=True)
