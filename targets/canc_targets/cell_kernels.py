@@ -1,8 +1,10 @@
-"""Assembly for the parts of a recurrent step that a C compiler writes poorly for a Cortex-M's FPU."""
+"""Assembly for the parts of a recurrent step that a C compiler writes poorly for a Cortex-M's FPU, or else loops."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+
+from canc_targets.target import Target
 
 MOST_TANHS = 4  # their coefficients take 24 of the 32 registers
 
@@ -11,8 +13,10 @@ _FLOAT_REGISTERS = 32
 _COPY_BURST = 16
 
 
-def tanhs_source(name: str, count: int) -> str:
+def tanhs_source(target: Target, name: str, count: int) -> str:
     """canc_table_tanhf of `count` floats, in place. They advance in turns, which hides each other's latency."""
+    if target.kernels == "plain":
+        return _function(f"{name}(float *z)", _each(count, "z[i] = canc_table_tanhf(z[i]);"))
     lowest = _FLOAT_REGISTERS - count * _COEFFICIENTS
     firsts = range(lowest, _FLOAT_REGISTERS, _COEFFICIENTS)
 
@@ -42,13 +46,20 @@ def tanhs_source(name: str, count: int) -> str:
     return _function(f"{name}(float *z)", body)
 
 
-def copy_source(name: str, count: int) -> str:
+def copy_source(target: Target, name: str, count: int) -> str:
     """Copies `count` floats in bursts."""
+    head = f"{name}(float *to, const float *from)"
+    if target.kernels == "plain":
+        return _function(head, _each(count, "to[i] = from[i];"))
     bursts = [f"{{s0-s{size - 1}}}" if size > 1 else "{s0}" for size in _burst_sizes(count)]
     assembly = [f"vldmia %[from]!,{burst}; vstmia %[to]!,{burst}" for burst in bursts]
     clobbers = ['"memory"', *(f'"s{s}"' for s in range(min(count, _COPY_BURST)))]
     body = _statement(" volatile", assembly, ['[to] "+r"(to)', '[from] "+r"(from)'], [], clobbers)
-    return _function(f"{name}(float *to, const float *from)", body)
+    return _function(head, body)
+
+
+def _each(count: int, statement: str) -> list[str]:
+    return ["#pragma GCC unroll 1", f"for (int32_t i = 0; i < {count}; ++i) {statement}"]
 
 
 def _burst_sizes(count: int) -> list[int]:

@@ -25,6 +25,8 @@ def tile_columns(target: Target, depth: int, outputs: int) -> int:
     if target.kernels == "vector":
         vectors = _ceil_div(outputs, target.vector_lanes)
         return _ceil_div(vectors, _ceil_div(vectors, _MOST_VECTOR_SUMS)) * target.vector_lanes
+    if target.kernels == "plain":  # each product is a call, beside which a wider tile saves nothing
+        return 1
 
     def cost(columns: int) -> int:
         # Every tile reads the inputs again. A burst hides that from the instruction count, but it still takes cycles.
@@ -34,7 +36,7 @@ def tile_columns(target: Target, depth: int, outputs: int) -> int:
 
 
 def tile_source(target: Target, name: str, depth: int, columns: int) -> str:
-    body = _vector_body(depth, columns) if target.kernels == "vector" else _vldm_body(depth, columns)
+    body = {"vector": _vector_body, "vldm": _vldm_body, "plain": _plain_body}[target.kernels](depth, columns)
     return "\n".join(
         [
             f"/* {columns} sums of a bias and {depth} products. */",
@@ -44,6 +46,15 @@ def tile_source(target: Target, name: str, depth: int, columns: int) -> str:
             "}",
         ]
     )
+
+
+def _plain_body(depth: int, columns: int) -> Iterator[str]:
+    yield f"for (int32_t i = 0; i < {columns}; ++i) {{"
+    yield "  float sum = w[i];"
+    yield "#pragma GCC unroll 1"
+    yield f"  for (int32_t k = 0; k < {depth}; ++k) sum = canc_fmaf(x[k], w[(k + 1) * {columns} + i], sum);"
+    yield "  sums[i] = sum;"
+    yield "}"
 
 
 def _vector_body(depth: int, columns: int) -> Iterator[str]:

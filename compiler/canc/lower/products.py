@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from canc.lower.c_function import Function, block, loop
 from canc.lower.c_values import c_literal
-from canc.lower.lanes.product import write_product
+from canc.lower.lanes.product import product_statements, write_product
 from canc.lower.operators import attributes
 from canc.lower.packing import pack_bursts, pack_panels
 from canc.lower.padding import padded
@@ -39,7 +39,7 @@ def lower_product(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     if settings.get("channels_first"):
         values = np.moveaxis(values, -2, 0)
     product = _product(settings, x.shape, weights.shape, result.shape)
-    write = _in_vectors if program.target.kernels == "vector" else _in_bursts
+    write = {"vector": _in_vectors, "vldm": _in_bursts, "plain": _in_plain_c}[program.target.kernels]
     kind = "conv" if "strides" in settings else "dense"
     matrix = values.reshape(-1, product.outputs)
     write(product, kind, x, matrix, bias.values, result, program)
@@ -119,6 +119,17 @@ def _offer_batch(product: Product, panel: int, inputs: int, program: Program) ->
     head = f"static void {name}(int32_t rows, const float *restrict x, const float *restrict w, float *restrict y)"
     program.functions[name] = "\n".join(block(head, body + vector.statements(rows, panel, c_literal, "rows")))
     program.offer_batch(BatchForm(name, single.arguments, [], _BATCH_ROWS, vector.MOST_ROWS))
+
+
+def _in_plain_c(
+    product: Product, kind: str, x: Tensor, matrix: NDArray[Any], bias: NDArray[Any], result: Tensor, program: Program
+) -> None:
+    """The code for rows in lanes, with one lane."""
+    program.headers.add("canc_one_row.h")
+    function = Function()
+    function.reads("x", x)
+    function.writes("y", result)
+    function.call(program, kind, product_statements(function, "w", product, matrix, bias, "x", "y"))
 
 
 def _in_bursts(

@@ -30,18 +30,18 @@ _EMULATED_INSTRUCTIONS = range(
     20_000, 2_000_000
 )  # smaller layers do not repay a compilation, and larger ones take long
 
-_chosen: dict[tuple[Product, Optimize, str], vldm.Schedule] = {}
+_chosen: dict[tuple[Product, Optimize, Target], vldm.Schedule] = {}
 
 
 def best_schedule(product: Product, optimize: Optimize, target: Target) -> vldm.Schedule:
-    key = product, optimize, target.cpu
+    key = product, optimize, target
     if key not in _chosen:
         _chosen[key] = _choose(product, optimize, target)
     return _chosen[key]
 
 
 def _choose(product: Product, optimize: Optimize, target: Target) -> vldm.Schedule:
-    shapes = vldm.schedules(product)
+    shapes = [shape._replace(fpv5=target.fpv5) for shape in vldm.schedules(product)]
     candidates = (s._replace(unrolled=unrolled) for count, unrolled in _PROMISING[optimize] for s in shapes[:count])
     code = {schedule: vldm.assemble(product, schedule) for schedule in candidates}
     if optimize == "size":
@@ -54,7 +54,7 @@ def _choose(product: Product, optimize: Optimize, target: Target) -> vldm.Schedu
         return assembly.instructions + _COST_OF_A_CYCLE * cycles + _COST_OF_A_LINE * len(assembly.lines)
 
     finalists = sorted(code, key=cost)[:_FINALISTS]
-    if not target.emulator or code[finalists[0]].instructions not in _EMULATED_INSTRUCTIONS:
+    if not target.estimates_cycles or code[finalists[0]].instructions not in _EMULATED_INSTRUCTIONS:
         return finalists[0]
     cycles = dict(zip(finalists, measure(product, [code[s] for s in finalists], target, cycles=True), strict=True))
     return min(finalists, key=lambda schedule: cost(schedule, cycles[schedule]))

@@ -1,4 +1,4 @@
-/* Quantised arithmetic with Arm's DSP extension. canc_integer_simd.h has the same calls, and gives the same bits.
+/* Quantised arithmetic with Arm's DSP extension, or else in plain C. canc_integer_simd.h has the same calls and bits.
  * A level is a quantised value. A count says how many lanes are left, and may exceed those of one call. */
 #ifndef CANC_INTEGER_DSP_H
 #define CANC_INTEGER_DSP_H
@@ -29,6 +29,8 @@ CANC_LEVEL_CALL canc_sums canc_widen_part(canc_levels x, int32_t part) { return 
 CANC_LEVEL_CALL canc_reals canc_load_reals(const float *from, int32_t count) { return (void)count, *from; }
 CANC_LEVEL_CALL void canc_store_reals(float *to, canc_reals x, int32_t count) { (void)count, *to = x; }
 CANC_LEVEL_CALL void canc_store_sums(canc_level *to, canc_sums x, int32_t count) { (void)count, *to = (int16_t)x; }
+
+#if defined(__ARM_FEATURE_DSP) && defined(__ARM_FP)
 
 CANC_LEVEL_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
   __asm__("sadd16 %0, %1, %2" : "=r"(a) : "r"(a), "r"(b) : "cc");
@@ -84,6 +86,42 @@ CANC_LEVEL_CALL void canc_round_four(canc_level *to, int32_t stride, const float
   c = canc_limit(c, low, high), d = canc_limit(d, low, high);
   to[0] = (int16_t)a, to[stride] = (int16_t)b, to[2 * stride] = (int16_t)c, to[3 * stride] = (int16_t)d;
 }
+
+#else
+
+CANC_LEVEL_CALL canc_levels canc_add_levels(canc_levels a, canc_levels b) {
+  return ((a + b) & 0xFFFFu) | ((a & 0xFFFF0000u) + (b & 0xFFFF0000u));
+}
+
+CANC_LEVEL_CALL canc_levels canc_larger_levels(canc_levels a, canc_levels b) {
+  const uint32_t low = canc_widen_part(a, 0) > canc_widen_part(b, 0) ? a : b;
+  const uint32_t high = canc_widen_part(a, 1) > canc_widen_part(b, 1) ? a : b;
+  return (low & 0xFFFFu) | (high & 0xFFFF0000u);
+}
+
+CANC_LEVEL_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_t zero) {
+  return (int32_t)((uint32_t)(((uint64_t)((int64_t)x * multiplier) + 0x80000000u) >> 32) + (uint32_t)zero);
+}
+
+CANC_LEVEL_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
+  return x < low ? low : x > high ? high : x;
+}
+
+CANC_SELDOM static canc_sums canc_round_to_level(canc_reals steps, int32_t zero, int32_t low, int32_t high) {
+  canc_float_bits whole = {steps};
+  const uint32_t size = whole.bits & 0x7FFFFFFFu;
+  if (size > 0x7F800000u) return canc_limit(zero, low, high);
+  if (size > 0x48000000u) return whole.bits == size ? high : low; /* 2^17 is beyond every level */
+  whole.value += 0x1.8p23f;                                       /* leaves the nearest integer in the low bits */
+  return canc_limit((int32_t)whole.bits - 0x4B400000 + zero, low, high);
+}
+
+CANC_LEVEL_CALL void canc_round_four(canc_level *to, int32_t stride, const float *steps, int32_t zero, int32_t low,
+                                     int32_t high) {
+  for (int32_t i = 0; i < 4; ++i) to[i * stride] = (int16_t)canc_round_to_level(steps[i], zero, low, high);
+}
+
+#endif
 
 /* A 48-bit sum, given as its two words. */
 CANC_LEVEL_CALL canc_reals canc_reals_of_wide(uint32_t low, uint32_t high) {

@@ -36,7 +36,7 @@ static inline float canc_minf(float a, float b) {
 }
 
 /* One instruction. Targets differ on which side a NaN or a pair of zeros gives. */
-#if defined(__ARM_FEATURE_NUMERIC_MAXMIN) || defined(__ARM_FPV5__)
+#if defined(__ARM_FP) && (defined(__ARM_FEATURE_NUMERIC_MAXMIN) || defined(__ARM_FPV5__))
 static inline float canc_larger_number(float a, float b) { return __builtin_fmaxf(a, b); }
 #else
 static inline float canc_larger_number(float a, float b) { return a > b ? a : b; }

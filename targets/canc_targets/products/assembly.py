@@ -36,6 +36,19 @@ def repeated(rounds: int, strides: Mapping[str, int], body: Sequence[Step]) -> l
     return [Loop(rounds, strides, body)] if rounds > 1 else list(body) * rounds
 
 
+def take_if(value: str, other: str, left: str, condition: str, right: str, fpv5: bool) -> tuple[str, ...]:
+    """`value` becomes `other` if the comparison holds."""
+    comparing = f"vcmp.f32 {left},{right}", "vmrs APSR_nzcv,fpscr"
+    if fpv5:
+        return *comparing, f"vsel{condition}.f32 {value},{other},{value}"
+    return *comparing, f"it {condition}", f"vmov{condition}.f32 {value},{other}"
+
+
+def take_larger(value: str, other: str, fpv5: bool) -> tuple[str, ...]:
+    """Passes over a NaN in `other`. The two forms differ for a NaN in `value` alone, and for -0 against 0."""
+    return (f"vmaxnm.f32 {value},{value},{other}",) if fpv5 else take_if(value, other, other, "gt", value, fpv5)
+
+
 @dataclass
 class Assembly:
     lines: list[str] = field(default_factory=list)

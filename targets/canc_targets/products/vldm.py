@@ -11,7 +11,16 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from canc_targets.products.assembly import CORE_REGISTERS, FLOAT_REGISTERS, Assembly, Burst, Step, repeated
+from canc_targets.products.assembly import (
+    CORE_REGISTERS,
+    FLOAT_REGISTERS,
+    Assembly,
+    Burst,
+    Step,
+    repeated,
+    take_if,
+    take_larger,
+)
 from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
 
 MOST_PLACE_AXES = 2  # each takes a register, so the caller loops over any others
@@ -30,6 +39,7 @@ class Schedule(NamedTuple):
     outputs: int
     burst: int  # the inputs that each place loads at once
     unrolled: int = 0  # about how many products a loop's body has
+    fpv5: bool = True  # whether the core has VSEL, VMAXNM and VMINNM
 
 
 class _Cluster(NamedTuple):
@@ -293,21 +303,36 @@ class _Tile:
             yield from ((f"vadd.f32 {result},{result},{other}",) for other in others)
             yield (f"vmul.f32 {result},{result},{self._constant('share')}",)
             return
+        fpv5 = self._schedule.fpv5
+        if others and drops_nan and not fpv5:
+            yield self._at_least_low(result, drops_nan)  # so that it is no NaN
         for other in others:
             if drops_nan:
-                yield (f"vmaxnm.f32 {result},{result},{other}",)
+                yield take_larger(result, other, fpv5)
             else:
-                yield *_choice("gt", other, result, result, other), "it vs", f"vaddvs.f32 {result},{result},{other}"
+                yield (
+                    *take_if(result, other, other, "gt", result, fpv5),
+                    "it vs",
+                    f"vaddvs.f32 {result},{result},{other}",
+                )
         yield from self._activated(result, drops_nan)
 
+    def _at_least_low(self, value: str, drops_nan: bool) -> tuple[str, ...]:
+        low, fpv5 = self._constant("low"), self._schedule.fpv5
+        if not drops_nan:
+            return take_if(value, low, low, "ge", value, fpv5)
+        return take_larger(value, low, fpv5) if fpv5 else take_if(value, low, value, "le", low, fpv5)  # holds for a NaN
+
     def _activated(self, value: str, drops_nan: bool) -> Iterator[tuple[str, ...]]:
-        if low := self._constant("low"):
-            yield (f"vmaxnm.f32 {value},{value},{low}",) if drops_nan else _choice("ge", low, value, value, low)
+        fpv5 = self._schedule.fpv5
+        if self._constant("low"):
+            yield self._at_least_low(value, drops_nan)
         if high := self._constant("high"):
-            yield (f"vminnm.f32 {value},{value},{high}",) if drops_nan else _choice("gt", value, high, value, high)
+            smaller = (f"vminnm.f32 {value},{value},{high}",)
+            yield smaller if drops_nan and fpv5 else take_if(value, high, value, "gt", high, fpv5)
         if slope := self._constant("slope"):
             spare = self._spare(0)
-            yield f"vmul.f32 {spare},{value},{slope}", f"vmaxnm.f32 {value},{value},{spare}"
+            yield f"vmul.f32 {spare},{value},{slope}", *take_larger(value, spare, fpv5)
         if self._constant("tanh0"):
             yield self._tanh(value)
 
@@ -341,8 +366,3 @@ class _Tile:
     def _constant(self, name: str) -> str:
         names = list(constants(self._product))
         return f"s{self._part + names.index(name)}" if name in names else ""
-
-
-def _choice(condition: str, left: str, right: str, value: str, other: str) -> tuple[str, ...]:
-    """`value` becomes `other` if the comparison holds, which it never does for a NaN."""
-    return f"vcmp.f32 {left},{right}", "vmrs APSR_nzcv,fpscr", f"vsel{condition}.f32 {value},{other},{value}"

@@ -18,7 +18,7 @@ _SQUARE = 8  # levels a side, that canc_turn transposes
 def arrange(step: Arrange, kernel: Kernel) -> list[str]:
     if step.line is not None:
         kernel.reads("line", Tensor.constant(step.line))
-    if not (step.grid and step.strides) or kernel.has_dsp:
+    if not (step.grid and step.strides) or kernel.is_scalar:
         return _Arranger(step, kernel).lines()
     # Vectors quantise in the source's order, and then transpose.
     unturned = kernel.temporary("unturned", math.prod(step.shape))
@@ -33,7 +33,7 @@ class _Arranger:
     """Its code reads `from` and writes `to`, in rising order, so whole vectors may run on into what comes later."""
 
     def __init__(self, step: Arrange, kernel: Kernel) -> None:
-        self._step, self._has_dsp, self._copies = step, kernel.has_dsp, kernel.copies
+        self._step, self._is_scalar, self._copies = step, kernel.is_scalar, kernel.copies
 
     def lines(self) -> list[str]:
         step = self._step
@@ -78,7 +78,7 @@ class _Arranger:
         def store(count: str) -> list[str]:
             return [f"canc_store_sums({to} + i * {stride}, {quantized(steps_at('i', count), grid)}, CANC_SUM_LANES);"]
 
-        if not self._has_dsp or self._copies == 1:
+        if not self._is_scalar or self._copies == 1:
             return over_lanes(size, "CANC_SUM_LANES", store)
         four = [
             f"const float steps[] = {{{', '.join(steps_at(f'i + {lane}') for lane in range(4))}}};",
@@ -94,7 +94,7 @@ class _Arranger:
     def _transposed(self) -> list[str]:
         assert self._step.strides
         (*_, width, channels), (*_, step, plane) = self._step.shape, self._step.strides
-        if self._has_dsp or step > 1 or width < _SQUARE:
+        if self._is_scalar or step > 1 or width < _SQUARE:
             pointers = [f"const __auto_type plane = in + c * {plane};", "canc_level *column = to + c;"]
             return loop("c", channels, *pointers, *self._copy(width, "plane", "column", (step, channels)), rolled=True)
 

@@ -18,7 +18,7 @@ def offer_batch(layer: Layer, kernel: Kernel) -> None:
     """Follows the call of `kernel`, which takes any rows too few for a tile."""
     program, depth = kernel.program, len(layer.weights)
     is_dense = math.prod(layer.windows.shape) == layer.windows.channels == depth and not layer.pool
-    if kernel.has_dsp or not kernel.is_for_speed or not is_dense:
+    if kernel.is_scalar or not kernel.is_for_speed or not is_dense:
         return
     given = dict(kernel.tensors)
     words = {name: t.storage.floats for name, t in given.items() if isinstance(t.storage, Slot) and name != "bytes"}

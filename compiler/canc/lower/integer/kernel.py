@@ -16,13 +16,13 @@ VECTOR_SPARE_LEVELS = 256
 _LINE_LEVELS = 32
 
 
-def has_dsp(program: Program) -> bool:
-    return program.target.kernels == "vldm"
+def is_scalar(program: Program) -> bool:
+    return program.target.kernels != "vector"
 
 
 def level_tensor(count: int, program: Program) -> Tensor:
     """Declared as words, with room to spare for the loads and stores that run past the last level."""
-    spare = DSP_SPARE_LEVELS if has_dsp(program) else VECTOR_SPARE_LEVELS + -count % _LINE_LEVELS
+    spare = DSP_SPARE_LEVELS if is_scalar(program) else VECTOR_SPARE_LEVELS + -count % _LINE_LEVELS
     return Tensor.variable(((count + spare + 1) // 2,), "int32")
 
 
@@ -31,7 +31,7 @@ class Kernel(Function):
 
     def __init__(self, program: Program) -> None:
         super().__init__()
-        self.program, self.has_dsp = program, has_dsp(program)
+        self.program, self.is_scalar = program, is_scalar(program)
         self.is_for_speed = program.goals.optimize == "speed"
         self.copies = 4 if self.is_for_speed else 1  # of a short loop's body
         self.tensors: dict[str, Tensor] = {}

@@ -18,7 +18,7 @@ __all__ = ["level_tensor", "lower_step"]
 
 def lower_step(step: Step, source: Tensor, shape: tuple[int, ...], program: Program) -> Tensor:
     kernel, size = Kernel(program), math.prod(shape)
-    program.headers.add("canc_integer_dsp.h" if kernel.has_dsp else "canc_integer_simd.h")
+    program.headers.add("canc_integer_dsp.h" if kernel.is_scalar else "canc_integer_simd.h")
     gives_floats = isinstance(step, Dequantize) or (isinstance(step, Layer) and step.finish.gives_floats)
     result = Tensor.variable(shape) if gives_floats else level_tensor(size, program)
     kernel.reads("source", source)

@@ -7,6 +7,7 @@ import math
 from canc.lower.c_function import block, loop
 from canc.lower.integer.dsp_tiles import DspTiles
 from canc.lower.integer.kernel import Kernel, over_rows
+from canc.lower.integer.plain_tiles import PlainTiles
 from canc.lower.integer.pooling import pool_row
 from canc.lower.integer.steps import Layer
 from canc.lower.integer.vector_tiles import BLOCK, DepthTiles, VectorTiles, by_level, can_take_bytes
@@ -18,7 +19,9 @@ _NARROWING_CYCLES = 20  # for which a layer waits until its inputs are bytes
 
 def layer_statements(layer: Layer, kernel: Kernel) -> list[str]:
     goals, windows = kernel.program.goals, layer.windows
-    if kernel.has_dsp:
+    if kernel.program.target.kernels == "plain":
+        return _tiled(layer, PlainTiles(layer), "plain", kernel)
+    if kernel.is_scalar:
         return _tiled(layer, DspTiles(layer, goals), "plain", kernel)
     choices: list[VectorTiles | DepthTiles] = [VectorTiles(layer, goals), DepthTiles(layer)]
     plain = min(choices, key=lambda tiles: tiles.cycles)
@@ -31,7 +34,9 @@ def layer_statements(layer: Layer, kernel: Kernel) -> list[str]:
     return body
 
 
-def _tiled(layer: Layer, tiles: DspTiles | VectorTiles | DepthTiles, table: str, kernel: Kernel) -> list[str]:
+def _tiled(
+    layer: Layer, tiles: PlainTiles | DspTiles | VectorTiles | DepthTiles, table: str, kernel: Kernel
+) -> list[str]:
     windows, pool, source = layer.windows, layer.pool, "from"
     kernel.reads(table, Tensor.constant(tiles.constants()))
     head, inputs = [f"const int32_t *constants = {table};"], math.prod(windows.shape)
@@ -40,7 +45,7 @@ def _tiled(layer: Layer, tiles: DspTiles | VectorTiles | DepthTiles, table: str,
         head, source = [*head, f"canc_narrow((uint8_t *)bytes, from, {inputs});"], "(const uint8_t *)bytes"
     width = windows.places[1] * layer.outputs
     results = windows.shape[0] * windows.places[0] * width
-    if pool is None or (not kernel.has_dsp and results <= _LARGEST_UNPOOLED):
+    if pool is None or (not kernel.is_scalar and results <= _LARGEST_UNPOOLED):
         to = kernel.temporary("unpooled", results) if pool else "to"
         body = [
             *over_rows(windows, layer.outputs, tiles.row(), source, to),

@@ -46,5 +46,5 @@ def pool_row(pool: Pool, kernel: Kernel) -> list[str]:
             lanes = "CANC_SUM_LANES"
             store = store_result(finish, "total", constants, place, lanes)
             body = [f"canc_sums total = {start};", *over_window(f"total += canc_widen({point});"), store]
-    copies = 2 if kernel.has_dsp and kernel.is_for_speed and points <= 4 else 1
+    copies = 2 if kernel.is_scalar and kernel.is_for_speed and points <= 4 else 1
     return loop("place", windows.places[1], *over_lanes(windows.channels, lanes, lambda _: body, copies), rolled=True)

@@ -1,4 +1,4 @@
-"""The loop over time for a scalar FPU. Gates are dense tiles over [x, h], and a unit's sums lie side by side."""
+"""The loop over time without vectors. Gates are dense tiles over [x, h], and a unit's sums lie side by side."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class ScalarSteps(Steps):
 
     def _copy(self, to: str, source: str, count: int) -> str:
         name = f"{self._program.name}_copy_{count}"
-        self._program.functions.setdefault(name, copy_source(name, count))
+        self._program.functions.setdefault(name, copy_source(self._program.target, name, count))
         return f"{name}({to}, {source});"
 
     def _product(self, sums: str, gates: Sequence[Gate]) -> list[str]:
@@ -90,7 +90,7 @@ class ScalarSteps(Steps):
         tanhs = {f"{name}{lane}": f"{value}{lane}" for lane in lanes for name, value in stage.tanhs.items()}
         if tanhs:
             array, function = f"{next(iter(tanhs))}_group", f"{self._program.name}_tanhs_{len(tanhs)}"
-            self._program.functions.setdefault(function, tanhs_source(function, len(tanhs)))
+            self._program.functions.setdefault(function, tanhs_source(self._program.target, function, len(tanhs)))
             yield f"float {array}[] = {{{', '.join(tanhs.values())}}};"
             yield f"{function}({array});"
             yield f"const float {', '.join(f'{name} = {array}[{at}]' for at, name in enumerate(tanhs))};"

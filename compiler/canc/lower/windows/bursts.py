@@ -15,7 +15,16 @@ import numpy as np
 from canc.lower.c_function import Function
 from canc.lower.program import Tensor
 from canc.lower.windows.window import MOST_UNROLLED_TAPS, Windows, pitches
-from canc_targets.products.assembly import CORE_REGISTERS, FLOAT_REGISTERS, Assembly, Burst, Step, repeated
+from canc_targets.products.assembly import (
+    CORE_REGISTERS,
+    FLOAT_REGISTERS,
+    Assembly,
+    Burst,
+    Step,
+    repeated,
+    take_if,
+    take_larger,
+)
 from canc_targets.products.product import ceil_div
 
 _LONGEST_LINE = 24
@@ -31,13 +40,13 @@ class _Plan:
     unrolls: bool  # every tap, instead of the last axis's only
 
 
-def statements(windows: Windows, function: Function, is_small: bool) -> list[str]:
+def statements(windows: Windows, function: Function, is_small: bool, fpv5: bool) -> list[str]:
     def cost(kernel: _Kernel) -> tuple[bool, float]:
         code = kernel.assembly
         total = code.instructions + _WORD_COST * code.words + _CODE_COST[is_small] * len(code.lines)
         return code.core_registers > CORE_REGISTERS, total
 
-    best = min((_Kernel(windows, plan) for plan in _plans(windows)), key=cost)
+    best = min((_Kernel(windows, plan, fpv5) for plan in _plans(windows)), key=cost)
     if windows.weights is not None:
         function.reads("w", Tensor.constant(best.weights))
     if best.constants:
@@ -67,8 +76,8 @@ def _plans(windows: Windows) -> Iterator[_Plan]:
 class _Kernel:
     """Registers hold the constants, the sums, a maximum's probes, and then the weights and inputs of a few taps."""
 
-    def __init__(self, windows: Windows, plan: _Plan) -> None:
-        self._windows, self._plan = windows, plan
+    def __init__(self, windows: Windows, plan: _Plan, fpv5: bool) -> None:
+        self._windows, self._plan, self._fpv5 = windows, plan, fpv5
         self._spans = [*windows.axes, *windows.channels]
         self._along_axis = plan.line < len(windows.axes)
         named = windows.constants
@@ -170,7 +179,7 @@ class _Kernel:
                 elif kind == "sum":
                     steps.append(f"vadd.f32 {total},{total},{value}")
                 else:  # a sum of squares is a NaN only if a value is, which the maximum would pass over
-                    steps += [f"vmaxnm.f32 {total},{total},{value}", f"vfma.f32 {self._probe(i)},{value},{value}"]
+                    steps += [*take_larger(total, value, self._fpv5), f"vfma.f32 {self._probe(i)},{value},{value}"]
         return steps
 
     def _probe(self, i: int) -> str:
@@ -179,8 +188,8 @@ class _Kernel:
     def _finished(self, i: int) -> Iterator[str]:
         value, named, spare = f"s{self._sums + i}", self._named, f"s{FLOAT_REGISTERS - 1}"
 
-        def take(other: str, left: str, condition: str, right: str) -> list[str]:
-            return [f"vcmp.f32 {left},{right}", "vmrs APSR_nzcv,fpscr", f"vsel{condition}.f32 {value},{other},{value}"]
+        def take(other: str, left: str, condition: str, right: str) -> tuple[str, ...]:
+            return take_if(value, other, left, condition, right, self._fpv5)
 
         if self._windows.kind == "max":
             yield from take(self._probe(i), self._probe(i), "vs", self._probe(i))
@@ -193,7 +202,7 @@ class _Kernel:
         if "high" in named:
             yield from take(named["high"], value, "gt", named["high"])
         if "slope" in named:
-            yield from (f"vmul.f32 {spare},{value},{named['slope']}", f"vmaxnm.f32 {value},{value},{spare}")
+            yield from (f"vmul.f32 {spare},{value},{named['slope']}", *take_larger(value, spare, self._fpv5))
 
 
 def _bursts(pointer: str, offsets: Sequence[int], first: int, stores: bool = False) -> list[Burst]:

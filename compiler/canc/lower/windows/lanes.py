@@ -23,14 +23,14 @@ def offer(windows: Windows, function: LanesFunction, items: int, after: list[str
     """For the latest call. `after` is plain C that finishes an item and moves `x` and `y` to the next."""
 
     def write(lanes: Program) -> None:
-        body = [*_statements(windows, function), *statements_in_lanes(after, ["x", "y"])]
+        body = [*statements(windows, function), *statements_in_lanes(after, ["x", "y"])]
         function.call(lanes, windows.kind, loop("item", items, *body, rolled=True))
 
     if windows.weights is None or np.isfinite(windows.weights).all():  # taps in the padding are skipped
         program.offer_lanes(write, repays=windows.weights is not None)
 
 
-def _statements(windows: Windows, function: Function) -> list[str]:
+def statements(windows: Windows, function: Function) -> list[str]:
     *outer, line = windows.axes
     groups, within = windows.channels
     is_unrolled = line.window <= _MOST_UNROLLED_TAPS

@@ -47,7 +47,7 @@ def lower_windows(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Ten
     in_lanes = LanesFunction.like(function)
     body = [*block("", _kernel(windows, function, program)), *after]
     function.call(program, "depthwise" if constants else "pool", loop("item", shape[0], *body, rolled=True))
-    if any(map(axes[-1].taps, range(axes[-1].outputs))):
+    if _reads_input(windows):
         lanes.offer(windows, in_lanes, shape[0], after, program)
 
 
@@ -55,8 +55,19 @@ def _kernel(windows: Windows, function: Function, program: Program) -> list[str]
     if program.target.kernels == "vector":
         program.headers.add("canc_windows.h")
         return vectors.statements(windows, function)
-    copying, windows = ([], windows) if windows.can_skip_padding else staged(windows, function)
-    return [*copying, *bursts.statements(windows, function, program.goals.optimize == "size")]
+    is_plain = program.target.kernels == "plain"
+    reads_in_place = windows.can_skip_padding and (_reads_input(windows) or not is_plain)
+    copying, windows = ([], windows) if reads_in_place else staged(windows, function)
+    if is_plain:
+        program.headers.add("canc_one_row.h")
+        return [*copying, *lanes.statements(windows, function)]
+    return [*copying, *bursts.statements(windows, function, program.goals.optimize == "size", program.target.fpv5)]
+
+
+def _reads_input(windows: Windows) -> bool:
+    """Whether any tap along the last axis lies outside the padding."""
+    line = windows.axes[-1]
+    return any(map(line.taps, range(line.outputs)))
 
 
 def _convolution(
