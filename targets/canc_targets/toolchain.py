@@ -17,6 +17,7 @@ from pathlib import Path
 import platformdirs
 import ziglang
 
+import canc_runtime
 from canc_runtime.errors import CancError
 from canc_runtime.files import replacing
 from canc_targets.target import Target
@@ -120,8 +121,12 @@ def routines_for(objects: Sequence[Path], target: Target, output: Path) -> list[
         return []
     library = output.with_suffix(".all.o")
     library.write_bytes(_all_routines(target.triple, target.cpu))
+    inputs = [library]
+    if "__aeabi_fdiv" in needed:
+        headers = Path(canc_runtime.__file__).parent / "c"
+        inputs += compile_objects([STARTUP / "divide.c"], target, output.parent, [f"-I{headers}"])
     roots = (f"--undefined={name}" for name in sorted(needed))
-    _zig(["ld.lld", "-r", "--gc-sections", "--unique", *roots, library.name, "-o", output.name], output.parent)
+    _zig(["ld.lld", "-r", "--gc-sections", "--unique", *roots, *(path.name for path in inputs), "-o", output.name], output.parent)
     return [output]
 
 
@@ -136,7 +141,7 @@ def predefined_macros(triple: str, cpu: str) -> dict[str, str]:
 @functools.cache
 def _all_routines(triple: str, cpu: str) -> bytes:
     """From zig's compiler-rt. They pass through clang, which records their stack frames. It takes seconds, once."""
-    key = hashlib.sha256(repr((triple, cpu, version("ziglang"), C_FLAGS, _ROUTINE)).encode()).hexdigest()
+    key = hashlib.sha256(repr((triple, cpu, version("ziglang"), C_FLAGS, Path(__file__).read_bytes())).encode()).hexdigest()
     kept = platformdirs.user_cache_path("canc") / "routines" / f"{key}.o"
     with suppress(OSError):
         return kept.read_bytes()
@@ -145,9 +150,9 @@ def _all_routines(triple: str, cpu: str) -> bytes:
         options = ["-OReleaseFast", "-fstrip", "-fno-builtin", "-fno-unwind-tables", "-fomit-frame-pointer"]
         options += ["-fno-compiler-rt", "-fno-emit-bin", "-femit-llvm-ir=all.ll"]
         _zig(["build-obj", str(_ZIG.parent / "lib" / "compiler_rt.zig"), *machine, *options], folder)
-        # Without the other exports, such as libm's, the compiler drops nine tenths of the library.
+        # Without the other exports, such as libm's, the compiler drops most of the library. fdiv is in divide.c.
         code = (folder / "all.ll").read_text(encoding="utf-8")
-        code = re.sub(rf"(?m)^(@(?!(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code)
+        code = re.sub(rf"(?m)^(@(?!(?!__aeabi_fdiv)(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code)
         code = code.replace("= weak_odr hidden alias", "= hidden alias").replace("define private", "define internal")
         (folder / "all.ll").write_text(code, encoding="utf-8")
         _zig(["cc", *machine, *C_FLAGS, "-w", "-c", "all.ll", "-o", "all.o"], folder)

@@ -41,12 +41,31 @@ static inline uint32_t canc_significand(uint32_t size, int32_t *exponent) {
   return size;
 }
 
+/* Bit 62 of `sum`, which is not 0, stands for 2^(exponent - 127). */
+static inline float canc_nearest_float(uint32_t sign, int32_t exponent, uint64_t sum) {
+  canc_float_bits result;
+  uint32_t top;
+#pragma GCC unroll 1
+  for (int32_t shift = 0; shift < 62 && (sum >> 62) == 0u; ++shift) {
+    sum <<= 1;
+    --exponent;
+  }
+  if (exponent < 1) {
+    sum = canc_sticky_shift(sum, 1 - exponent);
+    exponent = 1;
+  }
+  top = (uint32_t)canc_sticky_shift(sum, 32);
+  top = (top + 0x3Fu + ((top >> 7) & 1u)) >> 7; /* halves go to even, and a carry raises the exponent */
+  result.bits = sign | (exponent > 254 ? 0x7F800000u : ((uint32_t)(exponent - 1) << 23) + top);
+  return result.value;
+}
+
 /* The same as canc_soft_fmaf, for a core whose doubles are software too. */
 __attribute__((const, noinline, unused)) static float canc_integer_fmaf(float a, float b, float c) {
   const canc_float_bits x = {a}, y = {b}, z = {c};
   const uint32_t infinity = 0x7F800000u, all_but_sign = 0x7FFFFFFFu;
   const uint32_t x_size = x.bits & all_but_sign, y_size = y.bits & all_but_sign, z_size = z.bits & all_but_sign;
-  uint32_t sign = (x.bits ^ y.bits) & ~all_but_sign, top;
+  uint32_t sign = (x.bits ^ y.bits) & ~all_but_sign;
   int32_t exponent, other;
   uint64_t sum, addend;
   canc_float_bits result;
@@ -77,21 +96,7 @@ __attribute__((const, noinline, unused)) static float canc_integer_fmaf(float a,
     sign = z.bits & ~all_but_sign;
   }
   if (sum == 0u) return 0.0f;
-
-  exponent += 2; /* bit 62 now stands for 1 */
-#pragma GCC unroll 1
-  for (int32_t shift = 0; shift < 62 && (sum >> 62) == 0u; ++shift) {
-    sum <<= 1;
-    --exponent;
-  }
-  if (exponent < 1) {
-    sum = canc_sticky_shift(sum, 1 - exponent);
-    exponent = 1;
-  }
-  top = (uint32_t)canc_sticky_shift(sum, 32);
-  top = (top + 0x3Fu + ((top >> 7) & 1u)) >> 7; /* halves go to even, and a carry raises the exponent */
-  result.bits = sign | (exponent > 254 ? infinity : ((uint32_t)(exponent - 1) << 23) + top);
-  return result.value;
+  return canc_nearest_float(sign, exponent + 2, sum);
 }
 
 /* Bit by bit. No root lies halfway between two floats, so one more bit settles the rounding. */
