@@ -8,6 +8,7 @@
 
 typedef uint32_t canc_bits_word __attribute__((aligned(1), may_alias));
 typedef int16_t canc_row_level __attribute__((may_alias));
+typedef int32_t canc_row_place __attribute__((may_alias));
 
 /* Up to 4 bytes that are 0 or 1 as one number, the first lowest. The product moves each bit to its place at the top. */
 static inline uint32_t canc_pack_bits(const uint8_t *bytes, int count) {

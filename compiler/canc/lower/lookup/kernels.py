@@ -108,7 +108,8 @@ class _Rows:
         finding = []
         if self._block_size(registers) < self._outputs:  # every block needs the same rows
             self._function.writes("places", Tensor.variable((terms,), "int32"))
-            finding, place = [_TWICE, *loop("term", terms, f"places[term] = (int32_t)({place});")], "places[term]"
+            kept = "((canc_row_place *)places)[term]"  # in scratch, which other kernels use as floats
+            finding, place = [_TWICE, *loop("term", terms, f"{kept} = (int32_t)({place});")], kept
 
         def add_up(count: int) -> list[str]:
             row = f"const {self._entry} *row = table + first + {place};"
