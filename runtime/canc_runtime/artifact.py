@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,9 @@ from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
 from canc_runtime.table_inputs import Keep, TableInputs, numeric_columns, picked_rows, predictions, table_inputs
 from canc_runtime.tables import read_table, tidy_table
+
+if TYPE_CHECKING:
+    from canc_runtime.live.listener import Listener
 
 _FLOATS_A_CALL = 1 << 24
 
@@ -65,16 +68,41 @@ class Artifact:
 
         Without `exact_scores`, trees give 0 for the frames that they prove quiet, as they do in firmware.
         """
+        replay = self._replay(modes, exact_scores)
+        chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
+        buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
+        return replay.stream(map(buses.assign, chunks), buses.kept)
+
+    def listen(
+        self,
+        buses: str | Sequence[str],
+        *,
+        bit_rate: int | None = None,
+        data_bit_rate: int | None = None,
+        fd: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        modes: Modes | None = None,
+        duration: float | None = None,
+        queue_frames: int = 1 << 16,
+        exact_scores: bool = True,
+    ) -> Listener:
+        """Judge live buses, each written `[NAME=]INTERFACE:CHANNEL`. `settings` go to python-can's `Bus`."""
+        from canc_runtime.live.interfaces import Adapter, bus_settings  # python-can is slow to import
+        from canc_runtime.live.listener import Listener, place_adapters
+
+        replay, names = self._replay(modes, exact_scores), self.manifest["buses"]
+        settings = {**(settings or {}), **bus_settings(bit_rate, data_bit_rate, fd)}
+        adapters = [Adapter.parse(text, settings) for text in ([buses] if isinstance(buses, str) else buses)]
+        placed = place_adapters(adapters, names, self.manifest["channels"])
+        return Listener(replay, names, placed, queue_frames, duration)
+
+    def _replay(self, modes: Modes | None, exact_scores: bool) -> Replay:
         if self.manifest["kind"] != "detector":
             raise ArtifactError(
                 f"{self.folder} holds a bare model, which takes numbers and not frames; "
                 "call its predict(rows) or predict_table(path), or build a detector from a spec on frames"
             )
-        chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
-        buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
-        return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores).stream(
-            map(buses.assign, chunks), buses.kept
-        )
+        return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores)
 
     def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""

@@ -21,6 +21,7 @@ _VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), (
 _LONGEST_BLAME = 0xFFFF
 _EVENT_ROOM = 8192  # more than a full queue and every ID missing at once, so that one last call collects all
 _ROWS_A_CALL = 1 << 18
+_SMALL_PART = 2048
 _MOST_HELD = 1 << 22  # reached only when nearly every frame is on a dropped channel
 
 Modes = Mapping[float, str]  # the mode that the firmware sets at each time, in seconds on the log's clock
@@ -84,7 +85,9 @@ class Replay:
             raise CancError(f"the detector has no mode {unknown[0]}; it has {', '.join(interface['modes'])}")
         self._modes = deque(sorted((round(t * SECOND), interface["modes"].index(m)) for t, m in (modes or {}).items()))
         self._events = np.zeros(_EVENT_ROOM, EVENT)
-        self._steps = 0
+        self._held: deque[_Judged] = deque()
+        self._steps = self._rows_held = 0
+        self._finished = False
 
     def run(self, frames: Frames) -> Result:
         (result,) = self.stream([frames])
@@ -95,25 +98,61 @@ class Replay:
 
         Frames that `kept` leaves out never reach the detector, and are normal.
         """
-        held: deque[_Judged] = deque()
-        later = rows_held = 0  # `later` counts the judged frames behind the oldest chunk
         for frames in chunks:
-            mask = kept(frames)
-            judged, _ = self._feed(frames, mask)
-            verdicts = judged.verdicts
-            later += len(verdicts) if held else 0
-            rows_held += len(frames)
-            held.append(judged)
-            self._blame(verdicts, (part.verdicts for part in reversed(held)))
-            self._blame_windows(np.concatenate(judged.windows), held)
-            while len(held) > 1 and (later >= _LONGEST_BLAME or rows_held > _MOST_HELD):
-                rows_held -= len(held[0].frames)
-                yield self._result(held.popleft())
-                later -= len(held[0].verdicts)
-        if held:
-            self._collect(self._machine.call("canc_replay_finish", self._state, self._events, _EVENT_ROOM), held[-1])
-            self._blame_windows(held[-1].windows[-1], held)
-        yield from map(self._result, held)
+            self._hold(self._feed(frames, kept(frames))[0])
+            yield from self.settled()
+        self.finish()
+        yield from self.settled()
+
+    def extend(self, frames: Frames) -> None:
+        """Judge a few more frames of a live bus. Small parts are joined, so that each held frame costs little."""
+        self._hold(self._feed(frames, None)[0])
+        if len(self._held) > 1 and len(self._held[-2].frames) < _SMALL_PART:
+            new, old = self._held.pop(), self._held.pop()
+            frames, verdicts = Frames.concatenate([old.frames, new.frames]), np.append(old.verdicts, new.verdicts)
+            windows = [np.concatenate(old.windows + new.windows)]
+            self._held.append(_Judged(frames, None, verdicts, old.start, old.events + new.events, windows))
+
+    def wait_until(self, time_us: int) -> None:
+        """Poll up to this time, as the next frame would have done. Call it only after a frame."""
+        count = _EVENT_ROOM
+        while count == _EVENT_ROOM:
+            count = self._collect_late("canc_replay_poll", np.array([time_us], np.int64))
+
+    def take_events(self) -> list[Event]:
+        """The events so far, which then appear in no result."""
+        events = [event for part in self._held for event in part.events]
+        for part in self._held:
+            part.events.clear()
+        return events
+
+    def finish(self) -> None:
+        if self._held:
+            self._collect_late("canc_replay_finish")
+        self._finished = True
+
+    def settled(self) -> Iterator[Result]:
+        """The results that no later frame can change."""
+        while self._held and (self._finished or self._oldest_is_settled()):
+            self._rows_held -= len(self._held[0].frames)
+            yield self._result(self._held.popleft())
+
+    def _oldest_is_settled(self) -> bool:
+        held = self._held
+        return len(held) > 1 and (self._steps - held[1].start >= _LONGEST_BLAME or self._rows_held > _MOST_HELD)
+
+    def _hold(self, judged: _Judged) -> None:
+        self._held.append(judged)
+        self._rows_held += len(judged.frames)
+        self._blame(judged.verdicts, (part.verdicts for part in reversed(self._held)))
+        self._blame_windows(np.concatenate(judged.windows), self._held)
+
+    def _collect_late(self, function: str, *arguments: NDArray[np.int64]) -> int:
+        """Call a function of the harness that gives events without taking frames."""
+        if count := self._machine.call(function, self._state, *arguments, self._events, _EVENT_ROOM):
+            self._collect(count, self._held[-1])
+            self._blame_windows(self._held[-1].windows[-1], self._held)
+        return count
 
     def trace(self, frames: Frames) -> NDArray[np.float32]:
         """The feature row that the detector computed for each frame."""

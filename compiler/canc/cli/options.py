@@ -89,9 +89,10 @@ def _kept(text: str) -> tuple[str, str]:
     return column.lower(), value
 
 
-def add_replay(parser: ArgumentParser) -> None:
+def add_replay(parser: ArgumentParser, needs_log: bool = True) -> None:
     parser.add_argument("artifact", type=Path, metavar="DIR")
-    parser.add_argument("log", type=Path, metavar="LOG")
+    # With nargs="?", argparse would refuse an option between DIR and LOG.
+    parser.add_argument("log", type=Path, metavar="LOG" if needs_log else "[LOG]").required = needs_log
     parser.add_argument(
         "--mode",
         action="append",

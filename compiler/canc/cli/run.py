@@ -1,4 +1,4 @@
-"""Replay a log through a compiled detector and print its alarms, or print a model's predictions for a table."""
+"""Print a compiled detector's alarms on a log or a live bus, or a model's predictions for a table."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import canc_runtime
+from canc.cli.live import LIVE_OPTIONS, add_live, listen
 from canc.cli.options import (
     BEFORE_ANY_LOG,
     add_keep,
@@ -24,6 +25,7 @@ from canc.cli.options import (
 )
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing
+from canc_runtime.read_options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,15 +35,19 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame or prediction")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each event")
     add_keep(parser)
-    add_replay(parser)
+    add_replay(parser, needs_log=False)
+    add_live(parser)
 
 
 def execute(options: Namespace) -> None:
+    _check_source(options)
     artifact = canc_runtime.load(options.artifact)
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
-        refuse_overwriting_input(options.verdicts, options.log, *own)
-    if "table" in artifact.manifest:
+        refuse_overwriting_input(options.verdicts, *filter(None, [options.log]), *own)
+    if options.bus:
+        listen(artifact, options)
+    elif "table" in artifact.manifest:
         _write(artifact.predict_table(options.log, keep_options(options)), options)
     elif options.keep:
         raise CancError(f"--keep picks rows for a model trained on tables, and {options.artifact} is not one")
@@ -49,6 +55,15 @@ def execute(options: Namespace) -> None:
         _write(_predict(artifact, options), options)
     else:
         _replay(artifact, options)
+
+
+def _check_source(options: Namespace) -> None:
+    if bool(options.bus) == bool(options.log):
+        raise CancError("give either a LOG or --bus INTERFACE:CHANNEL")
+    of_logs = ("keep", "channel", "drop_channel", "column", *vars(ReadOptions()))
+    for name in of_logs if options.bus else LIVE_OPTIONS:
+        if getattr(options, name, None):
+            raise CancError(f"--{name.replace('_', '-')} is only for {'a log' if options.bus else '--bus'}")
 
 
 def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> pl.DataFrame:

@@ -1,0 +1,1 @@
+"""Running a detector on live python-can interfaces. Nothing here sends a frame."""
