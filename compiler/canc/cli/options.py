@@ -13,13 +13,13 @@ from typing import get_args
 
 from canc.progress import Progress, quiet
 from canc_runtime.read_options import ColumnRole, NumberBase, ReadOptions, TimeUnit
-from canc_targets.target import HOST, target_names
+from canc_targets.target import HOST
 
 BEFORE_ANY_LOG = -4e12
 
 
 def add_target(parser: ArgumentParser) -> None:
-    parser.add_argument("--target", "-t", choices=target_names(), default=HOST, help=f"default: {HOST}")
+    parser.add_argument("--target", "-t", default=HOST, help=f"one of `canc targets`, or a .toml file; default: {HOST}")
 
 
 def add_output(parser: ArgumentParser) -> None:
