@@ -17,7 +17,7 @@ from canc_runtime.manifest import Interface
 from canc_runtime.windows import decode_windows, no_windows, read_by
 
 ANOMALY = "anomaly"
-_VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), ("score", "<f4")])  # canc_verdict
+VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), ("score", "<f4")])  # canc_verdict
 _LONGEST_BLAME = 0xFFFF
 _EVENT_ROOM = 8192  # more than a full queue and every ID missing at once, so that one last call collects all
 _ROWS_A_CALL = 1 << 18
@@ -160,7 +160,7 @@ class Replay:
 
     def _feed(self, chunk: Frames, mask: _Mask) -> tuple[_Judged, NDArray[np.float32]]:
         frames = chunk if mask is None else chunk[mask]
-        judged = _Judged(chunk, mask, np.empty(len(frames), _VERDICT), self._steps)
+        judged = _Judged(chunk, mask, np.empty(len(frames), VERDICT), self._steps)
         trace = np.empty((len(frames), self._trace_columns), np.float32)
         done = 0
         while done < len(frames):
@@ -220,7 +220,7 @@ class Replay:
         for edge in ("first", "stop"):
             windows[edge] = np.maximum(windows[edge] - judged.start, 0)
         if judged.mask is not None:
-            verdicts = np.zeros(len(judged.frames), _VERDICT)
+            verdicts = np.zeros(len(judged.frames), VERDICT)
             verdicts["stage"] = NO_STAGE
             verdicts[judged.mask] = judged.verdicts
             ends = np.concatenate([[0], np.flatnonzero(judged.mask) + 1])
