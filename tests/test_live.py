@@ -122,7 +122,8 @@ def test_verdicts_and_alarms_are_those_of_a_replay(detector):
     expected = detector.run(sent)
     assert np.array_equal(labels, expected.label)
     assert np.array_equal(labels != 0, sent.is_attack)
-    assert [replace(event, time_us=event.time_us - origin) for event in events[:-1]] == expected.events
+    assert events[:-1] == detector.run(frames).events
+    assert [event.rule for event in events[:-1]] == [event.rule for event in expected.events]
     assert events[-1].rule == "bus_silent"  # which only a poll without a frame can find
 
 
@@ -248,6 +249,7 @@ def test_a_terminal_gets_a_table(detector, driver, command, monkeypatch):
     driver.scripts = [messages(attacked())]
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     printed = command("run", detector.folder, "--bus", "slcan:[mock]", "--duration", 0.6).out
+    printed = re.sub(r"\x1b\[[\d;]*m", "", printed)
     assert re.search(r"\d\d:\d\d:\d\d\.\d{3}  ALARM   can0 101", printed)
     assert re.search(rf"can0 +slcan:\[mock\] .* {len(attacked()):,} +0 +{printed.count('ALARM')}", printed)
 

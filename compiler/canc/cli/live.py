@@ -56,11 +56,11 @@ def listen(artifact: Artifact, options: Namespace) -> None:
     alerted = alarms = results = 0
     unprintable: OSError | None = None
     with ExitStack() as stack:
-        show = stack.enter_context(_output(listener, options.json))
         verdicts = stack.enter_context(replacing(options.verdicts)) if options.verdicts else None
-        stack.enter_context(listener)
         stack.enter_context(_stopping_on_signals(listener))
+        stack.enter_context(listener)
         print(f"listening on {', '.join(f'{r.adapter} as {r.name}' for r in listener.receivers)}", file=sys.stderr)
+        show = stack.enter_context(_output(listener, options.json))
         for update in listener:
             alarms += sum(event.is_alarm for event in update.events)
             for result in update.results:
