@@ -12,6 +12,7 @@ __all__ = [
     "build_until",
     "check",
     "compile",
+    "diff",
     "eval",
     "explain",
     "generate",
@@ -25,6 +26,7 @@ __all__ = [
 if TYPE_CHECKING:
     from canc.building import build, build_until
     from canc.compiling import compile
+    from canc.diffing.difference import diff
     from canc.evaluate.evaluation import eval
     from canc.explaining import explain
     from canc.generating import generate
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = lazy_exports(
         __name__,
-        {"compile": "compiling", "init": "starter", "inspect": "inspection.report"}
+        {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "diff": "diffing.difference"}
         | {"eval": "evaluate.evaluation", "explain": "explaining", "tune": "tuning.search", "generate": "generating"}
         | dict.fromkeys(("measure", "test"), "testing")
         | dict.fromkeys(("build", "build_until"), "building")

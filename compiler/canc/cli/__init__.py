@@ -17,6 +17,7 @@ from canc.cli import (
     check,
     compile,
     convert,
+    diff,
     eval,
     explain,
     generate,
@@ -30,7 +31,23 @@ from canc.cli import (
 )
 from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (init, check, tune, build, compile, run, explain, eval, test, inspect, convert, simulate, generate, targets)
+_COMMANDS = (
+    init,
+    check,
+    tune,
+    build,
+    compile,
+    run,
+    explain,
+    eval,
+    test,
+    diff,
+    inspect,
+    convert,
+    simulate,
+    generate,
+    targets,
+)
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 _OBJECTS_BETWEEN_SWEEPS = 200_000
 
