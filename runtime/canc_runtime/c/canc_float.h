@@ -99,6 +99,27 @@ __attribute__((const, noinline, unused)) static float canc_integer_fmaf(float a,
   return canc_nearest_float(sign, exponent + 2, sum);
 }
 
+/* Bit by bit. No root lies halfway between two floats, so one more bit settles the rounding. */
+__attribute__((const, noinline, unused)) static float canc_soft_sqrtf(float x) {
+  canc_float_bits split = {x};
+  int32_t exponent;
+  uint32_t rest, root = 0u;
+  if (split.bits - 1u >= 0x7F7FFFFFu) return split.bits > 0x80000000u ? __builtin_nanf("") : x;
+  rest = canc_significand(split.bits, &exponent);
+  rest <<= 1u + ((uint32_t)(exponent + 127) & 1u);
+#pragma GCC unroll 1
+  for (int32_t place = 24; place >= 0; --place) {
+    const uint32_t bit = 1u << place, trial = 2u * root + bit;
+    if (rest >= trial) {
+      rest -= trial;
+      root += bit;
+    }
+    rest <<= 1;
+  }
+  split.bits = ((((uint32_t)(exponent + 127) >> 1) - 1u) << 23) + ((root + 1u) >> 1);
+  return split.value;
+}
+
 static inline float canc_soft_truncf(float x) {
   canc_float_bits whole = {x};
   const uint32_t exponent = whole.bits >> 23 & 0xFFu;
@@ -119,6 +140,12 @@ static inline float canc_fmaf(float a, float b, float c) { return __builtin_fmaf
 static inline float canc_fmaf(float a, float b, float c) { return canc_integer_fmaf(a, b, c); }
 #else
 static inline float canc_fmaf(float a, float b, float c) { return canc_soft_fmaf(a, b, c); }
+#endif
+
+#if defined(__arm__) && !defined(__ARM_FP)
+static inline float canc_sqrtf(float x) { return canc_soft_sqrtf(x); }
+#else
+static inline float canc_sqrtf(float x) { return __builtin_sqrtf(x); }
 #endif
 
 /* gcc has no macro for a Cortex-M's FPv5, but only that unit has doubles. */
