@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ class Event:
     unit: str
     frames: int
     message: str
+    record: tuple[int, ...] = field(default=(), repr=False, compare=False)  # as the compiled code gave it
 
     @classmethod
     def decode(cls, record: tuple[int, ...], interface: Interface, buses: Sequence[str]) -> Event:
@@ -71,6 +72,7 @@ class Event:
             unit=rule.unit,
             frames=frames,
             message=rule.sentence.format(observed=observed, limit=limit, format=frame_format, detail=subject),
+            record=record,
         )
 
     @property
@@ -83,11 +85,11 @@ class Event:
         return self.kind == "alarm"
 
     def to_json(self) -> dict[str, Any]:
-        return {"time": self.time} | {name: value for name, value in vars(self).items() if name != "time_us"}
+        fields = {name: value for name, value in vars(self).items() if name not in ("time_us", "record")}
+        return {"time": self.time} | fields
 
     def __str__(self) -> str:
         where = " ".join(part for part in (self.bus, self.id, self.name) if part)
         cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
-        repeated = self.is_alarm and self.frames > 1
-        repeats = f" [{self.frames} {'windows' if self.rule == 'window' else 'frames'}]" if repeated else ""
+        repeats = f" [{self.frames} frames]" if self.is_alarm and self.frames > 1 else ""
         return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"

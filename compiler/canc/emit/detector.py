@@ -107,6 +107,7 @@ class _Emitter:
                 report_windows=", ".join(reports) or "(void)0",
                 exact_scores="(state)->wants_exact_scores = true" if self._screens else "(void)0",
             ),
+            "src/canc_idsm.h": runtime_file("canc_idsm.h"),
             "harness/canc_replay.c": runtime_file("canc_replay.c"),
             "harness/canc_calls.c": "\n".join(calls),
         }
@@ -169,9 +170,7 @@ class _Emitter:
                 f"/* The model of one stage, which {prefix}_{'poll' if stage in self._windows else 'step'} calls. */\n"
                 f"void {model.name}(const float *input, float *output, float *scratch);"
                 for stage, model in self._models.items()
-            )
-            + f"\nvoid {prefix}_report_overrun({prefix}_state *state, uint8_t bus, uint32_t frames_lost, uint64_t now_us);"
-            + f"\nvoid {prefix}_report_bus_off({prefix}_state *state, uint8_t bus, bool is_off, uint64_t now_us);",
+            ),
         )
 
     def _body(self) -> str:

@@ -62,7 +62,7 @@ enum canc_rule {
   CANC_RULE_TRANSPORT,
   CANC_RULE_ADDRESS_CLAIM,
   CANC_RULE_SIGNATURE,  /* `detail` names it */
-  CANC_RULE_WINDOW,     /* as CANC_RULE_SCORE, about a window; `frames` counts windows, and there is no ID */
+  CANC_RULE_WINDOW,     /* as CANC_RULE_SCORE, about a window; there is no ID */
   CANC_RULE_WINDOWS_SKIPPED, /* observed: windows never judged, because poll was too late or too slow */
   CANC_RULE_OVERRUN,    /* observed and frames: the frames that the receiver lost */
   CANC_RULE_BUS_OFF,

@@ -21,6 +21,31 @@ typedef struct {
   bool forgiven;
 } canc_loss;
 
+/* The rows of a window model that lie around a loss. */
+typedef struct {
+  volatile uint32_t from, rows;
+} canc_tear;
+
+/* A window can be seconds long, so whatever the buses' allowance, a tear may grow for one window's length and the next
+ * may start only six lengths after it. Half a length more is for the frames that follow the loss. */
+static inline void canc_tear_rows(canc_tear *tear, uint32_t written, uint32_t size, const canc_loss *loss) {
+  if (loss->forgiven) {
+    if (tear->rows == 0u || written - tear->from >= 6u * size) {
+      tear->from = written;
+    }
+    const uint32_t since = written - tear->from;
+    if (since <= size) {
+      tear->rows = since + size / 2u + 1u;
+    }
+  }
+}
+
+/* Whether the window that starts at row `first` holds a row of the tear. */
+static inline bool canc_is_torn(const canc_tear *tear, uint32_t first, uint32_t size) {
+  const uint32_t rows = tear->rows;
+  return rows != 0u && first + size - 1u - tear->from < size - 1u + rows;
+}
+
 static inline uint32_t canc_since_last_frame(const canc_clock *clock, uint64_t now_us) {
   const uint64_t ahead = now_us - clock->newest_us;
   return ahead < CANC_LONGEST_GAP ? (uint32_t)ahead : (ahead >> 63) != 0u ? 0u : CANC_LONGEST_GAP;

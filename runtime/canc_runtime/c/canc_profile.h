@@ -146,7 +146,15 @@ static inline void canc_check_frame(const canc_message *message, canc_stream *st
       moment->restarted = gap > moment->now - bus->started_at;
     }
     moment->after_loss = canc_spans_loss(bus, moment->now, gap);
+    /* The frame after that one is still measured against its lateness. */
+    const bool skewed = stream->lateness > message->credit &&
+                        canc_spans_loss(bus, moment->now, gap + (uint32_t)stream->lateness + (uint32_t)message->period);
     canc_check_stream(message, stream, moment, frame, finding, evidence);
+    if ((moment->after_loss || skewed) && finding->alert.rule == CANC_RULE_NONE) {
+      /* Later stages take it as they take an ID's first frame. */
+      evidence->timed = false;
+      finding->settling = finding->settling || moment->after_loss;
+    }
   }
 }
 

@@ -158,3 +158,7 @@ uint32_t canc_replay_finish(canc_replay_state *state, canc_event *events, uint32
   }
   return out.count;
 }
+
+uint32_t canc_replay_idsm(const canc_event *event, const canc_idsm_settings *settings, uint8_t *out, uint32_t room) {
+  return canc_idsm_encode(event, settings, out, room);
+}

@@ -309,16 +309,6 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
   return true;
 }
 
-/* Later stages take the frame as they take an ID's first, and the schedule leaves out the periods that were lost. */
-static inline void canc_bridge_loss(const canc_message *message, canc_finding *finding, canc_evidence *evidence) {
-  finding->settling = true;
-  evidence->timed = false;
-  if (message->period != 0 && evidence->lateness > message->period / 2) {
-    const int32_t phase = evidence->lateness % message->period;
-    evidence->lateness = phase <= message->period / 2 ? phase : 0;
-  }
-}
-
 static inline void canc_check_stream(const canc_message *message, canc_stream *stream, const canc_moment *moment,
                                      const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   canc_candidate candidate = {canc_content_of(frame), 0u, 0u, 0u, false, false, true};
@@ -352,9 +342,6 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   }
   if (message->guards != 0) {
     canc_check_guards(message, stream, moment, frame, &candidate, finding, evidence);
-  }
-  if (moment->after_loss && finding->alert.rule == CANC_RULE_NONE) {
-    canc_bridge_loss(message, finding, evidence);
   }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
   const bool extra = evidence->extra && stream->frames >= CANC_WARM_UP_FRAMES - 1u;
