@@ -208,10 +208,10 @@ static inline void canc_strike(uint8_t *strikes, bool wrong) {
 static inline bool canc_counts_on(const canc_message *message, const canc_stream *stream, uint8_t count, int32_t gap) {
   const uint32_t periods = (message->period != 0 ? (uint32_t)((gap + message->period / 2) / message->period) : 1u) + 1u;
   uint8_t expected = stream->count;
-  for (uint32_t lost = 0u; lost < periods && lost < CANC_MOST_LOST_FRAMES; lost++) {
+  for (uint32_t lost = 0u; lost < CANC_MOST_LOST_FRAMES; lost++) {
     expected = canc_next_count(message->guards, expected);
     if (expected == count) {
-      return true;
+      return lost < periods;
     }
   }
   return periods > CANC_MOST_LOST_FRAMES;
