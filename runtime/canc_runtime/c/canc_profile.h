@@ -243,8 +243,8 @@ static inline int32_t canc_overdue(const canc_message *message, const canc_strea
 }
 
 /* The number of IDs that have stopped, if they are at least a quarter of the bus's, and else 0. */
-static inline uint32_t canc_stopping(const canc_profile *profile, const canc_stream *streams, uint8_t number,
-                                     const canc_bus *bus, const canc_clock *clock) {
+CANC_SELDOM static uint32_t canc_stopping(const canc_profile *profile, const canc_stream *streams, uint8_t number,
+                                          const canc_bus *bus, const canc_clock *clock) {
   uint32_t expected = 0u, stopped = 0u;
   for (uint32_t slot = 0u; slot < profile->message_count; slot++) {
     const canc_message *const message = &profile->messages[slot];
