@@ -76,7 +76,8 @@ class StepCode:
         return [
             *write_features(model.encoding.columns, "state->features"),
             *run,
-            f"const float {stage}_score = verdict.score = {score};",
+            f"const float {stage}_score = {score};",
+            f"verdict.score = {stage}_score;",
             f"static const uint8_t {stage}_labels[] = {{{labels}}};",
             f"const uint8_t {stage}_label = {stage}_labels[{likeliest}];",
         ]

@@ -3,6 +3,7 @@
 #define CANC_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Detectors that link into one image must come from runtimes with the same number. */

@@ -85,13 +85,13 @@ static inline int32_t canc_count(uint32_t count) { return count < (uint32_t)INT3
 
 /* The episode of this cause and ID, else a vacant one, else null. */
 static inline canc_episode *canc_find_episode(canc_alarms *alarms, uint32_t cause, uint32_t id, uint32_t now) {
-  canc_episode *vacant = 0;
+  canc_episode *vacant = NULL;
   for (uint32_t index = 0u; index < CANC_EPISODES; index++) {
     canc_episode *const episode = &alarms->episodes[index];
     if (episode->cause == cause && episode->id == id) {
       return episode;
     }
-    if (vacant == 0 && (episode->cause == 0u || !canc_within(now, episode->reported_at, CANC_SECOND))) {
+    if (vacant == NULL && (episode->cause == 0u || !canc_within(now, episode->reported_at, CANC_SECOND))) {
       vacant = episode;
     }
   }
@@ -137,7 +137,7 @@ CANC_SELDOM static void canc_alarms_add(canc_alarms *alarms, const canc_frame *f
   const uint32_t id = any_id ? 0u : frame->id; /* a fuzzer sends thousands */
   canc_episode *const episode = canc_find_episode(alarms, cause, id, now);
   alarms->has_news = true;
-  if (episode == 0 || episode == alarms->closing) {
+  if (episode == NULL || episode == alarms->closing) {
     if (!canc_within(now, alarms->crowded_at, CANC_SECOND)) {
       alarms->crowded_at = now;
       canc_clear_kinds(&alarms->crowded);
@@ -178,7 +178,8 @@ static inline canc_event canc_status(uint64_t now_us, uint8_t rule, uint8_t bus,
 
 static inline bool canc_alarms_next(canc_alarms *alarms, uint64_t now_us, canc_event *out) {
   if (alarms->mode_longest != 0u && !canc_within((uint32_t)now_us, alarms->mode_set_at, alarms->mode_longest)) {
-    alarms->waived = alarms->mode_longest = 0u;
+    alarms->waived = 0u;
+    alarms->mode_longest = 0u;
   }
   const uint32_t read = alarms->read;
   if (read != alarms->written) {

@@ -37,7 +37,7 @@ CANC_SELDOM static void canc_take_tails(canc_limiter *limiter, canc_alarms *alar
       alarms->closing = episode;
       canc_hold_back(limiter, canc_kind_of_cause(episode->cause), episode->unreported);
       episode->unreported = 0u;
-      alarms->closing = 0;
+      alarms->closing = NULL;
     }
     limiter->holding = limiter->holding || episode->unreported != 0u;
   }

@@ -194,7 +194,8 @@ static inline void canc_profile_observe(const canc_profile *profile, canc_profil
     canc_finding judged;
     canc_evidence unread;
     canc_finding_start(&judged, finding->alert.stage);
-    canc_profile_judge(profile, buses, streams, slot, step, clock, frame, &judged, evidence != 0 ? evidence : &unread);
+    canc_profile_judge(profile, buses, streams, slot, step, clock, frame, &judged,
+                       evidence != NULL ? evidence : &unread);
     *finding = judged;
   } else {
     finding->accepted = true;

@@ -254,7 +254,8 @@ static inline void canc_gather(const canc_message *message, const canc_stream *s
                                uint32_t gap, canc_evidence *evidence) {
   evidence->timed = true;
   evidence->warm = stream->frames >= CANC_WARM_UP_FRAMES - 1u;
-  evidence->extra = evidence->explained = false;
+  evidence->extra = false;
+  evidence->explained = false;
   evidence->message = message;
   evidence->gap = (int32_t)gap;
   evidence->lateness = message->period != 0 ? (int32_t)gap - stream->wait : 0;
@@ -290,7 +291,7 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
     return false;
   }
   const canc_guards *const guards = message->guards;
-  if (guards != 0) {
+  if (guards != NULL) {
     canc_candidate candidate = {{{0u, 0u}}, 0u, 0u, 0u, false, false, true};
     canc_read_guards(message, stream, frame, &candidate);
     if (!candidate.sound || candidate.counted != candidate.in_step || guards->multiplexer.mask != 0u) {
@@ -300,7 +301,7 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
     stream->count = candidate.count;
   }
   const canc_content content = canc_content_of(frame);
-  if (evidence != 0) {
+  if (evidence != NULL) {
     canc_gather(message, stream, content, gap, evidence);
     finding->unusual = canc_is_unusual(message, evidence);
   }
@@ -312,14 +313,15 @@ static inline bool canc_accept_routine(const canc_message *message, canc_stream 
 static inline void canc_check_stream(const canc_message *message, canc_stream *stream, const canc_moment *moment,
                                      const canc_frame *frame, canc_finding *finding, canc_evidence *evidence) {
   canc_candidate candidate = {canc_content_of(frame), 0u, 0u, 0u, false, false, true};
-  if (message->guards != 0) {
+  if (message->guards != NULL) {
     canc_read_guards(message, stream, frame, &candidate);
   }
   const uint32_t gap = moment->now - stream->seen_at;
   if (stream->frames == 0u || moment->restarted || gap >= CANC_LONGEST_GAP) {
     stream->frames = 0u;
     stream->last = candidate.content;
-    stream->lateness = evidence->lateness = 0;
+    stream->lateness = 0;
+    evidence->lateness = 0;
     evidence->extras_owed = 0u;
     evidence->extra = false;
   } else {
@@ -340,7 +342,7 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
     }
     finding->unusual = canc_is_unusual(message, evidence);
   }
-  if (message->guards != 0) {
+  if (message->guards != NULL) {
     canc_check_guards(message, stream, moment, frame, &candidate, finding, evidence);
   }
   finding->accepted = finding->alert.rule == CANC_RULE_NONE || finding->blames_back != 0u;
