@@ -71,7 +71,7 @@ def find_target(target: StrPath) -> Target:
 
     chain: dict[Path, dict[str, Any]] = {}
     while path.parent != _PROFILES:
-        if any(map(path.samefile, chain)):
+        if path.exists() and any(map(path.samefile, chain)):
             raise CancError(f"{path} extends itself")
         chain[path] = read_settings(_own_name(path))
         try:

@@ -126,7 +126,10 @@ def routines_for(objects: Sequence[Path], target: Target, output: Path) -> list[
         headers = Path(canc_runtime.__file__).parent / "c"
         inputs += compile_objects([STARTUP / "divide.c"], target, output.parent, [f"-I{headers}"])
     roots = (f"--undefined={name}" for name in sorted(needed))
-    _zig(["ld.lld", "-r", "--gc-sections", "--unique", *roots, *(path.name for path in inputs), "-o", output.name], output.parent)
+    _zig(
+        ["ld.lld", "-r", "--gc-sections", "--unique", *roots, *(path.name for path in inputs), "-o", output.name],
+        output.parent,
+    )
     return [output]
 
 
@@ -141,7 +144,9 @@ def predefined_macros(triple: str, cpu: str) -> dict[str, str]:
 @functools.cache
 def _all_routines(triple: str, cpu: str) -> bytes:
     """From zig's compiler-rt. They pass through clang, which records their stack frames. It takes seconds, once."""
-    key = hashlib.sha256(repr((triple, cpu, version("ziglang"), C_FLAGS, Path(__file__).read_bytes())).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((triple, cpu, version("ziglang"), C_FLAGS, Path(__file__).read_bytes())).encode()
+    ).hexdigest()
     kept = platformdirs.user_cache_path("canc") / "routines" / f"{key}.o"
     with suppress(OSError):
         return kept.read_bytes()
@@ -152,7 +157,9 @@ def _all_routines(triple: str, cpu: str) -> bytes:
         _zig(["build-obj", str(_ZIG.parent / "lib" / "compiler_rt.zig"), *machine, *options], folder)
         # Without the other exports, such as libm's, the compiler drops most of the library. fdiv is in divide.c.
         code = (folder / "all.ll").read_text(encoding="utf-8")
-        code = re.sub(rf"(?m)^(@(?!(?!__aeabi_fdiv)(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code)
+        code = re.sub(
+            rf"(?m)^(@(?!(?!__aeabi_fdiv)(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code
+        )
         code = code.replace("= weak_odr hidden alias", "= hidden alias").replace("define private", "define internal")
         (folder / "all.ll").write_text(code, encoding="utf-8")
         _zig(["cc", *machine, *C_FLAGS, "-w", "-c", "all.ll", "-o", "all.o"], folder)
