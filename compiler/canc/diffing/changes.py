@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from canc.inspection.wording import duration
+from canc.inspection.wording import counted, duration
 
 _IDENTITY = ("bus", "id", "page")
 _LONGEST_VALUE = 70
+_MASKS, _MASK = ("busy", "fixed", "fixed_value"), "mask"  # of payload bits, in hex
 _MICROSECONDS = {
     *("period", "tolerance", "credit", "spread", "jitter", "deadline", "refill"),
     *("stall", "silence", "startup", "shutdown", "hold", "longest_gap"),
@@ -34,10 +35,16 @@ class Change:
 
     @property
     def rank(self) -> tuple[int, int, float]:
-        """Whole things added or gone, then changes of kind, then numbers by the factor between them."""
+        """Whole things added or gone, then changes of kind, then numbers by the factor between them, then masks."""
         if self.old is None or self.new is None:
             return 0, len(self.path), 0
+        if self.unit == _MASK:
+            return 3, 0, -self._other_bits
         return (2, 0, -abs(math.log(self.ratio))) if self.ratio else (1, 0, 0)
+
+    @property
+    def _other_bits(self) -> int:
+        return (int(self.old, 16) ^ int(self.new, 16)).bit_count()
 
     def to_json(self) -> dict[str, Any]:
         return {"path": list(self.path), "old": self.old, "new": self.new, "unit": self.unit or None}
@@ -47,6 +54,8 @@ class Change:
         if self.old is None or self.new is None:
             sign, value = ("+", self.new) if self.old is None else ("-", self.old)
             return f"{sign} {what}: {self._spell(value)}" if what else f"{sign} {value}"
+        if self.unit == _MASK:
+            return f"  {what}: {self.old} -> {self.new} ({counted(self._other_bits, 'bit')})"
         old, new = self._spell(self.old), self._spell(self.new)
         if old == new:
             old, new = (f"{json.dumps(value)} {self.unit}".strip() for value in (self.old, self.new))
@@ -59,7 +68,7 @@ class Change:
             value = ", ".join(f"{key} {each}" for key, each in value.items() if not isinstance(each, dict | list))
         elif isinstance(value, int | float) and not isinstance(value, bool):
             number = f"{value:,}" if isinstance(value, int) else f"{value:.5g}"
-            return duration(value) if self.unit == "us" else f"{number} {self.unit}".strip()
+            return duration(value) if self.unit == "us" and value >= 0 else f"{number} {self.unit}".strip()
         text = value if isinstance(value, str) else json.dumps(value)
         return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
@@ -78,9 +87,16 @@ def _walk(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Change]:
         for key in old | new:
             yield from _walk((*path, key), old.get(key), new.get(key))
     else:
-        key = path[-1]
-        unit = "us" if key in _MICROSECONDS or key.endswith("_us") else "B" if key.endswith("_bytes") else ""
-        yield Change(path, old, new, "bytes" if key in ("shortest", "longest") else unit)
+        yield Change(path, old, new, _unit(path))
+
+
+def _unit(path: tuple[str, ...]) -> str:
+    key = path[-1]
+    if key in _MICROSECONDS or key.endswith("_us"):
+        return "us"
+    if key in ("shortest", "longest") or key.endswith("_bytes"):
+        return "B"
+    return _MASK if key in _MASKS and path[-3:-2] == ("messages",) else ""
 
 
 def _by_identity(items: list[Mapping[str, Any]]) -> dict[str, Any]:

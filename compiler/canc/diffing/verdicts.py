@@ -18,7 +18,7 @@ from canc.tables.labelled import labelled
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError
-from canc_runtime.frames import NORMAL, SECOND, Frames
+from canc_runtime.frames import NORMAL, SECOND, Frames, join_stream, spells_extended
 from canc_runtime.logs import spelling
 from canc_runtime.replay import Result
 from canc_runtime.table_inputs import numeric_columns
@@ -86,12 +86,16 @@ class _Tally:
     def __init__(self) -> None:
         self.verdicts = pl.DataFrame()
         self.attack_seconds: set[int] = set()
+        self._attacked: list[NDArray[np.uint64]] = []  # keys of a stream in a second
+        self._buses: tuple[str, ...] = ()
         self._ids: set[str] = set()
         self._events: Counter[tuple[Any, ...]] = Counter()  # by kind, bus, ID, rule, side and second
 
     def add(self, old: Result, new: Result) -> None:
         frames = new.frames
-        self.attack_seconds.update(np.unique(frames.time_us[frames.is_attack] // SECOND).tolist())
+        attacks, self._buses = frames[frames.is_attack], frames.buses
+        self.attack_seconds.update(np.unique(attacks.time_us // SECOND).tolist())
+        self._attacked.append(np.unique(_key(attacks.stream, attacks.time_us // SECOND)))
         before, after = (
             Counter((e.kind, e.bus, e.id, e.rule, e.time_us, e.verdict) for e in each.events) for each in (old, new)
         )
@@ -120,10 +124,16 @@ class _Tally:
         self.verdicts = _grouped(pl.concat([*parts, _grouped(_judged(table))]))
 
     def event_groups(self) -> list[dict[str, Any]]:
-        """An alarm is better if it is new within a second or two of a labelled attack, or gone anywhere else."""
+        """An alarm is better if it is new within a second or two of an attack on its ID, or gone anywhere else."""
+        attacked = np.sort(np.concatenate([np.empty(0, np.uint64), *self._attacked]))
         groups: dict[tuple[Any, ...], Counter[str]] = {}
         for (*key, side, second), count in self._events.items():
-            near = not self.attack_seconds.isdisjoint((second - 1, second, second + 1))
+            (_, bus, id, _), seconds = key, np.arange(second - 1, second + 2)
+            near = not self.attack_seconds.isdisjoint(seconds.tolist())
+            if near and id and bus in self._buses:
+                stream = join_stream(self._buses.index(bus), spells_extended(id), int(id, 16))
+                keys = _key(np.uint64(stream), seconds)
+                near = bool((np.searchsorted(attacked, keys, "right") > np.searchsorted(attacked, keys)).any())
             groups.setdefault(tuple(key), Counter()).update(
                 {side: count, "better" if near == (side == "added") else "worse": count}
             )
@@ -133,6 +143,11 @@ class _Tally:
             | {way: own[way] if self.attack_seconds and key[0] == "alarm" else None for way in ("better", "worse")}
             for key, own in sorted(groups.items(), key=lambda group: -group[1].total())
         ]
+
+
+def _key(stream: Any, second: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """A stream takes 40 bits, which leaves room for 194 days."""
+    return second.astype(np.uint64) << np.uint64(40) | stream
 
 
 def compare_on_table(old: Artifact, new: Artifact, path: Path) -> LogDifference:
