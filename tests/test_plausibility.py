@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from test_losses import overruns, said
 
 import canc
 import canc_runtime
@@ -233,3 +234,10 @@ def test_labelled_attacks_are_not_learned(tmp_path, write_spec):
         'data { train = "drive.csv" }\ndetector rules = profile()\ndetector physics = plausibility(rules)'
     )
     assert canc.build(spec, "x86-64", tmp_path / "out").run(frames).alerted[false].all()
+
+
+def test_a_signal_that_moved_during_an_overrun_has_not_jumped(detector):
+    frames, _ = falsified(STEERING, lambda values: values + 3500, end=14 * SECOND)
+    frames = frames[(frames.time_us < START - 20 * MS) | (frames.time_us > START)]
+    assert "jump" in said(detector.run(frames))
+    assert said(detector.run(Frames.concatenate([frames, overruns([START])]).sorted_by_time())) == ["overrun"]

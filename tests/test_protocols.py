@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from test_losses import overruns, said
 
 import canc
 from canc.detector import Detector
@@ -390,3 +391,9 @@ def test_a_real_truck_is_recognised_and_quiet(shared, tmp_path):
     assert {bus["name"]: bool(bus["j1939"]) for bus in buses} == {"can1": True, "can9": False}
     found = outcomes(detector, drive.frames)
     assert (found.count("A"), found.count("p")) == (0, np.count_nonzero(drive.frames.id >> 16 == 0x18DA))
+
+
+def test_a_session_may_end_and_another_begin_in_an_overrun(detector):
+    frames = traffic(*broadcast(ENGINE, 3)[:2], *broadcast(ENGINE, 9)[5:], bus=TRUCK)
+    assert said(detector.run(frames)) == ["transport"]
+    assert said(detector.run(merged(frames, overruns([frames.time_us[2] - 1], bus=TRUCK, buses=BUSES)))) == ["overrun"]

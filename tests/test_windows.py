@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+from test_losses import overruns, said
 
 import canc
 from canc.evaluate.detection import Detection
@@ -49,7 +50,8 @@ def attacked():
     frames = Capture("", simulate(30, 3)).attacked(["flood", "fuzz"], 3).frames
     flags = frames.flags.copy()
     flags[::97] |= ERROR
-    return replace(frames, flags=flags)
+    bus_errors = np.where(flags & ERROR, np.uint32(0x80), frames.id)  # other classes report a loss
+    return replace(frames, id=bus_errors, flags=flags)
 
 
 def bit_rows(frames):
@@ -306,3 +308,22 @@ def test_a_random_split_is_tested_on_its_own_side_and_refuses_a_profile(write_sp
     assert canc.test(write_spec(data + trees)).passed
     with pytest.raises(canc.CancError, match="would see the test frames"):
         canc.build(write_spec(f"{data}detector rules = profile()"), output=tmp_path / "out")
+
+
+def test_only_windows_around_an_overrun_are_excused_and_every_alert_is_counted(artifact, attacked):
+    def run(times):
+        result = artifact.run(Frames.concatenate([attacked, overruns(times)]).sorted_by_time())
+        held = [event.observed for event in result.events if event.rule == "held_back" and event.verdict]
+        assert "overrun" in said(result)
+        assert len(result.alarms) + sum(held) == np.count_nonzero(result.windows["label"])
+        return result.windows["label"] != 0
+
+    plain = artifact.run(attacked).windows
+    alerting = plain["label"] != 0
+    start = int(np.argmax(np.convolve(alerting, np.ones(30), "valid")))
+    attack = slice(start, start + 30)
+    excused = np.flatnonzero(alerting & ~run([attacked.time_us[plain["stop"][start + 10] - 3]]))
+    assert start + 10 in excused
+    assert len(excused) <= 3
+    constant = run(attacked.time_us[plain["first"][start] : plain["stop"][start + 30]])
+    assert 0.4 < constant[attack].sum() / alerting[attack].sum() < 0.9

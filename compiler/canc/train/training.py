@@ -73,7 +73,14 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     fitted = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
     models = {name: model for name, (model, _) in fitted.items()}
     detector = Detector(
-        splits.buses, profiles, models, spec.cascade, spec.build.prefix, _message_names(splits), spec.modes
+        splits.buses,
+        profiles,
+        models,
+        spec.cascade,
+        spec.build.prefix,
+        _message_names(splits),
+        spec.modes,
+        spec.alarm.events_per_second,
     )
 
     progress("measuring the compiled detector on validation data")
