@@ -34,7 +34,8 @@ static inline uint32_t canc_significand(uint32_t size, int32_t *exponent) {
   *exponent = (int32_t)(size >> 23);
   if (size >= 0x800000u) return (size & 0x7FFFFFu) | 0x800000u;
 #pragma GCC unroll 1
-  for (int32_t shift = 0; shift < 23 && size < 0x800000u; ++shift) {
+  for (int32_t shift = 0; shift < 23; ++shift) {
+    if (size >= 0x800000u) break;
     size <<= 1;
     *exponent = -shift;
   }
@@ -46,7 +47,8 @@ static inline float canc_nearest_float(uint32_t sign, int32_t exponent, uint64_t
   canc_float_bits result;
   uint32_t top;
 #pragma GCC unroll 1
-  for (int32_t shift = 0; shift < 62 && (sum >> 62) == 0u; ++shift) {
+  for (int32_t shift = 0; shift < 62; ++shift) {
+    if ((sum >> 62) != 0u) break;
     sum <<= 1;
     --exponent;
   }
