@@ -73,9 +73,9 @@ def write_c(program: Program, source: Tensor, result: Tensor, layers: Sequence[L
 
 
 def _canonical_output(result: str, size: int, program: Program) -> list[str]:
-    """Without vectors, one chain of products finds any NaN in a third of the instructions."""
+    """On a scalar FPU, one chain of products finds any NaN in a third of the instructions."""
     statement = f"output[i] = canc_canonical({result}[i]);"
-    if result != "output" or size < 2 or program.target.vector_lanes > 1:
+    if result != "output" or size < 2 or program.target.kernels != "vldm":
         return loop("i", size, statement)
     pairs = loop("i", size // 2, "total = canc_fmaf(output[2 * i], output[2 * i + 1], total);")
     mend = block("if (total != total)", loop("i", size, statement, rolled=True))

@@ -51,8 +51,8 @@ _FLOAT_FUNCTIONS = {
     "erf": "canc_quick_erff",
     "tanh": "canc_quick_tanhf",
     "sigmoid": "canc_quick_sigmoidf",
-    # Each of these is an exactly rounded instruction on every target.
-    "sqrt": "__builtin_sqrtf",
+    # Each of these is exactly rounded on every target.
+    "sqrt": "canc_sqrtf",
     "fabs": "__builtin_fabsf",
     "floor": "canc_floorf",
     "ceil": "canc_ceilf",
@@ -237,7 +237,8 @@ class _Writer:
             return self._infix(callee, *arguments)
         if not callee.startswith(("canc_", "__builtin_")) and name == "call_pure_extern":
             raise refusal([f"it needs {callee} from libm, which canc has no code for"])
-        return f"{callee}({', '.join(map(self._text, arguments))})", _ATOM
+        call = f"{callee}({', '.join(map(self._text, arguments))})"
+        return (f"{call} != 0", 0) if callee == _FLOAT_FUNCTIONS["isnan"] else (call, _ATOM)  # true is any int but 0
 
     def _infix(self, symbol: str, left: Any, right: Any) -> tuple[str, int]:
         if symbol in _BINDING:

@@ -12,7 +12,7 @@ from canc.protocols.services import NEGATIVE_RESPONSE, RESPONSE_BIT, SERVICES, s
 
 _FIRST_RESERVED_ID = 0x7DF
 _BYTES_A_LINE = 16
-_NULL = "0"
+_NULL = "NULL"
 
 
 class ProtocolCode:

@@ -2,6 +2,8 @@
 #ifndef CANC_DIAGNOSTICS_H
 #define CANC_DIAGNOSTICS_H
 
+#include <stddef.h>
+
 #include "canc_tolerance.h"
 
 #define CANC_TRANSFERS 8u
@@ -48,7 +50,7 @@ static inline bool canc_carries_only_requests(const canc_frame *frame) {
 
 /* The open transfer on this ID, else a closed one, else null. */
 static inline canc_transfer *canc_find_transfer(canc_diagnostics *state, uint32_t id, uint32_t now) {
-  canc_transfer *vacant = 0;
+  canc_transfer *vacant = NULL;
   for (canc_transfer *transfer = state->transfers; transfer != state->transfers + CANC_TRANSFERS; transfer++) {
     if (transfer->remaining == 0u || now - transfer->last > CANC_TRANSFER_TIMEOUT) {
       transfer->remaining = 0u;
@@ -101,7 +103,7 @@ static inline uint32_t canc_message_start(const uint8_t *data, uint32_t length, 
 static inline void canc_open_transfer(canc_diagnostics *state, uint32_t now, uint32_t id, uint32_t remaining,
                                       const canc_finding *finding) {
   canc_transfer *const transfer = canc_find_transfer(state, id, now);
-  if (transfer != 0) {
+  if (transfer != NULL) {
     const bool refused = finding->alert.rule != CANC_RULE_NONE;
     transfer->id = id;
     transfer->last = now;
@@ -115,7 +117,7 @@ static inline void canc_open_transfer(canc_diagnostics *state, uint32_t now, uin
 static inline void canc_consecutive_frame(canc_diagnostics *state, uint32_t now, const canc_frame *frame,
                                           canc_finding *finding) {
   canc_transfer *const transfer = canc_find_transfer(state, frame->id, now);
-  if (transfer == 0) {
+  if (transfer == NULL) {
     return; /* there was no room for its first frame either */
   }
   const uint32_t number = frame->data[0] & 0x0Fu, carried = frame->length - 1u;

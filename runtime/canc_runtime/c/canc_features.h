@@ -54,8 +54,8 @@ static inline uint32_t canc_four_bytes(const canc_frame *frame, uint32_t first) 
 
 /* Writes the low `count` bits of `word` as zeros and ones, the most significant first. */
 static inline void canc_spread_bits(uint32_t word, uint32_t count, float *features) {
-  for (; count > 0u; count--) {
-    *features++ = (float)(word >> (count - 1u) & 1u);
+  for (uint32_t index = 0u; index < count; index++) {
+    features[index] = (float)((word >> (count - 1u - index)) & 1u);
   }
 }
 

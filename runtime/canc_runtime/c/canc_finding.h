@@ -21,7 +21,8 @@ static inline void canc_finding_start(canc_finding *finding, uint8_t stage) {
   finding->alert.stage = stage;
   finding->alert.label = CANC_ANOMALY;
   finding->alert.detail = 0u;
-  finding->alert.observed = finding->alert.limit = 0;
+  finding->alert.observed = 0;
+  finding->alert.limit = 0;
   finding->slot = CANC_UNKNOWN_SLOT;
   finding->blames_back = 0u;
   finding->unusual = false;

@@ -81,7 +81,8 @@ static inline bool canc_session_whole(const canc_session *session) {
 /* The session on this route, else a vacant or finished one, else null. */
 static inline canc_session *canc_find_session(const canc_j1939_rules *rules, canc_session *sessions, uint32_t route,
                                               uint32_t now) {
-  canc_session *vacant = 0, *finished = 0;
+  canc_session *vacant = NULL;
+  canc_session *finished = NULL;
   for (canc_session *session = sessions; session != sessions + rules->session_count; session++) {
     if (!session->used || now - session->last > CANC_SESSION_TIMEOUT) {
       session->used = false;
@@ -92,16 +93,17 @@ static inline canc_session *canc_find_session(const canc_j1939_rules *rules, can
       finished = session;
     }
   }
-  return vacant != 0 ? vacant : finished;
+  return vacant != NULL ? vacant : finished;
 }
 
 static inline bool canc_session_on(const canc_session *session, uint32_t route) {
-  return session != 0 && session->used && session->route == route;
+  return session != NULL && session->used && session->route == route;
 }
 
 static inline void canc_open_session(canc_session *session, uint32_t now, uint32_t route, uint32_t group,
                                      uint8_t packets) {
-  session->opened = session->last = now;
+  session->opened = now;
+  session->last = now;
   session->group = group;
   session->route = (uint16_t)route;
   session->packets = packets;
@@ -123,7 +125,7 @@ static inline void canc_announcement(canc_j1939 *state, canc_session *session, u
     canc_break_for(finding, CANC_RULE_TRANSPORT, CANC_WRONG_PACKET_COUNT, size, 7u * packets);
   } else if (data[0] == CANC_TP_RTS && route >> 8 == CANC_GLOBAL_ADDRESS) {
     canc_break_for(finding, CANC_RULE_TRANSPORT, CANC_GLOBAL_RTS, CANC_GLOBAL_ADDRESS, CANC_NULL_ADDRESS - 1u);
-  } else if (session == 0) {
+  } else if (session == NULL) {
     canc_transport_fault(state, now, CANC_TOO_MANY_SESSIONS, finding);
   } else {
     if (canc_session_on(session, route) && session->newest == 0u && now - session->opened < CANC_SOONEST_RETRY) {
@@ -181,7 +183,7 @@ static inline void canc_transport_data(canc_j1939 *state, canc_session *session,
   if (number == 0u || (number > packets && now - session->last < CANC_PROMPT_PACKET)) {
     canc_break_for(finding, CANC_RULE_TRANSPORT, CANC_PACKET_OUTSIDE, number, packets);
   }
-  if (session == 0 || number == 0u) {
+  if (session == NULL || number == 0u) {
     return; /* without room for its announcement, nothing is known of it */
   }
   if (!open || number <= session->newest || number > packets) {
@@ -227,7 +229,7 @@ static inline void canc_claim_observe(const canc_j1939_rules *rules, canc_j1939 
     return;
   }
   const canc_name name = {canc_little_endian(frame->data), canc_little_endian(frame->data + 4)};
-  const canc_name *expected = 0;
+  const canc_name *expected = NULL;
   bool learned = false;
   for (uint32_t index = 0u; index < rules->claim_count && !learned; index++) {
     if (rules->claims[index].address == address) {
@@ -244,7 +246,7 @@ static inline void canc_claim_observe(const canc_j1939_rules *rules, canc_j1939 
     if ((first->low | first->high) == 0u) {
       *first = name;
     }
-    expected = expected != 0 ? expected : first;
+    expected = expected != NULL ? expected : first;
     /* A NAME of zero wins every contest, so it is never taken on trust. */
     if (!canc_same_name(expected, &name) || (name.low | name.high) == 0u) {
       canc_break_for(finding, CANC_RULE_ADDRESS_CLAIM, CANC_OTHER_NAME, canc_identity(&name), canc_identity(expected));

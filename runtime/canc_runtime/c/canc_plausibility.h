@@ -83,7 +83,7 @@ static CANC_SELDOM void canc_check_beat(const canc_scene *scene, const canc_sign
   if (!restarted && !canc_is_absent(signal, reading) && !canc_is_absent(signal, track->reading)) {
     const int32_t miss = canc_miss_beat(signal, track, track->progress[CANC_FRAMES] - track->moved_in);
     CANC_MEASURE(track->beat_peak, miss, 1, 1);
-    if (miss > signal->beat_slack) {
+    if (miss > (int32_t)signal->beat_slack) {
       canc_implausible(scene, CANC_RULE_JUMP, signal->beat_detail, miss, signal->beat_slack);
     }
   }
@@ -130,7 +130,7 @@ CANC_EXPANDED void canc_follow(const canc_scene *scene, const canc_source *sourc
   if (size > signal->notable || track->displacement != 0) {
     size = canc_check_jump(scene, signal, track, reading, source->wait);
   }
-  const int32_t faded = track->pace * 3 >> 2;
+  const int32_t faded = (track->pace * 3) >> 2;
   track->pace = size > faded ? size : faded;
   track->reading = reading;
 }

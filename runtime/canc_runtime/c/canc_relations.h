@@ -89,7 +89,7 @@ static inline bool canc_disagrees(const canc_relation *relation, const canc_agre
 static inline void canc_check_relation(const canc_relation *relation, canc_agreement *state, uint32_t position,
                                        uint32_t prediction, canc_inputs inputs) {
   const int32_t predicted = canc_clamp((int32_t)(prediction - state->prediction), CANC_MOST_ERROR);
-  const int32_t moved = canc_clamp((int32_t)((position - state->position) * CANC_COUNT), CANC_MOST_ERROR);
+  const int32_t moved = canc_clamp((int32_t)((position - state->position) * (uint32_t)CANC_COUNT), CANC_MOST_ERROR);
   state->position = position;
   state->prediction = prediction;
   state->activity = canc_clamp(canc_fade(state->activity, relation->calming) + canc_abs(predicted), CANC_MOST_ERROR);
@@ -106,7 +106,8 @@ static inline void canc_check_relation(const canc_relation *relation, canc_agree
   state->strikes = 0u;
   /* A long memory goes on: started afresh in an odd state, it would see an error on the way back to normal. */
   if (inputs == CANC_COLD || !relation->held) {
-    state->error = state->swing = 0;
+    state->error = 0;
+    state->swing = 0;
   }
 }
 

@@ -57,7 +57,7 @@ static inline void canc_sampler_advance(canc_sampler *sampler, uint64_t time_us,
 static inline int32_t canc_fit_held(uint64_t reading, uint64_t origin, uint32_t dropped) {
   const bool below = reading < origin;
   const uint64_t distance = (below ? origin - reading : reading - origin) >> dropped;
-  const int32_t size = distance < CANC_LARGEST_HELD ? (int32_t)distance : CANC_LARGEST_HELD;
+  const int32_t size = distance < (uint64_t)CANC_LARGEST_HELD ? (int32_t)distance : CANC_LARGEST_HELD;
   return below ? -size : size;
 }
 

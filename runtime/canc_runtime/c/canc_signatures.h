@@ -93,7 +93,8 @@ static inline uint32_t canc_word_at(const uint8_t *bytes) {
 static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint32_t *high) {
   const uint32_t length = frame->length;
   const uint8_t *const data = frame->data;
-  *low = *high = 0u;
+  *low = 0u;
+  *high = 0u;
   if (CANC_RARELY((frame->flags & (CANC_REMOTE | CANC_ERROR)) != 0u)) {
     return;
   }
@@ -102,7 +103,7 @@ static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint
     *high = canc_word_at(data + 4);
   } else if (length >= 4u) {
     *low = canc_word_at(data);
-    *high = canc_word_at(data + length - 4u) >> (0u - 8u * length) % 32u;
+    *high = canc_word_at(data + length - 4u) >> ((0u - 8u * length) % 32u);
   } else if (length != 0u) {
     *low = data[0] | (uint32_t)data[length / 2u] << 8 | (uint32_t)data[length - 1u] << 16;
   }
@@ -170,8 +171,8 @@ CANC_SELDOM static uint32_t canc_walk(const uint16_t *cells, const uint16_t *nex
     } else if (cell == CANC_CELL_JUMP) {
       next = &cells[*next];
     } else {
-      const uint32_t word = cell & CANC_BRANCH_HIGH ? high : cell & CANC_BRANCH_LOW ? low : frame->id;
-      next = &cells[next[word >> cell % 32u & 0xFu]];
+      const uint32_t word = (cell & CANC_BRANCH_HIGH) != 0u ? high : (cell & CANC_BRANCH_LOW) != 0u ? low : frame->id;
+      next = &cells[next[(word >> (cell % 32u)) & 0xFu]];
     }
   }
   return match;

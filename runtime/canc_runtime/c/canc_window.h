@@ -3,7 +3,7 @@
 #define CANC_WINDOW_H
 
 #include "canc_alarms.h"
-#include "canc_math.h"
+#include "canc_float.h"
 
 /* The first word of a row holds its frame's bus in the top byte, and below that the number of steps so far. */
 #define CANC_STEP_BITS 24u
@@ -89,7 +89,7 @@ static inline void canc_window_judged(canc_window *window, uint64_t now_us, floa
   }
   if (label != CANC_NORMAL) {
     window->unreported++;
-    const uint32_t bit = 1u << (label % 32u);
+    const uint32_t bit = (uint32_t)1u << (label % 32u);
     window->alarm_due = (window->reported_labels & bit) == 0u;
     window->reported_labels |= bit;
   }
