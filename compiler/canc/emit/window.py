@@ -79,6 +79,9 @@ class WindowCode:
             millionths=round(line.threshold * 1e6),
         )
 
+    def lose(self) -> list[str]:
+        return [f"canc_tear_rows(&{self._state}.tear, {self._state}.written, {self._window.size}u, loss);"]
+
     def poll(self) -> str:
         return f"{self._judge}(state, now_us, out)"
 

@@ -45,6 +45,14 @@ class ProtocolCode:
         ]
         return [f"{finding}.unusual = true;", block(f"if (CANC_RARELY({self._symbol}_may_concern(frame->id)))", call)]
 
+    def lose(self) -> list[str]:
+        state = f"state->{self._stage}"
+        statements = [f"canc_diagnostics_lose(&{state}_diagnostics[bus], loss);"]
+        for n, j1939 in self._j1939.items():
+            call = f"canc_j1939_lose({state}_j1939_{n}, {state}_sessions_{n}, {j1939.sessions}u, loss);"
+            statements.append(block(f"if (bus == {n}u)", [call]))
+        return statements
+
     def poll(self, stage_constant: str) -> None:
         return None
 

@@ -3,6 +3,7 @@
 #define CANC_PROTOCOLS_H
 
 #include "canc_j1939.h"
+#include "canc_losses.h"
 
 /* What the spec or the training data says about one ID. */
 #define CANC_IS_DIAGNOSTIC 1u
@@ -67,6 +68,26 @@ static inline void canc_route_j1939(const canc_j1939_rules *rules, canc_j1939 *s
     }
     /* A stranger that keeps to the protocol is still a stranger, for a later stage to report. */
     finding->unusual = !waived && rules->places[frame->id & 0xFFu] == 0u;
+  }
+}
+
+/* After a loss each transfer may seem out of place once, so the faults start from none. */
+static inline void canc_diagnostics_lose(canc_diagnostics *state, const canc_loss *loss) {
+  if (loss->forgiven) {
+    state->faults.weight = 0u;
+  }
+}
+
+/* Any session may have ended and begun again unseen, so each goes on as one whose announcement was lost. */
+static inline void canc_j1939_lose(canc_j1939 *state, canc_session *sessions, uint32_t count, const canc_loss *loss) {
+  if (loss->forgiven) {
+    state->faults.weight = 0u;
+    for (uint32_t index = 0u; index < count; index++) {
+      sessions[index].used = sessions[index].used && !canc_session_whole(&sessions[index]);
+      sessions[index].opened = sessions[index].last - CANC_SOONEST_RETRY;
+      sessions[index].packets = 0u;
+      sessions[index].newest = 0u;
+    }
   }
 }
 

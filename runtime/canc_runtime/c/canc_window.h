@@ -2,7 +2,8 @@
 #ifndef CANC_WINDOW_H
 #define CANC_WINDOW_H
 
-#include "canc_alarms.h"
+#include "canc_limiter.h"
+#include "canc_losses.h"
 #include "canc_float.h"
 
 /* The first word of a row holds its frame's bus in the top byte, and below that the number of steps so far. */
@@ -20,9 +21,10 @@ typedef struct {
 typedef struct {
   volatile uint32_t written; /* rows; step writes this and `steps`, and poll the rest */
   uint32_t steps;
+  canc_tear tear;            /* reports of losses write this */
   uint32_t first;            /* the row that starts the next window */
   uint32_t until;            /* `written` when this round of polls began */
-  uint32_t skipped, unreported, reported_at;
+  uint32_t skipped, reported_at;
   uint32_t reported_labels; /* a bit for each class that has had its alarm since reported_at */
   uint32_t last_mark, span;
   float score;
@@ -78,7 +80,8 @@ static inline bool canc_window_take(canc_window *window, const canc_window_shape
 }
 
 /* As with frames, alerts of one class give an alarm at once, and then one a second while they last. */
-static inline void canc_window_judged(canc_window *window, uint64_t now_us, float score, uint8_t label) {
+static inline void canc_window_judged(canc_window *window, canc_limiter *limiter, uint64_t now_us, float score,
+                                      uint8_t label) {
   window->score = score;
   window->label = label;
   window->verdict_due = window->reports_all;
@@ -88,10 +91,12 @@ static inline void canc_window_judged(canc_window *window, uint64_t now_us, floa
     window->reported_at = (uint32_t)now_us;
   }
   if (label != CANC_NORMAL) {
-    window->unreported++;
-    const uint32_t bit = (uint32_t)1u << (label % 32u);
+    const uint32_t bit = 1u << (label % 32u);
     window->alarm_due = (window->reported_labels & bit) == 0u;
     window->reported_labels |= bit;
+    if (!window->alarm_due) {
+      canc_hold_back(limiter, canc_kind_of(CANC_RULE_WINDOW, label), 1u);
+    }
   }
 }
 
@@ -117,10 +122,9 @@ static inline bool canc_window_event(canc_window *window, const canc_window_shap
     window->verdict_due = false;
   } else {
     out->kind = CANC_ALARM;
-    out->frames = window->unreported;
+    out->frames = 1u;
     out->observed = (int32_t)(window->score * 1e6f);
     out->limit = shape->threshold;
-    window->unreported = 0u;
     window->alarm_due = false;
   }
   return true;
