@@ -31,6 +31,7 @@ class Encoding(BaseModel):
     ready: str | None = None  # an expression that is true when this frame gives a row; None for every frame
     streams: list[int] | None = None  # the streams whose frames a verdict is about; None for all
     backlog: int = _FRAMES_BETWEEN_POLLS  # the most rows that it can give while a poll is awaited
+    period_us: int = 0  # between its rows, if they come by the clock
 
     @property
     def has_row(self) -> str:

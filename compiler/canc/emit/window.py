@@ -16,7 +16,7 @@ class WindowCode:
         self._stage, self._model, self._prefix, self._window = stage, model, prefix, model.window
         self._encoding = encoding = model.encoding
         backlog = encoding.backlog * (1 if encoding.ready else buses)
-        self._capacity = 1 << (model.window.size + backlog + 1).bit_length()
+        self.capacity = 1 << (model.window.size + backlog + 1).bit_length()
         self._words = 1 + len(encoding.columns)
         self._shape, self._judge = f"{prefix}_{stage}_shape", f"{prefix}_{stage}_judge"
         self._state, self._rows = f"state->{stage}_window", f"state->{stage}_ring"
@@ -25,7 +25,7 @@ class WindowCode:
         stage = self._stage
         return {
             f"{stage}_window": f"canc_window {stage}_window",
-            f"{stage}_ring": f"volatile uint32_t {stage}_ring[{self._capacity * self._words}]",
+            f"{stage}_ring": f"volatile uint32_t {stage}_ring[{self.capacity * self._words}]",
         }
 
     def fill(self) -> list[str]:
@@ -66,7 +66,7 @@ class WindowCode:
             rows=self._rows,
             size=self._window.size,
             stride=self._window.step,
-            capacity=self._capacity,
+            capacity=self.capacity,
             words=self._words,
             stage=stage_constant,
             labels=", ".join(labels),

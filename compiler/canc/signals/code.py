@@ -51,6 +51,7 @@ def encoding(signals: list[Recorded], width: int, period: int, stage: str) -> En
         ready=f"{sampler}.due && !{sampler}.waiting",
         streams=sorted(by_stream),
         backlog=_BETWEEN_POLLS // period + 2,
+        period_us=period,
     )
 
 
