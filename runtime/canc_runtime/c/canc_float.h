@@ -19,7 +19,8 @@ __attribute__((const, noinline, unused)) static float canc_soft_fmaf(float a, fl
   } sum = {product + addend};
   const double added = sum.value - product;
   const double error = (product - (sum.value - added)) + (addend - added); /* exact, or else a NaN */
-  if (error < 0.0 || error > 0.0) sum.bits = (sum.bits - ((error < 0.0) != (sum.value < 0.0))) | 1u;
+  const uint32_t overshot = (error < 0.0) != (sum.value < 0.0) ? 1u : 0u;
+  if (error < 0.0 || error > 0.0) sum.bits = (sum.bits - overshot) | 1u;
   return (float)sum.value;
 }
 
@@ -146,8 +147,25 @@ static inline float canc_fmaf(float a, float b, float c) { return canc_soft_fmaf
 
 #if defined(__arm__) && !defined(__ARM_FP)
 static inline float canc_sqrtf(float x) { return canc_soft_sqrtf(x); }
-#else
+#elif defined(__clang__) && defined(__NO_MATH_ERRNO__)
 static inline float canc_sqrtf(float x) { return __builtin_sqrtf(x); }
+#else
+/* Here the builtin would call libm, to set errno. */
+static inline float canc_sqrtf(float x) {
+  float root;
+#if defined(__AVX__)
+  __asm__("vsqrtss %1, %1, %0" : "=x"(root) : "x"(x));
+#elif defined(__SSE2__)
+  __asm__("sqrtss %1, %0" : "=x"(root) : "x"(x));
+#elif defined(__aarch64__)
+  __asm__("fsqrt %s0, %s1" : "=w"(root) : "w"(x));
+#elif defined(__ARM_FP)
+  __asm__("vsqrt.f32 %0, %1" : "=t"(root) : "t"(x));
+#else
+  root = canc_soft_sqrtf(x);
+#endif
+  return root;
+}
 #endif
 
 /* gcc has no macro for a Cortex-M's FPv5, but only that unit has doubles. */

@@ -51,9 +51,9 @@ CANC_LEVEL_CALL canc_sums canc_rescale(canc_sums x, canc_sums multiplier, int32_
 
 CANC_LEVEL_CALL canc_sums canc_limit(canc_sums x, int32_t low, int32_t high) {
   const int32_t end = low >= -128 && high <= 127 ? 128 : 32768, floor = low == 0 ? 0 : -end;
-  if (end == 128 && floor) __asm__ volatile("ssat %0, #8, %1" : "=r"(x) : "r"(x));
+  if (end == 128 && floor != 0) __asm__ volatile("ssat %0, #8, %1" : "=r"(x) : "r"(x));
   else if (end == 128) __asm__ volatile("usat %0, #7, %1" : "=r"(x) : "r"(x));
-  else if (floor) __asm__ volatile("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+  else if (floor != 0) __asm__ volatile("ssat %0, #16, %1" : "=r"(x) : "r"(x));
   else __asm__ volatile("usat %0, #15, %1" : "=r"(x) : "r"(x));
   if (low > floor && x < low) x = low;
   return high < end - 1 && x > high ? high : x;
@@ -64,7 +64,7 @@ CANC_LEVEL_CALL canc_sums canc_round_to_level(canc_reals steps, int32_t zero, in
   canc_float_bits whole;
   __asm__("vcvtr.s32.f32 %0, %1" : "=t"(whole.value) : "t"(steps));
   canc_sums x = (int32_t)whole.bits;
-  if (zero) __asm__("qadd %0, %1, %2" : "=r"(x) : "r"(x), "r"(zero));
+  if (zero != 0) __asm__("qadd %0, %1, %2" : "=r"(x) : "r"(x), "r"(zero));
   return canc_limit(x, low, high);
 }
 
@@ -77,7 +77,7 @@ CANC_LEVEL_CALL void canc_round_four(canc_level *to, int32_t stride, const float
           : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
           : "t"(steps[0]), "t"(steps[1]), "t"(steps[2]), "t"(steps[3])
           : "s0", "s1", "s2", "s3");
-  if (zero) {
+  if (zero != 0) {
     __asm__("qadd %0, %0, %4; qadd %1, %1, %4; qadd %2, %2, %4; qadd %3, %3, %4"
             : "+&r"(a), "+&r"(b), "+&r"(c), "+&r"(d)
             : "r"(zero));

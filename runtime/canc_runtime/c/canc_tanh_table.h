@@ -10,7 +10,8 @@
 
 #define CANC_MIDDLE_PIECE 16
 #define CANC_BOTH_SIDES(n, a, b, c, d, e, f) \
-  [CANC_MIDDLE_PIECE + n] = {a, b, c, d, e, f}, [CANC_MIDDLE_PIECE - n] = {-(a), b, -(c), d, -(e), f}
+  [CANC_MIDDLE_PIECE + (n)] = {(a), (b), (c), (d), (e), (f)},  \
+  [CANC_MIDDLE_PIECE - (n)] = {-(a), (b), -(c), (d), -(e), (f)}
 
 /* Coefficients from the constant up. Rows of eight make an address one shift. */
 static const float canc_tanh_pieces[2 * CANC_MIDDLE_PIECE][8] __attribute__((aligned(32))) = {

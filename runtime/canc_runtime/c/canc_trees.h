@@ -31,7 +31,7 @@ static inline int32_t canc_bits_key(float x, int32_t missing) {
 /* The next three serve thresholds from zero up, so all negative inputs share the key 0. */
 static inline int32_t canc_positive_key(float x) {
   const uint32_t bits = canc_input_bits(x);
-  if (__builtin_expect(bits < 0x7F000000u, 1)) return (int32_t)bits;
+  if (__builtin_expect(bits < 0x7F000000u, 1) != 0) return (int32_t)bits;
   return bits << 1 > CANC_INFINITY_BITS << 1 ? CANC_MISSING_KEY : bits >> 31 ? 0 : (int32_t)bits;
 }
 
@@ -42,12 +42,12 @@ static inline int32_t canc_outside_key(uint32_t bits) {
 
 static inline int32_t canc_floor_key(float x, float scale) {
   const uint32_t bits = canc_input_bits(x);
-  return __builtin_expect(bits <= 0x48000000u, 1) ? (int32_t)(x * scale) : canc_outside_key(bits);
+  return __builtin_expect(bits <= 0x48000000u, 1) != 0 ? (int32_t)(x * scale) : canc_outside_key(bits);
 }
 
 static inline int32_t canc_ceiling_key(float x, float scale) {
   const uint32_t bits = canc_input_bits(x);
-  return __builtin_expect(bits <= 0x48000000u, 1) ? (int32_t)canc_ceilf(x * scale) : canc_outside_key(bits);
+  return __builtin_expect(bits <= 0x48000000u, 1) != 0 ? (int32_t)canc_ceilf(x * scale) : canc_outside_key(bits);
 }
 
 /* How many of the sorted `thresholds`, which are ordered keys, lie below x. */
@@ -105,7 +105,7 @@ static inline uint32_t canc_softmax_leader(float *score, uint32_t count) {
   const uint32_t leader = canc_leader(score, count, &lead);
   const float top = score[leader];
   double total = 0.0;
-  if (__builtin_expect(lead > 0x1p-22f, 1)) return leader;
+  if (__builtin_expect(lead > 0x1p-22f, 1) != 0) return leader;
 #pragma GCC unroll 1
   for (uint32_t index = 0u; index < count; index++) {
     score[index] = canc_nearest_expf(score[index] - top);

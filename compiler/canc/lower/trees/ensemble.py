@@ -160,13 +160,13 @@ class _Code:
 
     def with_class(self, exits: Exits, proof: list[str], has_doubles: bool) -> list[str]:
         final = final_class(self._graph, f"{self._name}_tie(input)" if has_doubles else None)
-        body = [*self._sums(exits), *self._scaling(), *block("if (decides)", final)]
+        body = [*self._sums(exits), *self._scaling(), *block("if (decides != 0)", final)]
         decide = [*proof, f"return {self._name}_walk(input, 0, 1);"]
         return self._sharing(body, _function(f"inline uint32_t {self._name}_decide(const float *input)", decide))
 
     def with_screen(self, question: Question, exits: Exits, proof: list[str]) -> list[str]:
         """Its function returns 0 for a quiet input, and else writes the scores."""
-        at_end = block("if (decides)", certain_answers(question, list(question.answers)))
+        at_end = block("if (decides != 0)", certain_answers(question, list(question.answers)))
         decide = [*proof, f"return {self._name}_walk(input, output, 1);"]
         signature = f"inline uint32_t {self._name}_decide(const float *input, float *output)"
         return self._sharing([*self._sums(exits), *at_end, *self._scaling()], _function(signature, decide))
@@ -204,7 +204,7 @@ class _Code:
         lines = [f"/* {trees} trees, summed in their given order. */", *self.walk.start]
         for run in _runs(self._graph, exits):
             lines += self.walk.add(run)
-            lines += block("if (decides)", exits[run.stop]) if run.stop in exits else []
+            lines += block("if (decides != 0)", exits[run.stop]) if run.stop in exits else []
         return self._vector.sums(lines) if self._vector else lines
 
     def _scaling(self) -> list[str]:
