@@ -25,7 +25,7 @@ from canc.language.spec import Spec
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
-from canc_targets.target import target_names
+from canc_targets.target import FOLDER_VARIABLE, find_target, target_names
 from canspec import syntax
 from canspec.diagnostics import Diagnostic, suggest
 from canspec.parser import parse
@@ -174,7 +174,10 @@ def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, st
         raise binder.report(block.kind.span, f"there is no `{kind}` block", suggest(kind, _BLOCKS))
     if kind == "target" and label not in target_names():
         cause = f"there is no target `{label}`" if label else "this block must name its target"
-        binder.report((block.label or block.kind).span, cause, suggest(label, target_names()))
+        own = f"your own target files go in the folder that {FOLDER_VARIABLE} names"
+        binder.report((block.label or block.kind).span, cause, f"{suggest(label, target_names())} ({own})")
+    elif kind == "target":
+        find_target(label)  # a user's file may be wrong
     elif kind == "bus" and not re.fullmatch(r"[\w.:-]{1,64}", label):
         binder.report((block.label or block.kind).span, "a bus needs a name", "write it like `bus powertrain {`")
     elif kind == "mode" and (label == NORMAL_MODE or not isinstance(block.label, syntax.Name)):
