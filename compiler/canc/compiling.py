@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import statistics
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
 from canc.emit.columns import column_macros
-from canc.emit.sources import model_sources
+from canc.emit.sources import GoldenSamples, model_sources
 from canc.importing.files import import_model
 from canc.language.arguments import Mistake
 from canc.language.blocks import Budget, Precision, c_prefix
@@ -74,6 +75,7 @@ def compile(
         proto, description["quantization"] = quantize_on_samples(proto, prefix, rows, precision)
     sources = model_sources(lower_model(proto, f"{prefix}_predict", processor, Goals(optimize, rows)), prefix, columns)
     entries = model_entries(sources)
+    sources = replace(sources, samples=GoldenSamples(entries, {prefix: rows}))
 
     def exercise(machine: Machine, cost: Cost) -> None:
         if isinstance(machine, Emulator):

@@ -38,3 +38,8 @@ def constants(prefix: str, kind: str, names: Sequence[str]) -> list[str]:
             identifier += f"_{len(taken)}"
         taken[identifier] = None
     return list(taken)
+
+
+def comment_text(text: str) -> str:
+    """Printable ASCII that can neither end a comment, nor start one, nor form a trigraph."""
+    return re.sub(r"[^ -~]|[*?\\]", lambda found: f"<U+{ord(found[0]):04X}>", text)

@@ -4,14 +4,30 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 import canc_runtime
 from canc.emit.c_text import render
 from canc.lower.lowered import LoweredModel
+from canc_runtime.frames import Frames
+from canc_runtime.manifest import Interface, ModelEntry
 
 _RUNTIME = Path(canc_runtime.__file__).parent / "c"
+
+
+@dataclass(frozen=True, eq=False)
+class GoldenSamples:
+    """What an artifact's golden vectors are made from."""
+
+    entries: dict[str, ModelEntry]
+    rows: Mapping[str, NDArray[Any] | None]  # by stage
+    interface: Interface | None = None  # of a detector
+    traffic: list[Frames] = field(default_factory=list)  # normal frames, and then samples of attacks
 
 
 @dataclass(frozen=True)
@@ -21,6 +37,7 @@ class Sources:
     models: dict[str, LoweredModel]
     entry_points: list[str]
     state_members: dict[str, str] = field(default_factory=dict)  # each member of the state that a stage owns
+    samples: GoldenSamples | None = None  # with these, the build has a self-test
 
     def __str__(self) -> str:
         own = {path: text for path, text in self.files.items() if Path(path).name.startswith(self.prefix)}
@@ -33,7 +50,7 @@ def runtime_file(name: str) -> str:
 
 def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     """Add the runtime headers that the files include, directly or not."""
-    wanted = {name for text in files.values() for name in re.findall(r'#include "(canc\w*\.h)"', text)}
+    wanted = {name for text in files.values() for name in re.findall(r'#include "(?:\.\./src/)?(canc\w*\.h)"', text)}
     new = {f"src/{name}": runtime_file(name) for name in sorted(wanted) if (_RUNTIME / name).exists()}
     return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
 
@@ -42,6 +59,7 @@ def model_sources(model: LoweredModel, prefix: str, columns: str = "") -> Source
     classify = model.decision("classify")
     header = render(
         "model.h",
+        prefix=prefix,
         upper=prefix.upper(),
         function=model.name,
         inputs=math.prod(model.input_shape),

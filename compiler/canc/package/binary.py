@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from canc.emit.cmake import cmake_lists
-from canc.emit.sources import Sources
+from canc.emit.placement import NO_TABLE_LIST, placed_files
+from canc.emit.sources import Sources, with_runtime_headers
+from canc.golden.self_test import RECORDER, SelfTest
 from canc.lower.lowered import LINKED_TABLES, LoweredModel
+from canc_runtime.machine import open_machine
 from canc_targets.dispatch import dispatcher_source, symbol_at
 from canc_targets.target import Target
-from canc_targets.toolchain import Job, link, routines_for, run_jobs, tables_job
+from canc_targets.toolchain import Job, compile_objects, link, routines_for, run_jobs, tables_job
 
 
 @dataclass(frozen=True)
@@ -22,19 +25,22 @@ class Binary:
 
 def build_binary(sources: Sources, target: Target, folder: Path, object_folder: Path) -> Binary:
     """Models are compiled for each level. A detector's rules gain nothing from that, and are compiled once."""
-    files = sources.files | {"CMakeLists.txt": cmake_lists(sources.prefix, sources.files)}
+    files = placed_files(sources, target)
+    self_test = SelfTest(sources) if sources.samples else None
+    if self_test:
+        files |= with_runtime_headers(self_test.recorder())
+        files["CMakeLists.txt"] = cmake_lists(sources.prefix, [*files, self_test.path])
     exports = [function for model in sources.models.values() for function in model.exports]
     if exports and target.levels:
         files["harness/canc_dispatch.c"] = dispatcher_source(target.levels, exports)
+    _write(files, folder)
     models = {model.source: model for model in sources.models.values()}
     counted: list[Job] = []
     others: list[Job] = []
-    for name, text in files.items():
+    for name in files:
         source = folder / name
-        source.parent.mkdir(exist_ok=True)
-        source.write_text(text, encoding="utf-8")
         output = object_folder / f"{source.stem}.o"
-        if model := models.get(text):
+        if model := models.get(sources.files.get(name, "")):
             best, *older = _model_jobs(model, source, output, target)
             counted.append(best)
             others += older
@@ -43,10 +49,23 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
         elif source.suffix == ".c":
             (counted if source.parent.name == "src" else others).append(Job(source, output, target.cpu))
     objects = run_jobs([*counted, *others], target)
-    path = link(objects, target, folder / (sources.prefix if target.emulator else f"lib{sources.prefix}"))
+    stem = folder / (sources.prefix if target.emulator else f"lib{sources.prefix}")
+    path = link(objects, target, stem)
+    if self_test:
+        _write(self_test.record(open_machine(path, target.emulator)), folder)
+        (folder / RECORDER).unlink()
+        kept = [built for built in objects if built.stem != Path(RECORDER).stem]
+        link([*kept, *compile_objects([folder / self_test.path], target, object_folder)], target, stem)
+        self_test.run(open_machine(path, target.emulator))
     symbols = {function: symbol_at(level, function) for level in target.levels[:1] for function in exports}
     own = objects[: len(counted)]
     return Binary(path, [*own, *routines_for(own, target, object_folder / "compiler-routines.o")], symbols)
+
+
+def _write(files: dict[str, str], folder: Path) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def _model_jobs(model: LoweredModel, source: Path, output: Path, target: Target) -> list[Job]:
@@ -54,5 +73,6 @@ def _model_jobs(model: LoweredModel, source: Path, output: Path, target: Target)
     for level in target.levels:
         renamed = [f"-D{function}={symbol_at(level, function)}" for function in model.exports]
         flags = [f"-D{LINKED_TABLES}", *renamed, *level.flags]
+        flags += [f"-D{NO_TABLE_LIST}"] if jobs else []  # the self-test reads the best level's
         jobs.append(Job(source, output.parent / level.name / output.name, level.cpu, flags))
     return jobs or [Job(source, output, target.cpu, [f"-D{LINKED_TABLES}"])]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from canc.detector import Model
-from canc.emit.sources import Sources
+from canc.emit.sources import GoldenSamples, Sources
 from canc.evaluate.baseline import BASELINE_FILE, Baseline
 from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.timeline import Timeline
@@ -32,6 +33,9 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
     entries = model_entries(sources)
     for stage, model in detector.models.items():
         entries[stage].update({"inputs": model.encoding.features, "classes": model.classes})
+    usual, attacked = _usual_frames(trained), _attack_frames(trained)
+    rows = {stage: model.sample_rows for stage, model in detector.models.items()}
+    sources = replace(sources, samples=GoldenSamples(entries, rows, detector.interface, [usual, *attacked]))
 
     def exercise(machine: Machine, cost: Cost) -> None:
         for stage, model in detector.models.items():
@@ -39,7 +43,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         if isinstance(machine, Emulator):
             for stage, model in detector.models.items():
                 count_inference(machine, contents, cost, stage, model.sample_rows)
-            cost.update(count_frames(machine, contents, _usual_frames(trained), _attack_frames(trained), cost))
+            cost.update(count_frames(machine, contents, usual, attacked, cost))
 
     baseline = Baseline.learn(capture.frames for capture in trained.splits.whole or trained.splits.train)
     files = {

@@ -13,7 +13,7 @@ import onnx
 import polars as pl
 
 from canc.emit.c_text import constants, lines, render
-from canc.emit.sources import Sources, model_sources
+from canc.emit.sources import GoldenSamples, Sources, model_sources
 from canc.language.spec import Spec
 from canc.lower.model import lower_model
 from canc.package.artifact import Contents, count_inference, model_entries
@@ -58,6 +58,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
     entries = model_entries(sources)
     entry = entries[prefix]
     entry.update({"inputs": input_names(splits.layout), "classes": model.classes})
+    sources = replace(sources, samples=GoldenSamples(entries, {prefix: model.sample_rows}))
     labels = pl.concat([part.labels for part in splits.train])
     mean = None if model.classes else float(labels.cast(pl.Float64).to_numpy().mean())
     learned = splits.train + splits.validation
