@@ -27,7 +27,9 @@ _LATEST_US = 2**31
 _BYTES = 6144
 _EVENTS_A_SCENE = 64
 _FRAMES_A_POLL = 64
-_STREAMS_TRIED = 32
+_STREAMS_TRIED = 24
+_WARM_UP_US = SECOND  # of a signal, in canc_plausibility.h
+_LONGEST_RUN, _FRAMES_INVERTED = 128, 6
 _OBD_REQUEST, _ECU_RESET = 0x7DF, bytes([2, 0x11, 1, 0, 0, 0, 0, 0])  # ISO 15765-4 and ISO 14229
 
 
@@ -150,10 +152,12 @@ def _disturbed(usual: Frames) -> Iterator[list[Call]]:
     for count in (8, 48, 160):
         yield _scene(_steps(usual[:count]))
     streams = sorted(usual.rows_by_stream().values(), key=len, reverse=True)
-    for rows in streams[:_STREAMS_TRIED]:
-        own = usual[rows[:24]]
-        data = own.data.copy()
-        data[-3:] ^= 0xFF
-        yield _scene(_steps(replace(own, data=data)))
+    for rows in streams[:: len(streams) // _STREAMS_TRIED + 1]:
+        warm = int(np.count_nonzero(usual.time_us[rows] - usual.time_us[rows[0]] <= _WARM_UP_US))
+        own = usual[rows[: min(warm, _LONGEST_RUN) + 2 * _FRAMES_INVERTED]]
+        for inverted in (slice(0, 2), slice(2, 4), slice(4, None)):  # all at once would break a checksum first
+            data = own.data.copy()
+            data[-_FRAMES_INVERTED:, inverted] ^= 0xFF
+            yield _scene(_steps(replace(own, data=data)))
     for rows in streams[1 :: len(streams) // 4 + 1]:
         yield _scene(_steps(usual[np.sort(np.concatenate([streams[0][:2], rows[:32]]))]), 1)
