@@ -16,7 +16,7 @@ typedef union {
 
 static inline uint32_t canc_digest(uint32_t digest, uint32_t word) { return (digest ^ word) * 16777619u; }
 
-static inline uint32_t canc_bits_of(float value) {
+static inline uint32_t canc_golden_bits(float value) {
   canc_golden_float both;
   both.value = value;
   return both.bits;
@@ -57,7 +57,7 @@ static inline void canc_golden_input(float *input, uint32_t floats, const uint32
 static inline uint32_t canc_digest_floats(const float *values, uint32_t count) {
   uint32_t digest = CANC_EMPTY_DIGEST;
   for (uint32_t index = 0u; index < count; index++) {
-    digest = canc_digest_word(digest, canc_bits_of(values[index]));
+    digest = canc_digest_word(digest, canc_golden_bits(values[index]));
   }
   return digest;
 }
@@ -70,10 +70,10 @@ static inline bool canc_arithmetic_is_standard(void) {
   volatile float subnormal = smallest_normal * 0.5f;
   volatile float one = 1.0f;
   volatile float root = 0x1.001p0f; /* its square is half way between two floats */
-  const uint32_t restored = canc_bits_of(subnormal * 2.0f);
-  const uint32_t rounded = canc_bits_of(one + 0x1.8p-24f);
+  const uint32_t restored = canc_golden_bits(subnormal * 2.0f);
+  const uint32_t rounded = canc_golden_bits(one + 0x1.8p-24f);
   const float factor = root;
-  const uint32_t unfused = canc_bits_of((factor * factor) - 0x1.002p0f);
+  const uint32_t unfused = canc_golden_bits((factor * factor) - 0x1.002p0f);
   return (restored == 0x00800000u) && (rounded == 0x3F800001u) && (unfused == 0u);
 #endif
 }
