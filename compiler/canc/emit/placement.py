@@ -85,7 +85,7 @@ def _table_list(path: str, text: str, structs: Mapping[str, str]) -> str:
         else:
             entries.append(f"{{&{table}, sizeof({table}), 0u, 1u}},")
     head = f"const canc_constants {table_list_symbol(path)}[{len(entries) + 1}]"
-    definition = block(f"{head} =", [*entries, "{(const void *)0, 0u, 0u, 0u},"])
+    definition = block(f"{head} =", [*entries, "{NULL, 0u, 0u, 0u},"])
     return f"\n/* Only the self-test reads this. */\n#ifndef {NO_TABLE_LIST}\nextern {head};\n{definition};\n#endif\n"
 
 

@@ -3,6 +3,7 @@
 #ifndef CANC_BUILD_H
 #define CANC_BUILD_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "canc_sections.h"
