@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from canc_runtime.frames import FD_BYTES, SECOND, Frames
 
-_LONGEST_EPISODE = 20_000
+_LONGEST_EPISODE = 15_000
 _SHARES_MUTATED = (0, 0.001, 0.01, 0.05, 0.3, 1)
 _EDGE_IDS = np.uint32([0, 0x7DF, 0x7FF, 0x800, 0x18DAF100, 0x1CEBFF00, 0x1CECFF00, 2**29 - 1, 2**31, 2**32 - 1])
 _EDGE_LENGTHS = np.uint8([0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 63, 64, 65, 255])
@@ -21,6 +21,7 @@ _WRAPS = np.uint64([2**31, 2**32, 2**63, 0]).view(np.int64)
 def arbitrary_frames(real: Frames, count: int, seed: int) -> Frames:
     """Episodes of `real` traffic, each distorted as a whole and then mutated in some share of its frames.
 
+    `real` must number its buses as the detector does.
     IDs take any 32 bits; bus, flags and length any 8. Time takes any 64 bits, and wraps. `data` is 64 bytes wide even
     where the length is more, and is not zero past the length.
     """

@@ -17,6 +17,7 @@ from canc.traffic.simulator import simulate
 from canc.train.capture import Capture
 from canc_runtime import Frames, write_log
 from canc_runtime.artifact import Artifact
+from canc_runtime.buses import BusMap
 from canc_runtime.errors import Note
 from canc_runtime.frames import FD, REMOTE, SECOND
 from tests import test_protocols as protocols
@@ -48,6 +49,7 @@ cascade {
   sampled: alert if score > 0.5
 }
 
+message 0x150 { bus = body, multiplexer = field(byte = 0, bits = 2) }
 mode workshop { waive = [diagnostic, missing], reason = "flashing", longest = 2 s }
 """
 
@@ -71,18 +73,19 @@ def normal_traffic(seconds: int, seed: int) -> Frames:
 
 
 def eventful_traffic() -> Frames:
-    """Normal traffic, and then attacks and whole diagnostic and J1939 sessions on top of it."""
+    """Normal traffic, and then attacks and whole diagnostic and J1939 sessions. Buses have the detector's numbers."""
     kinds = ["spoof", "replay", "plateau", "drift", "playback", "suppress"]
     sessions = [
         *protocols.CONNECTION,
         *protocols.broadcast(protocols.BRAKES, 3),
         protocols.claim(protocols.ENGINE, protocols.ENGINE_NAME),
     ]
-    return protocols.merged(
+    frames = protocols.merged(
         Capture("", normal_traffic(30, 3)).attacked(kinds, 3).frames,
         protocols.traffic(*protocols.READ_VIN * 100, gap=50 * protocols.MS),
         protocols.traffic(*sessions * 30, bus=protocols.TRUCK, gap=50 * protocols.MS),
     )
+    return BusMap(sorted(frames.buses), {}).assign(frames)
 
 
 @functools.cache
