@@ -282,12 +282,27 @@ static inline bool canc_poll_bus(const canc_profile *profile, const canc_stream 
   if (bus->unheard != 0u && (int32_t)(now - bus->unheard_at) > (int32_t)CANC_LONG_AWAKE) {
     bus->unheard = 0u;
   }
-  const int32_t quiet = (int32_t)((uint32_t)now_us - clock->newest_low);
+  const uint32_t newest = clock->newest_low;
+  const int32_t quiet = (int32_t)((uint32_t)now_us - newest);
   if (quiet <= (int32_t)profile->buses[number].silence || bus->reported_silent) {
     return false;
   }
   bus->reported_silent = true;
+  if (clock->newest_low != newest) { /* a frame interrupted, and the next silence must be reported too */
+    bus->reported_silent = false;
+    return false;
+  }
   *out = canc_status(now_us, CANC_RULE_BUS_SILENT, number, (uint32_t)quiet, profile->buses[number].silence);
+  return true;
+}
+
+/* False if a frame has interrupted since `seen_at` was read. Its ID is then expected again, as step has it. */
+static inline bool canc_note_absence(volatile canc_stream *stream, uint32_t seen_at, uint8_t absence) {
+  stream->absence = absence;
+  if (stream->seen_at != seen_at) {
+    stream->absence = CANC_EXPECTED;
+    return false;
+  }
   return true;
 }
 
@@ -297,22 +312,26 @@ static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *st
   if (streams[slot].absence != CANC_EXPECTED || bus->shutting_down) {
     return false;
   }
+  const uint32_t seen_at = streams[slot].seen_at;
+  const uint32_t resumed_at = bus->resumed_at;
   const int32_t overdue = canc_overdue(message, &streams[slot], bus, clock);
   if (overdue <= 0) {
     /* Settled for good, or the clock's wrapping round would one day make a sleeping ID look overdue. */
-    streams[slot].absence = overdue == INT32_MIN ? CANC_NOT_EXPECTED : CANC_EXPECTED;
+    (void)canc_note_absence(&streams[slot], seen_at, overdue == INT32_MIN ? CANC_NOT_EXPECTED : CANC_EXPECTED);
     return false;
   }
   const uint32_t stopping = bus->grace_spent ? 0u : canc_stopping(profile, streams, message->bus, bus, clock);
+  if (bus->resumed_at != resumed_at) {
+    return false; /* a frame that ends a stall or a sleep interrupted, so the figures are from both sides of it */
+  }
   if (stopping != 0u) {
     bus->shutting_down = true;
     *out = canc_status(now_us, CANC_RULE_SHUTTING_DOWN, message->bus, stopping, CANC_FEWEST_STOPPING);
     return true;
   }
-  if (overdue < (int32_t)CANC_SHUTDOWN_WAIT) {
+  if (overdue < (int32_t)CANC_SHUTDOWN_WAIT || !canc_note_absence(&streams[slot], seen_at, CANC_REPORTED_MISSING)) {
     return false;
   }
-  streams[slot].absence = CANC_REPORTED_MISSING;
   *out = canc_status(now_us, CANC_RULE_MISSING, message->bus, (uint32_t)overdue + message->deadline, message->deadline);
   out->kind = CANC_ALARM;
   out->id = message->key & ~CANC_EXTENDED_KEY;
