@@ -180,6 +180,7 @@ class _Emitter:
         alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
         polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
         polls += [self._windows[line.stage].poll() for line in self._window_lines]
+        admit = f"canc_admit(&state->limiter, {self._detector.events_per_second}u, out)"
         definitions = [f"uint32_t {name}(const float *input, float *output, float *scratch);" for name in self._screens]
         definitions += [code.definitions() for code in self._profiles.values()]
         definitions += map(self._judge, self._window_lines)
@@ -192,7 +193,7 @@ class _Emitter:
             events_per_second=detector.events_per_second,
             allow_for_loss=lines(self._allow_for_loss()),
             modes=", ".join(["{0u, 0u}", *map(_mode, detector.modes.values())]),
-            poll=" ||\n    ".join(["canc_alarms_next(&state->alarms, now_us, out)", *filter(None, polls)]),
+            poll=" ||\n    ".join(f"(({poll}) && {admit})" for poll in polls if poll) or "false",
         )
 
     def _allow_for_loss(self) -> list[str]:
