@@ -22,7 +22,7 @@ from canc.regression.agreement import Agreement
 from canc.regression.expecting import judge
 from canc.regression.junit import BUILD, write_junit
 from canc.regression.pinning import Pins
-from canc.regression.record import Origin, RecordedCost, read_record, record_path, update_record
+from canc.regression.record import Origin, RecordedCost, cost_figures, read_record, record_path, update_record
 from canc.regression.report import AGREEMENT, EXPECT, RECORD, Outcome, Report
 from canc.regression.verdicts import Verdicts
 from canc.tables.evaluation import measure_artifact
@@ -111,7 +111,9 @@ def test(
                 agreement.add(name, verdicts.inputs)
 
         found = bench.run(host, observe)
-        costs = {name: RecordedCost.of(origin, artifact.manifest) for name, artifact in built.items()}
+        costs = {
+            name: RecordedCost(origin=origin, cost=cost_figures(artifact.manifest)) for name, artifact in built.items()
+        }
         for name, artifact in built.items():
             own = [
                 judge(line, artifact.manifest, found if pins.found.captures else None) for line in checked.expectations

@@ -8,6 +8,7 @@ from canc.evaluate.detection import HOUR, Detection
 from canc.inspection.wording import counted
 from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.expectations import AMOUNT, METRICS, Expectation
+from canc.regression.record import cost_figures
 from canc.regression.report import EXPECT, Outcome
 from canc.tables.measures import Figures
 from canc_runtime.manifest import Manifest
@@ -19,7 +20,7 @@ def judge(expectation: Expectation, manifest: Manifest, found: Detection | Figur
     """`found` is None without test data."""
     metric = METRICS[expectation.metric]
     if metric.cost_key:
-        measured = manifest["cost"].get(metric.cost_key)
+        measured = cost_figures(manifest).get(metric.cost_key)
         note = f": {metric.absent.format(target=manifest['target'])}" if measured is None else ""
         return _outcome(expectation, measured, note)
     if found is None:

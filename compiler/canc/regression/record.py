@@ -7,7 +7,7 @@ import fcntl
 import os
 import platform
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -113,12 +113,6 @@ class RecordedCost(BaseModel):
     origin: Origin
     cost: dict[str, int | float]
 
-    @classmethod
-    def of(cls, origin: Origin, manifest: Manifest) -> RecordedCost:
-        cost = manifest["cost"]
-        by_stage = {f"{stage}: {key}": value for stage, own in cost["stages"].items() for key, value in own.items()}
-        return cls(origin=origin, cost={k: v for k, v in (cost | by_stage).items() if isinstance(v, int | float)})
-
 
 class Record(BaseModel):
     format: Literal["canc-record"]
@@ -129,6 +123,19 @@ class Record(BaseModel):
 
 class _Version(BaseModel):
     format_version: int
+
+
+def cost_figures(manifest: Manifest) -> dict[str, int | float]:
+    """Every number in the cost but the layers', by a name such as `flash_bytes` or `stages.rules.ram_bytes`."""
+
+    def numbers(group: dict[str, Any], prefix: str) -> Iterator[tuple[str, int | float]]:
+        for key, value in group.items():
+            if isinstance(value, dict):
+                yield from numbers(value, f"{prefix}{key}.")
+            elif isinstance(value, int | float) and not isinstance(value, bool):
+                yield prefix + key, value
+
+    return dict(sorted(numbers(manifest["cost"], ""), key=lambda figure: "." in figure[0]))
 
 
 def record_path(spec: Path) -> Path:
