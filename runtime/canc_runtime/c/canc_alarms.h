@@ -106,9 +106,9 @@ CANC_SELDOM static void canc_enqueue(canc_alarms *alarms, const canc_frame *fram
     canc_clear_kinds(&alarms->queued);
   }
   if (waiting >= (canc_add_kind(&alarms->queued, kind) ? CANC_QUEUE_SIZE : CANC_QUEUE_SIZE - CANC_QUEUE_RESERVE)) {
-    alarms->lost++;
+    alarms->lost = alarms->lost + 1u;
     alarms->has_news = true;
-    alarms->spilled[kind] += frames;
+    alarms->spilled[kind] = alarms->spilled[kind] + frames;
     return;
   }
   volatile canc_event *const event = &alarms->queue[written % CANC_QUEUE_SIZE];
@@ -146,15 +146,16 @@ CANC_SELDOM static void canc_alarms_add(canc_alarms *alarms, const canc_frame *f
     if (canc_add_kind(&alarms->crowded, kind)) {
       canc_enqueue(alarms, frame, alert, frames);
     } else {
-      alarms->spilled[kind] += frames;
+      alarms->spilled[kind] = alarms->spilled[kind] + frames;
     }
     return;
   }
   uint32_t count = frames;
   if (episode->cause != cause || episode->id != id) {
-    alarms->spilled[canc_kind_of_cause(episode->cause)] += episode->unreported;
+    const uint32_t ended = canc_kind_of_cause(episode->cause);
+    alarms->spilled[ended] = alarms->spilled[ended] + episode->unreported;
   } else if (canc_within(now, episode->reported_at, CANC_SECOND)) {
-    episode->unreported += frames;
+    episode->unreported = episode->unreported + frames;
     return;
   } else {
     count += episode->unreported;

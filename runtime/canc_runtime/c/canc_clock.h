@@ -33,7 +33,7 @@ static inline void canc_clock_advance(canc_clock *clock, uint64_t time_us) {
     gap = (ahead >> 63) != 0u ? 0u : CANC_LONGEST_GAP;
   }
   clock->gap = gap;
-  clock->now += gap;
+  clock->now = clock->now + gap; /* C++20 warns of += on a volatile */
   canc_clock_start(clock, time_us);
 }
 

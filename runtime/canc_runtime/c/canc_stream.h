@@ -356,7 +356,7 @@ static inline void canc_check_stream(const canc_message *message, canc_stream *s
   stream->was_sound = candidate.sound;
   stream->distrust = (uint8_t)(stream->distrust - (stream->distrust > 0u ? 1u : 0u));
   if (stream->frames < CANC_WARM_UP_FRAMES) {
-    stream->frames++;
+    stream->frames = (uint8_t)(stream->frames + 1u);
   }
   const bool unsettled =
       (stream->extras_owed | stream->distrust | stream->counter_strikes | stream->checksum_strikes) != 0u || extra ||
