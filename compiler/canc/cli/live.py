@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from canc.cli.event_lines import event_lines
 from canc_runtime.files import replacing
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def _setting(text: str) -> tuple[str, str]:
 def listen(artifact: Artifact, options: Namespace) -> None:
     from canc_runtime.verdicts import write_verdicts
 
+    line = event_lines(artifact, options)
     listener = artifact.listen(
         options.bus,
         bit_rate=options.bit_rate,
@@ -60,7 +61,7 @@ def listen(artifact: Artifact, options: Namespace) -> None:
         stack.enter_context(_stopping_on_signals(listener))
         stack.enter_context(listener)
         print(f"listening on {', '.join(f'{r.adapter} as {r.name}' for r in listener.receivers)}", file=sys.stderr)
-        show = stack.enter_context(_output(listener, options.json))
+        show = stack.enter_context(_output(listener, line, options.json or bool(options.idsm)))
         for update in listener:
             alarms += sum(event.is_alarm for event in update.events)
             for result in update.results:
@@ -86,12 +87,14 @@ def listen(artifact: Artifact, options: Namespace) -> None:
 
 
 @contextmanager
-def _output(listener: Listener, as_json: bool) -> Iterator[Callable[[list[Event]], None]]:
+def _output(
+    listener: Listener, line: Callable[[Event], str], as_lines: bool
+) -> Iterator[Callable[[list[Event]], None]]:
     def print_lines(events: list[Event]) -> None:
         for event in events:
-            print(json.dumps(event.to_json()) if as_json else event, flush=True)
+            print(line(event), flush=True)
 
-    if as_json or not sys.stdout.isatty():
+    if as_lines or not sys.stdout.isatty():
         yield print_lines
         return
     from canc.cli.live_view import LiveView

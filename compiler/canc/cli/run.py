@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import sys
 import warnings
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import canc_runtime
+from canc.cli.event_lines import add_idsm, event_lines
 from canc.cli.live import LIVE_OPTIONS, add_live, listen
 from canc.cli.options import (
     BEFORE_ANY_LOG,
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame or prediction")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each event")
+    add_idsm(parser)
     add_keep(parser)
     add_replay(parser, needs_log=False)
     add_live(parser)
@@ -45,6 +46,8 @@ def execute(options: Namespace) -> None:
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
         refuse_overwriting_input(options.verdicts, *filter(None, [options.log]), *own)
+    if options.idsm and "src/canc_idsm.h" not in artifact.manifest["files"]:
+        raise CancError(f"--idsm needs a detector that this version of canc built, and {options.artifact} is not one")
     if options.bus:
         listen(artifact, options)
     elif "table" in artifact.manifest:
@@ -96,6 +99,7 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
     from canc.inspection.watch import watch_clock
     from canc_runtime.verdicts import write_verdicts
 
+    line = event_lines(artifact, options)
     frames = alerted = alarms = 0
     channels: set[str] = set()
     times: list[float] = []
@@ -118,7 +122,7 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
             exact_scores=bool(verdicts),
         ):
             for event in result.events:
-                print(json.dumps(event.to_json()) if options.json else event)
+                print(line(event))
             if verdicts:
                 write_verdicts(result, verdicts, header=not frames)
             frames += len(result.frames)
