@@ -20,6 +20,7 @@ from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
+from canc_runtime.self_test import GOLDEN_FILE, run_self_test
 from canc_runtime.table_inputs import Keep, TableInputs, numeric_columns, picked_rows, predictions, table_inputs
 from canc_runtime.tables import read_table, tidy_table
 
@@ -103,6 +104,13 @@ class Artifact:
                 "call its predict(rows) or predict_table(path), or build a detector from a spec on frames"
             )
         return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores)
+
+    def self_test(self) -> None:
+        """Run the built code's own self-test, and raise an ArtifactError if it fails."""
+        if GOLDEN_FILE not in self.manifest["files"]:
+            raise ArtifactError(f"{self.folder} was built before artifacts had a self-test; build it again")
+        prefix, is_detector = self.manifest["prefix"], self.manifest["kind"] == "detector"
+        run_self_test(self.machine, prefix, None if is_detector else self.manifest["models"][prefix])
 
     def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""
