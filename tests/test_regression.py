@@ -155,3 +155,13 @@ def test_junit_is_valid_for_any_text(tmp_path):
     text = "".join(map(chr, [*range(300), 0xD800, 0xDCFF, 0xFFFE, 0xFFFF, 0x1F697])) + "]]>&lt;"
     write_junit(tmp_path / "x", tmp_path / "\udcff\x01", [Outcome("expect", text, "FAIL", text, (text,))], 1)
     assert ElementTree.parse(tmp_path / "x").find(".//failure").text.endswith("\U0001f697]]>&lt;")
+
+
+@pytest.mark.parametrize(
+    ("cost", "passed"),
+    [({"step_instructions_bound": 900, "load_share": 0.5}, True), ({"step_instructions_bound": 901}, False)],
+)
+def test_the_bound_and_the_load_come_from_the_cost(spec, cost, passed):
+    spec.write_text(f"canspec 1{RULES}expect {{ step_bound <= 900, load <= 50% }}")
+    manifest = {"cost": cost, "target": "cortex-m7"}
+    assert [judge(line, manifest, None).passed for line in canc.check(spec).expectations] == [passed, passed]

@@ -63,7 +63,7 @@ METRICS = {
     "ram": Metric(SIZE, "ram_bytes"),
     "instructions": Metric(COUNT, "instructions"),
     "step_bound": Metric(COUNT, "step_instructions_bound", absent="the build found no bound on {target}"),
-    "load": Metric(SHARE, "load.share", absent="it needs a bound, a `clock` for {target} and each bus's `bit_rate`"),
+    "load": Metric(SHARE, "load_share", absent="it needs a bound, a `clock` for {target} and each bus's `bit_rate`"),
 }
 
 
