@@ -167,7 +167,8 @@ CANC_SELDOM static void canc_alarms_add(canc_alarms *alarms, const canc_frame *f
   episode->unreported = 0u;
 }
 
-static inline void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
+/* Out of line, since even its fourth argument would cost the usual path of step a register. */
+CANC_SELDOM static void canc_alarms_raise(canc_alarms *alarms, const canc_frame *frame, const canc_alert *alert) {
   canc_alarms_add(alarms, frame, alert, 1u);
 }
 
