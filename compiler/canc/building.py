@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canc.language.blocks import Budget
+from canc.language.blocks import Budget, Bus
 from canc.language.checker import check
 from canc.language.spec import Spec
 from canc.package.folder import require_replaceable
@@ -17,6 +17,8 @@ from canc_runtime.errors import CancError
 from canc_targets.target import HOST, Target, find_target
 
 if TYPE_CHECKING:
+    from canc.detector import Detector
+    from canc.package.load import Demand
     from canc.tables.splits import TableSplits
     from canc_runtime.artifact import Artifact
 
@@ -96,9 +98,20 @@ def _frame_phases(spec: Spec, target: Target, output: Path, progress: Progress, 
     sources = detector_sources(trained.detector, target)
     yield sources
     progress(f"compiling for {target.name} and measuring the cost")
-    yield write_artifact(
-        detector_contents(spec, trained, sources), target, spec.budgets.get(target.name, Budget()), output
-    )
+    contents, budget = detector_contents(spec, trained, sources), spec.budgets.get(target.name, Budget())
+    yield write_artifact(contents, target, budget, output, _demand(spec, trained.detector))
+
+
+def _demand(spec: Spec, detector: Detector) -> Demand:
+    from canc.emit.window import WindowCode
+    from canc.package.load import Demand, Ring
+
+    rings = {}
+    for stage, model in detector.models.items():
+        if model.window and any(line.stage == stage for line in detector.cascade):
+            capacity = WindowCode(stage, model, detector.prefix, len(detector.buses)).capacity
+            rings[stage] = Ring(model.window.size, model.window.step, capacity, model.encoding.period_us)
+    return Demand({name: spec.buses.get(name, Bus()) for name in detector.buses}, rings)
 
 
 class _OnnxModels(dict[str, bytes]):

@@ -102,9 +102,10 @@ def _layer_names(names: list[str]) -> str:
 def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Iterator[tuple[str, str]]:
     for label, key in (("Flash", "flash_bytes"), ("RAM", "ram_bytes")):
         parts = [f"{stage.strip('()')} {_size(own[key])}" for stage, own in cost["stages"].items() if own[key]]
-        parts += [f"stack {_size(cost['stack_bytes'])}"] * (label == "RAM")
-        limit = budget[key]
-        yield label, f"{_size(cost[key])}{f' of {_size(limit)}' if limit else ''}  ({', '.join(parts)})"
+        limit, detail = budget[key], ", ".join(parts)
+        if label == "RAM":
+            detail = f"static {_size(cost['static_ram_bytes'])}: {detail}; stack {_size(cost['stack_bytes'])}"
+        yield label, f"{_size(cost[key])}{f' of {_size(limit)}' if limit else ''}  ({detail})"
     if "instructions" not in cost:
         yield "Instructions", "counted only for emulated targets, such as cortex-m7"
     elif kind == "model":
@@ -115,8 +116,33 @@ def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Ite
     else:
         worst = cost["worst_step_instructions"]
         yield "Instructions", f"{cost['instructions']:,} a frame, worst step seen {worst:,}, counted in the emulator"
+    yield from _bounds(cost, kind)
     if "cycles" in cost:
         yield "Cycles", f"about {cost['cycles']:,} {'an inference' if kind == 'model' else 'a frame'}, an estimate"
+    yield from _load(cost.get("load", {}), cost.get("load_share"))
+
+
+def _bounds(cost: dict[str, Any], kind: str) -> Iterator[tuple[str, str]]:
+    names = {"step": "an inference" if kind == "model" else "a step", "classify": "the class alone", "poll": "a poll"}
+    calls = {name: cost.get(f"{call}_instructions_bound") for call, name in names.items()}
+    for stage, own in cost["stages"].items():
+        calls[f"a window of {stage}"] = own.get("window_instructions_bound")
+    if parts := [f"{bound:,} for {name}" for name, bound in calls.items() if bound]:
+        yield "Bound", f"instructions on any input: at most {', '.join(parts)}"
+    for function, reason in cost.get("unbounded", {}).items():
+        yield "No bound", f"{function}, whose stack is only the compiler's figure: {reason}"
+
+
+def _load(load: dict[str, Any], total: float | None) -> Iterator[tuple[str, str]]:
+    if "missing" in load:
+        yield "Load", f"not estimated: it needs {' and '.join(load['missing'])}"
+    elif load:
+        shares = {"step": load["step_share"], "poll": load["poll_share"]}
+        parts = [f"{name} {share:.1%}" for name, share in shares.items()]
+        parts += [f"{stage} {own['share']:.1%}" for stage, own in load["windows"].items()]
+        yield "Load", f"about {total:.1%} of {load['clock_hz'] / 1e6:g} MHz  ({', '.join(parts)})"
+        assumed = f"{load['frames_per_second']:,} frames a second and {load['cycles_per_instruction']:g} cycles"
+        yield "", f"(an estimate for saturated buses, at {assumed} an instruction)"
 
 
 def _layer_table(stage: str, cost: dict[str, Any]) -> Iterator[str]:

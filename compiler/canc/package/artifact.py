@@ -14,9 +14,11 @@ import numpy as np
 from canc.emit.sources import Sources
 from canc.language.blocks import Budget
 from canc.package.binary import build_binary
+from canc.package.bounds import add_bounds, require_within_bounds
 from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost, memory_limits
 from canc.package.folder import staged
 from canc.package.layer_cost import add_instructions
+from canc.package.load import Demand, add_load, enforce_load
 from canc.versions import library_versions
 from canc_runtime.artifact import Artifact, classify, predict
 from canc_runtime.emulator import Emulator
@@ -60,20 +62,28 @@ def model_entries(sources: Sources) -> dict[str, ModelEntry]:
     return entries
 
 
-def write_artifact(contents: Contents, target: Target, budget: Budget, output: Path) -> Artifact:
+def write_artifact(
+    contents: Contents, target: Target, budget: Budget, output: Path, demand: Demand | None = None
+) -> Artifact:
+    demand = demand or Demand()
     if Path.cwd().is_relative_to(output.resolve()):  # the working folder is about to be replaced
         output = output.resolve()
     with staged(output) as folder, tempfile.TemporaryDirectory() as objects:
         binary = build_binary(contents.sources, target, folder, Path(objects))
         machine = open_machine(binary.path, target.emulator)
         cost = memory_cost(contents.sources, binary, machine, contents.interface["stages"])
+        if target.is_cortex_m:
+            add_bounds(cost, contents.sources, binary.path, demand.rings)
+            add_load(cost, demand, budget)
         enforce_memory(cost, budget, target)
+        enforce_instructions(cost, budget, target)
+        enforce_load(cost, budget, target.name)
         contents.exercise(machine, cost)
         if not target.estimates_cycles:  # the estimate is of another core's pipeline
             cost.pop("cycles", None)
             for stage in cost["stages"].values():
                 stage.pop("worst_cycles", None)
-        enforce_instructions(cost, budget, target)
+        require_within_bounds(cost)
         for name, content in contents.files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
@@ -153,5 +163,6 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
         "cycles": round(mean_cycles),
         "step_instructions": round(mean_step),
         "worst_step_instructions": max(counts[step]),
+        "worst_poll_instructions": max(counts[poll], default=0),  # without its inferences
         "frames_counted": len(counts[step]),
     }

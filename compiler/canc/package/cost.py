@@ -57,7 +57,13 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
     }
     for stage, model in sources.models.items():
         by_stage[stage]["layers"] = layer_lines(model, sections, flash[stage], ram[stage])
-    return {"flash_bytes": flash.total(), "ram_bytes": ram.total() + stack, "stack_bytes": stack, "stages": by_stage}
+    return {
+        "flash_bytes": flash.total(),
+        "ram_bytes": ram.total() + stack,
+        "static_ram_bytes": ram.total(),
+        "stack_bytes": stack,
+        "stages": by_stage,
+    }
 
 
 def memory_limits(budget: Budget, target: Target) -> dict[str, int | None]:
@@ -79,12 +85,27 @@ def enforce_memory(cost: Cost, budget: Budget, target: Target) -> None:
 
 
 def enforce_instructions(cost: Cost, budget: Budget, target: Target) -> None:
-    worst, limit = cost.get("worst_step_instructions"), budget.step_instructions
-    if worst and limit and worst > limit:
-        stages = {name: own.get("worst_instructions", 0) for name, own in cost["stages"].items()}
-        slowest = max(stages, key=stages.__getitem__)
-        blame = f"; the slowest stage, `{slowest}`, took {stages[slowest]:,}" if stages[slowest] else ""
+    bound, limit = cost.get("step_instructions_bound"), budget.step_instructions
+    if limit and bound is None and "unbounded" in cost:
+        reason = next(iter(cost["unbounded"].values()))
         raise BudgetError(
-            f"a step on {target.name} is {worst - limit:,} instructions over: "
-            f"{worst:,} counted, {limit:,} allowed{blame}"
+            f"`step_instructions` on {target.name} cannot be checked, because a step has no known bound: {reason}\n"
+            "make the models smaller, or remove that budget"
         )
+    if bound and limit and bound > limit:
+        raise BudgetError(
+            f"a step on {target.name} is {bound - limit:,} instructions over: it can take up to {bound:,}, "
+            f"{limit:,} allowed; {step_blame(cost)}\nmake that smaller, or raise the target's budget"
+        )
+
+
+def step_blame(cost: Cost) -> str:
+    """Rule stages are compiled into one function, so they have one figure."""
+    stages = {name: own for name, own in cost["stages"].items() if "window_instructions_bound" not in own}
+    models = {name: own["instructions_bound"] for name, own in stages.items() if "instructions_bound" in own}
+    rest = cost["step_instructions_bound"] - sum(models.values())
+    if models and max(models.values()) >= rest:
+        slowest = max(models, key=models.__getitem__)
+        return f"the slowest stage, `{slowest}`, can take {models[slowest]:,}"
+    rules = [f"`{name}`" for name in stages if name not in (*models, _SHARED)]
+    return f"{', '.join([*rules, 'features and alarms' if models else 'alarms'])} together can take {rest:,}"
