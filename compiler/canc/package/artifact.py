@@ -17,6 +17,7 @@ from canc.package.binary import build_binary
 from canc.package.bounds import add_bounds, require_within_bounds
 from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost, memory_limits
 from canc.package.folder import staged
+from canc.package.header import describe_in_header
 from canc.package.layer_cost import add_instructions
 from canc.package.load import Demand, add_load, enforce_load
 from canc.versions import library_versions
@@ -100,6 +101,7 @@ def write_artifact(
             **contents.description,
             "versions": library_versions(),
         }
+        describe_in_header(folder, description)
         write_manifest(folder, description)
     return Artifact(output)
 

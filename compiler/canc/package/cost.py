@@ -11,10 +11,11 @@ import numpy as np
 from canc.emit.sources import Sources
 from canc.language.blocks import Budget
 from canc.package.binary import Binary
+from canc.package.flash import flash_sections
 from canc.package.layer_cost import FLOAT_BYTES, layer_lines
 from canc_runtime.errors import BudgetError
 from canc_runtime.machine import Machine
-from canc_targets.footprint import section_sizes, stack_bytes
+from canc_targets.footprint import stack_bytes
 from canc_targets.target import Target
 
 Cost = dict[str, Any]
@@ -29,7 +30,7 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
     sections: Counter[str] = Counter()
     longest_first = sorted(stages, key=len, reverse=True)
     for path in binary.objects:
-        for section, size in section_sizes(path).items():
+        for section, size in flash_sections(path).items():
             owners = [s for s in longest_first if path.stem in (f"{sources.prefix}_{s}", s) and s in sources.models]
             owners += [s for s in longest_first if f".{sources.prefix}_{s}_" in section]
             flash[owners[0] if owners else _SHARED] += size
