@@ -15,6 +15,10 @@ from elftools.elf.relocation import RelocationSection
 _CALL_BYTES = {"x64": 8, "ARM": 0, "AArch64": 0}
 _RED_ZONE = {"x64": 128, "ARM": 0, "AArch64": 0}
 
+# These of the compiler's routines are assembly, so it records no frame for them.
+_PUSHED_BYTES = {".text.__aeabi_uidivmod": 8, ".text.__aeabi_idivmod": 8}
+_PUSHED_BYTES |= {".text.__aeabi_uldivmod": 24, ".text.__aeabi_ldivmod": 24}
+
 _Section = tuple[int, int]  # the numbers of an object file and of a section in it
 
 
@@ -42,6 +46,7 @@ def stack_bytes(object_files: Sequence[Path], function: str) -> int:
             for section in elf.iter_sections():
                 if section.name == ".stack_sizes":
                     size = ULEB128("size").parse(section.data()[elf.elfclass // 8 :])
+                    size += _PUSHED_BYTES.get(elf.get_section(section["sh_link"]).name, 0)
                     frames[number, section["sh_link"]] = size + _CALL_BYTES[architecture]
                 elif isinstance(section, RelocationSection):
                     targets = [symbols[entry["r_info_sym"]] for entry in section.iter_relocations()]

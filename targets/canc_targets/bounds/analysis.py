@@ -14,7 +14,17 @@ from canc_targets.bounds.flow import Block, function_blocks
 from canc_targets.bounds.image import Image, UnboundedError
 from canc_targets.bounds.memory import Memory
 from canc_targets.bounds.state import FLAGS, LR, NO_FLAGS, SP, State, join
-from canc_targets.bounds.values import STACK_TOP, Cases, Choice, Possible, Value, is_from_stack, one_of, remaining, unknown
+from canc_targets.bounds.values import (
+    STACK_TOP,
+    Cases,
+    Choice,
+    Possible,
+    Value,
+    is_from_stack,
+    one_of,
+    remaining,
+    unknown,
+)
 
 _ARGUMENTS_AT, _ARGUMENT_BYTES = 0x60000000, 0x04000000
 _ARGUMENT_REGISTERS = 4

@@ -17,7 +17,7 @@ from canc_targets.bounds.conditions import Compared, carry
 from canc_targets.bounds.image import UnboundedError
 from canc_targets.bounds.memory import Memory
 from canc_targets.bounds.state import FLAGS, LR, NO_FLAGS, PC, SP, Flags, State
-from canc_targets.bounds.values import WORD, Cases, Operation, Value, compute, one_of, signed, within_mask
+from canc_targets.bounds.values import ON_STACK, WORD, Cases, Operation, Value, compute, one_of, signed, within_mask
 
 REGISTERS = {f"r{n}": n for n in range(13)} | {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": SP, "lr": LR, "pc": PC}
 Run = Callable[[State, Memory], None]
@@ -71,11 +71,11 @@ _OPERAND = re.compile(r"(?:\[.*?\]!?|\{.*?\}|[^,\s][^,]*)")
 
 def apply(name: str, first: Value, second: Value, state: State) -> Value:
     result = compute(_BINARY[name], first, second, state.possible)
-    if result is None or (name in ("and", "lsr") and not isinstance(result, int | Cases)):
-        if name == "and" and (type(second) is int or type(first) is int):
-            return within_mask(second if type(second) is int else first) or result  # type: ignore[arg-type]
-        if name == "lsr" and type(second) is int:
-            return within_mask(WORD >> _amount(second))
+    if result is None or result is ON_STACK:
+        if name in ("and", "bic") and type(first) is int:
+            return within_mask(first) or result
+        if name in ("and", "bic", "lsr") and type(second) is int:
+            return within_mask(_BINARY[name](WORD, second)) or result
     return result
 
 

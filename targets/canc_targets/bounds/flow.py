@@ -150,7 +150,7 @@ class _Reader:
         if (name, text) == ("bx", "lr"):
             return True
         returns = (name == "pop" and "pc" in text) or (name, text) == ("ldr", "pc, [sp], #4")
-        if "pc" in text and not returns or name == "adr":
+        if ("pc" in text and not returns) or name == "adr":
             name, text = self._without_pc(line)
         if not name.startswith("it") and (effect := effect_of(name, text)):
             block.effects.append(effect)
