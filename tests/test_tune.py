@@ -96,7 +96,7 @@ def built(monkeypatch):
         if trees.depth == 7:
             raise ModelError("the loss diverged")
         injected = found(min(trees.rounds, 60) / 60, {"fuzz": {"caught": 1, "of": 1}})
-        cost = {"flash_bytes": 100 * trees.rounds, "ram_bytes": trees.depth, "worst_step_instructions": trees.depth}
+        cost = {"flash_bytes": 100 * trees.rounds, "ram_bytes": trees.depth, "step_instructions_bound": trees.depth}
         recorded = found(None, {}) | {"false_alarms_per_hour": 3600 * (trees.depth == 9)}
         validation = {"recorded": recorded, "injected": injected}
         return SimpleNamespace(manifest={"kind": "detector", "validation": validation, "cost": cost})

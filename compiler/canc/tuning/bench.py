@@ -37,7 +37,7 @@ class Bench:
     def limits(self) -> dict[str, float]:
         """By the name of the figure. A winner that broke an `expect` line on cost would fail `canc test`."""
         budget = self.untuned.budgets.get(self.target.name, Budget())
-        stated = {**memory_limits(budget, self.target), "worst_step_instructions": budget.step_instructions}
+        stated = {**memory_limits(budget, self.target), "step_instructions_bound": budget.step_instructions}
         limits: dict[str, float] = {name: limit for name, limit in stated.items() if limit}
         for line in self.untuned.expectations:
             if (cost := expectations.METRICS[line.metric].cost_key) and line.comparison in ("<", "<="):

@@ -21,7 +21,7 @@ _NOUNS = {
     "flash_bytes": "bytes of flash",
     "ram_bytes": "bytes of RAM",
     "instructions": "instructions on average",
-    "worst_step_instructions": "instructions in a step",
+    "step_instructions_bound": "instructions in a step",
     "false_alarms_per_hour": "false alarms an hour",
 }
 _STOPS = {"trials": "", "timeout": ", until the time ran out", "exhausted": ", which is every combination"}
