@@ -57,7 +57,7 @@ def send(frames: Frames, rate: int, count: int, sent: Sent) -> None:
             except can.CanOperationError:
                 sent.refused += 1
             if (number + 1) % (count // 6) == 0:
-                sent.megabytes.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+                sent.megabytes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20)
     sent.seconds, sent.cpu_seconds = time.time() - start, time.thread_time()
     os.kill(os.getpid(), signal.SIGTERM)
 
@@ -81,7 +81,10 @@ def main() -> int:
         rows = pl.read_csv(verdicts, infer_schema=False)
     print(f"sent {count:,} frames in {sent.seconds:.1f} s; {sent.refused:,} found the driver's buffer full")
     print(f"{len(rows):,} verdicts; {cpu_seconds / sent.seconds:.0%} of a core, without the sender")
-    print(f"peak memory after each sixth: {', '.join(f'{size:.0f}' for size in sent.megabytes)} MiB")
+    print(f"resident memory after each sixth: {', '.join(f'{size:.0f}' for size in sent.megabytes)} MiB")
+    if sent.seconds > 1.005 * options.seconds:
+        print("the sender fell behind, so this shows nothing about the rate; try a quieter machine")
+        return 1
     if len(rows) != count or sent.refused:
         return 1
     time_us = (rows["time"].cast(pl.Decimal(38, 6)) * SECOND).cast(pl.Int64).to_numpy().copy()
