@@ -20,10 +20,11 @@ NO_TABLE_LIST = "CANC_NO_TABLE_LIST"
 _FUNCTION = re.compile(r"^(?!typedef)[A-Za-z_][^;{}=#\\]*\)\s*\{", re.MULTILINE)
 _FUNCTION_NAME = re.compile(r"(\w+)\s*\((?!\()")
 _ATTRIBUTE = re.compile(r"__attribute__\(\(.*?\)\)+")
-_CONSTANT = re.compile(r"static const (?=[^;{}=]*=)")
+_CONSTANT = re.compile(r"static const (?=[^;{}=]*=|[^;{}=(]*;)")
 _TABLE_OR_CONDITION = re.compile(r"\n(?:static const (\w+) (\w+)(\[)?[^;{}=]*=|#(if|endif)(.*))")
 _STRUCT = re.compile(r"typedef struct \{([^{}]*)\} (\w+);")
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_GUARD = re.compile(r"#define \w+_H\n")
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _NEEDS = {
     "THUMB2": r'__asm__[ \w]*\(\s*"[^"]|"canc_integer_dsp\.h"',
@@ -43,10 +44,12 @@ def placed_files(sources: Sources, target: Target) -> dict[str, str]:
         placed = _FUNCTION.sub(lambda head: f"CANC_IN_{'STEP' if _name(head) in usual else 'CODE'} {head[0]}", text)
         placed = _CONSTANT.sub(rf"CANC_IN_{'WEIGHTS' if text in models else 'CONST'} \g<0>", placed)
         if path.endswith(".c"):
-            has_assembly = target.triple.startswith("thumb") and text in models
+            has_assembly = target.kernels == "vldm" and text in models
             needs = [need for need, sign in _NEEDS.items() if has_assembly and re.search(sign, text)]
             prelude = "".join(f"#define CANC_NEEDS_{need}\n" for need in needs) + '#include "canc_build.h"\n'
             placed = placed.replace("#include", f"{prelude}#include", 1) + _table_list(path, text, structs)
+        elif placed != text:
+            placed = _GUARD.sub(r'\g<0>\n#include "canc_sections.h"\n', placed, count=1)
         files[path] = placed
     return with_runtime_headers(files)
 

@@ -52,7 +52,7 @@ def with_runtime_headers(files: dict[str, str]) -> dict[str, str]:
     """Add the runtime headers that the files include, directly or not."""
     wanted = {name for text in files.values() for name in re.findall(r'#include "(?:\.\./src/)?(canc\w*\.h)"', text)}
     new = {f"src/{name}": runtime_file(name) for name in sorted(wanted) if (_RUNTIME / name).exists()}
-    return files if new.keys() <= files.keys() else with_runtime_headers(files | new)
+    return files if new.keys() <= files.keys() else with_runtime_headers(files | new | files)
 
 
 def model_sources(model: LoweredModel, prefix: str, columns: str = "") -> Sources:
