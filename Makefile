@@ -1,7 +1,7 @@
 PYTHON ?= python3
 CANC := .venv/bin/canc
 
-.PHONY: demo test lint setup lock
+.PHONY: demo test records lint setup lock
 
 demo: setup
 	$(CANC) build specs/quickstart.canspec --target x86-64
@@ -11,6 +11,10 @@ demo: setup
 
 test: setup
 	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# After a change that is meant to alter the shipped specs' verdicts or cost.
+records: setup
+	.venv/bin/python tests/pins.py
 
 lint: setup
 	.venv/bin/ruff check .
