@@ -63,13 +63,15 @@ signature "sequence" { class = probe, within = 1 s, sequence = [pattern(0x7E0, "
 """
 
 
-def normal_traffic(seconds: int, seed: int) -> Frames:
+def normal_traffic(seconds: int, seed: int, chassis_seconds: int = 30) -> Frames:
     """A simulated car, a body bus with related signals, CAN FD and remote frames, and diagnostics and J1939."""
     times = np.arange(0, seconds * SECOND, SECOND // 10)
-    wide = Frames.of(times, 0x3FD, np.arange(64), length=64, flags=FD)
+    wide = Frames.of(times, 0x3FD, np.pad(np.arange(12), (0, 52)), length=np.resize([64, 12], len(times)), flags=FD)
     requests = Frames.of(times[::5], 0x3FE, [0], length=2, flags=REMOTE)
     body = [replace(part, buses=("body",)) for part in (drive(seconds, seed), wide, requests)]
-    return protocols.merged(replace(simulate(seconds, seed, ecus=2), buses=("chassis",)), *body, protocols.training())
+    return protocols.merged(
+        replace(simulate(chassis_seconds, seed, ecus=2), buses=("chassis",)), *body, protocols.training()
+    )
 
 
 def eventful_traffic() -> Frames:
@@ -97,8 +99,8 @@ def built(target: str) -> Artifact:
 
 
 def build(folder: Path, target: str) -> Artifact:
-    write_log(normal_traffic(40, 1), folder / "train.csv")
-    write_log(normal_traffic(20, 2), folder / "validate.csv")
+    write_log(normal_traffic(100, 1), folder / "train.csv")
+    write_log(normal_traffic(15, 2, 15), folder / "validate.csv")
     (folder / "known.cansig").write_text(SIGNATURES)
     (folder / "every.canspec").write_text(SPEC)
     with warnings.catch_warnings(action="ignore", category=Note):
