@@ -19,7 +19,7 @@ from canc_targets import toolchain
 from canc_targets.target import find_target
 from tests.sanitized import RECORD, detector_files
 
-STEP, INIT, POLL, DRAIN, SET_MODE, CARELESS_POLL = range(6)
+STEP, INIT, POLL, DRAIN, SET_MODE, OVERRUN, CARELESS_POLL = range(7)
 
 _SHARED, _SHARED_BYTES = 0x30000000, 1 << 20
 _JOURNAL_AT, _EVENTS_AT, _SCRIPTS_AT = 1 << 16, (1 << 16) + (8 << 10), 1 << 17

@@ -1,7 +1,7 @@
 /* Makes a list of calls on a detector, and writes down what they give. */
 #include "canc_harness.h"
 
-enum { STEP, INIT, POLL, DRAIN, SET_MODE, CARELESS_POLL };
+enum { STEP, INIT, POLL, DRAIN, SET_MODE, OVERRUN, CARELESS_POLL };
 
 typedef struct {
   uint64_t time_us;
@@ -41,6 +41,8 @@ void run_script(CANC_STATE *state, const record *given, uint32_t count, journal 
       CANC_REPORT_WINDOWS(state);
     } else if (given->call == SET_MODE) {
       CANC_SET_MODE(state, given->id, given->time_us);
+    } else if (given->call == OVERRUN) {
+      CANC_REPORT_OVERRUN(state, given->bus, 1u, given->time_us);
     } else if (given->call == CARELESS_POLL) {
       poll_carelessly(state, given->time_us, out);
     } else {

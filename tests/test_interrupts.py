@@ -9,9 +9,9 @@ import canc
 from canc_runtime import Frames, write_log
 from canc_runtime.errors import Note
 from canc_runtime.events import EVENT
-from canc_runtime.frames import SECOND
+from canc_runtime.frames import ERROR, FD, SECOND
 from canc_runtime.rules import RULES
-from tests.interrupts import CARELESS_POLL, DRAIN, INIT, POLL, SET_MODE, InterruptedDetector, Scenario
+from tests.interrupts import CARELESS_POLL, DRAIN, INIT, OVERRUN, POLL, SET_MODE, InterruptedDetector, Scenario
 from tests.sanitized import RECORD, records_of
 
 MS = 1000
@@ -71,11 +71,18 @@ def queued_alarms():
 
 
 def full_queue():
-    """Only a new cause gives an event, so the flood comes on many buses and for several seconds."""
+    """Repeats fill most of it, and the interrupt brings enough new kinds to want the place that poll is reading."""
     floods = [too_short(SETTLED + second * 1100 * MS, [0x7FF] * 6, range(6)) for second in range(4)]
     now = SETTLED + 4400 * MS
+    before = started(Frames.concatenate([sent(SETTLED, now), *floods]).sorted_by_time())
+    new_kinds = script(
+        too_short(now, [0x7FF, IDS[0]]),
+        Frames.of([now], IDS[1], [0], flags=FD),
+        Frames.of([now] * 25, 0, [0], flags=ERROR),
+        call(OVERRUN, now),
+    )
     later = script(*(call(DRAIN, now + second * SECOND) for second in range(4)))
-    return Scenario(started(*floods), call(POLL, now, 19), script(too_short(now, IDS[:2])), later)
+    return Scenario(before, call(POLL, now, 19), new_kinds, later)
 
 
 def ending_episode():
@@ -92,6 +99,11 @@ def missing_frame(late):
     return Scenario(
         before, call(POLL, now, 2), script(sent(now, now + 1, FIRST)), driving(now, now + 1500 * MS, OTHERS)
     )
+
+
+def overrun():
+    """The receiver owns up to lost frames just as poll finds one missing."""
+    return missing_frame(SECOND)._replace(interrupt=call(OVERRUN, SETTLED + SECOND))
 
 
 def shutting_down():
@@ -175,6 +187,7 @@ def check(detector, scenario, rule):
         pytest.param(ending_episode(), "length", id="ending episode"),
         pytest.param(missing_frame(400 * MS), "missing", id="overdue frame"),
         pytest.param(missing_frame(SECOND), "missing", id="missing frame"),
+        pytest.param(overrun(), "overrun", id="overrun"),
         pytest.param(shutting_down(), "shutting_down", id="shutting down"),
         pytest.param(waking_bus(), "shutting_down", id="waking bus"),
         pytest.param(silent_bus(0), "bus_silent", id="silent bus"),
