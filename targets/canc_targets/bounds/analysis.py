@@ -30,6 +30,9 @@ _ARGUMENTS_AT, _ARGUMENT_BYTES = 0x60000000, 0x04000000
 _ARGUMENT_REGISTERS = 4
 _MOST_OPEN_ROUNDS = 2100  # of a loop that could have ended by then
 _MOST_BLOCKS = 3_000_000  # about 20 s
+# The compiler's long divisions find at least one bit of the quotient in each round.
+_DIVISIONS = dict.fromkeys(("__aeabi_uidiv", "__udivsi3", "__udivmodsi4", "__aeabi_idiv", "__divsi3"), 32)
+_DIVISIONS |= dict.fromkeys(("__divmodsi4", "__udivmoddi4", "__divmoddi4"), 64)
 _MOST_APART = 4  # states that wait at one block, kept apart by their flags
 
 
@@ -113,7 +116,9 @@ class Analysis:
         registers, memory, live = state.registers, self._memory, self._blocks(start)[0].live
         top, arguments = registers[SP], [registers[n] if live >> n & 1 else None for n in range(_ARGUMENT_REGISTERS)]
         stands_alone = not any(map(is_from_stack, arguments))
-        if stands_alone and self._running and self._is_loop_free(start):
+        name = self._image.names[start]
+        is_arithmetic = name.startswith("__") and "mem" not in name  # one of the compiler's routines
+        if stands_alone and self._running and (is_arithmetic or self._is_loop_free(start)):
             arguments = [None] * _ARGUMENT_REGISTERS  # so that soft floats, say, are followed only once
         summary: tuple[object, ...] = ()
         if stands_alone:
@@ -123,7 +128,7 @@ class Analysis:
             instructions, depth, result = known
         else:
             if start in self._running:
-                raise UnboundedError(f"`{self._image.names[start]}` is recursive")
+                raise UnboundedError(f"`{name}` is recursive")
             entry = State([*arguments, *[None] * (FLAGS - len(arguments))], state.stack, state.possible)
             entry.registers[SP] = top
             lowest, touched, self._lowest, memory.highest_touched = self._lowest, memory.highest_touched, top, 0
@@ -136,7 +141,6 @@ class Analysis:
             if stands_alone and memory.highest_touched < top:
                 self._known_calls[key] = instructions, depth, result if isinstance(result, int) else None
             self._lowest, memory.highest_touched = lowest, max(touched, memory.highest_touched)
-        name = self._image.names[start]
         self.longest_calls[name] = max(self.longest_calls[name], instructions)
         self._lowest = min(self._lowest, top - depth)
         state.instructions += instructions
@@ -184,6 +188,8 @@ class Analysis:
         loop.open_rounds, loop.could_end = loop.open_rounds + loop.could_end, False
         if loop.open_rounds > _MOST_OPEN_ROUNDS:
             raise self._refusal(f"nothing ends the loop at {end.address:#x}")
+        if bits := _DIVISIONS.get(self._image.names[self._running[-1]]):
+            return loop.next_of(bits + 1, states, end.live)
         if stated := end.callees & self._rounds.keys():
             states = loop.next_of(sum(self._rounds[callee] for callee in stated), states, end.live)
             for name in (self._image.names[callee] for callee in stated):

@@ -1,4 +1,4 @@
-"""A function's blocks, in an order that finishes each round of a loop before the next, and the loop before its exits."""
+"""A function's blocks, in an order that finishes a loop's round before the next, and the loop before its exits."""
 
 from __future__ import annotations
 
