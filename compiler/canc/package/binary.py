@@ -69,7 +69,7 @@ def _write(files: dict[str, str], folder: Path) -> None:
 
 
 def _model_jobs(model: LoweredModel, source: Path, output: Path, target: Target) -> list[Job]:
-    jobs = []
+    jobs: list[Job] = []
     for level in target.levels:
         renamed = [f"-D{function}={symbol_at(level, function)}" for function in model.exports]
         flags = [f"-D{LINKED_TABLES}", *renamed, *level.flags]
