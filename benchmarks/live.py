@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import queue
 import resource
 import signal
 import sys
@@ -39,25 +40,24 @@ class Sent:
 
 
 def send(frames: Frames, rate: int, count: int, sent: Sent) -> None:
-    messages = [
-        can.Message(arbitration_id=int(id), is_extended_id=bool(flags & EXTENDED), data=frames.payload(row))
+    fields = [
+        {"arbitration_id": int(id), "is_extended_id": bool(flags & EXTENDED), "data": frames.payload(row)}
         for row, (id, flags) in enumerate(zip(frames.id, frames.flags, strict=True))
     ]
-    while _CHANNEL not in virtual.channels:
+    while not virtual.channels.get(_CHANNEL):
         time.sleep(0.01)
-    with can.Bus(_CHANNEL, "virtual", preserve_timestamps=True) as bus:
-        start = time.time()
-        for number in range(count):
-            message = messages[number % len(messages)]
-            message.timestamp = start + number / rate
-            if message.timestamp > time.time():
-                time.sleep(0.001)
-            try:
-                bus.send(message, timeout=0)
-            except can.CanOperationError:
-                sent.refused += 1
-            if (number + 1) % (count // 6) == 0:
-                sent.megabytes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20)
+    (driver_buffer,) = virtual.channels[_CHANNEL]  # the bus's `send` copies deeply, at twice the cost of all of canc
+    start = time.time()
+    for number in range(count):
+        due = start + number / rate
+        if due > time.time():
+            time.sleep(0.001)
+        try:
+            driver_buffer.put_nowait(can.Message(timestamp=due, **fields[number % len(fields)]))
+        except queue.Full:
+            sent.refused += 1
+        if (number + 1) % (count // 6) == 0:
+            sent.megabytes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20)
     sent.seconds, sent.cpu_seconds = time.time() - start, time.thread_time()
     os.kill(os.getpid(), signal.SIGTERM)
 

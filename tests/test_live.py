@@ -303,3 +303,15 @@ def test_a_clock_that_wraps_or_jumps_or_is_absent_gives_way_to_the_hosts(stamps)
     times, _ = placed(stamps[:2000], READ[:2000])
     assert np.abs(times - WIRE[:2000]).max() < 60 * MS
     assert (np.diff(times) > 0).all()
+
+
+def test_a_clock_that_stood_still_catches_up():
+    times, clock = placed(WIRE[:400], READ[:400] + (WIRE[100] < WIRE[:400]) * 30 * SECOND)
+    assert abs(times[-1] - (WIRE[399] + 30 * SECOND)) < 30 * MS
+    assert clock.jumps == 1
+
+
+def test_a_long_silence_does_not_multiply_a_correction():
+    wire = WIRE[:200] + (WIRE[150] < WIRE[:200]) * 8 * 3600 * SECOND
+    times, _ = placed(wire + 300 * MS, wire)
+    assert np.abs(times - wire).max() <= 300 * MS

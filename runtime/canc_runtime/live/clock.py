@@ -46,7 +46,7 @@ class InterfaceClock:
     def place(self, stamp: int, host: int) -> int:
         """The time of a frame that the interface stamped with `stamp`, and that the host read at `host`."""
         gap = 0 if self._stamp is None else stamp - self._stamp
-        self._offset += gap * self._slew
+        self._offset += min(max(gap, 0), _REVIEW) * self._slew  # not through a whole night's silence
         lead = stamp + round(self._offset) - host
         if self._stamp is None:
             untrusted = abs(lead - self._lead) > _SAME_CLOCK
