@@ -17,6 +17,7 @@ from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.machine import NativeMachine, open_machine
 from canc_targets import toolchain
 from canc_targets.target import find_target
+from tests import every_stage
 from tests import test_lower_lookups as lookups
 from tests import test_vector_trees as trees
 from tests.compiled import CompiledModel
@@ -69,6 +70,15 @@ def test_every_kind_of_model_gives_the_hosts_bits(name, precision):
     assert len(np.unique(expected, axis=0)) > 10
     for found in (device.run(rows), device.run_batch(rows)):
         np.testing.assert_array_equal(found.view(np.uint32), expected.view(np.uint32))
+
+
+def test_a_detector_with_every_stage_gives_the_hosts_verdicts():
+    frames = every_stage.eventful_traffic()
+    host, device = (every_stage.built(target).run(frames) for target in TARGETS)
+    assert len(set(host.stage.tolist())) > 6
+    assert device.events == host.events
+    for column in ("label", "stage", "score", "windows"):
+        assert getattr(device, column).tobytes() == getattr(host, column).tobytes()
 
 
 @pytest.mark.skipif(
