@@ -111,7 +111,7 @@ def _demand(spec: Spec, detector: Detector) -> Demand:
         if model.window and any(line.stage == stage for line in detector.cascade):
             capacity = WindowCode(stage, model, detector.prefix, len(detector.buses)).capacity
             rings[stage] = Ring(model.window.size, model.window.step, capacity, model.encoding.period_us)
-    return Demand({name: spec.buses.get(name, Bus()) for name in detector.buses}, rings)
+    return Demand({name: spec.buses.get(name, Bus.model_construct()) for name in detector.buses}, rings)
 
 
 class _OnnxModels(dict[str, bytes]):

@@ -96,17 +96,16 @@ def enforce_instructions(cost: Cost, budget: Budget, target: Target) -> None:
     if bound and limit and bound > limit:
         raise BudgetError(
             f"a step on {target.name} is {bound - limit:,} instructions over: it can take up to {bound:,}, "
-            f"{limit:,} allowed; {step_blame(cost)}\nmake that smaller, or raise the target's budget"
+            f"{limit:,} allowed; {step_blame(cost)}\nmake the first of those smaller, or raise the target's budget"
         )
 
 
 def step_blame(cost: Cost) -> str:
-    """Rule stages are compiled into one function, so they have one figure."""
+    """The parts of the bound, largest first. Rule stages are compiled into one function, so they have one figure."""
     stages = {name: own for name, own in cost["stages"].items() if "window_instructions_bound" not in own}
     models = {name: own["instructions_bound"] for name, own in stages.items() if "instructions_bound" in own}
-    rest = cost["step_instructions_bound"] - sum(models.values())
-    if models and max(models.values()) >= rest:
-        slowest = max(models, key=models.__getitem__)
-        return f"the slowest stage, `{slowest}`, can take {models[slowest]:,}"
     rules = [f"`{name}`" for name in stages if name not in (*models, _SHARED)]
-    return f"{', '.join([*rules, 'features and alarms' if models else 'alarms'])} together can take {rest:,}"
+    parts = {f"`{name}`": bound for name, bound in models.items()}
+    if (rest := cost["step_instructions_bound"] - sum(models.values())) > 0:
+        parts[f"{', '.join([*rules, 'features'])} and alarms"] = rest
+    return "; ".join(f"{parts[name]:,} in {name}" for name in sorted(parts, key=parts.__getitem__, reverse=True))

@@ -101,7 +101,7 @@ def enforce_load(cost: Cost, budget: Budget, target: str) -> None:
     assumption = f"the estimate assumes `cycles_per_instruction = {load['cycles_per_instruction']:g}`"
     if (share := cost["load_share"]) > load["allowed_share"]:
         causes = [
-            (load["step_share"], "step", f"; {step_blame(cost)}", "make that smaller"),
+            (load["step_share"], "step", f"; {step_blame(cost)}", "make the first of those smaller"),
             (load["poll_share"], "poll's search for missing frames", "", "train on fewer IDs"),
             *(
                 (own["share"], f"the window model `{stage}`", "", "raise its window's `stride`, make it smaller")
