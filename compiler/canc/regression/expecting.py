@@ -13,7 +13,7 @@ from canc.regression.report import EXPECT, Outcome
 from canc.tables.measures import Figures
 from canc_runtime.manifest import Manifest
 
-_FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:.3g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}
+_FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:,.4g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}
 
 
 def judge(expectation: Expectation, manifest: Manifest, found: Detection | Figures | None) -> Outcome:
@@ -52,14 +52,14 @@ def _false_alarms(expectation: Expectation, found: Detection) -> Outcome:
     if rate is None:
         return _outcome(expectation, None, ": the test data has no time free of attacks")
     if not expectation.confidence:
-        supported = f"which supports {found.false_alarms_per_hour_bound:.3g}/h at 95% confidence"
+        supported = f"which supports {found.false_alarms_per_hour_bound:,.4g}/h at 95% confidence"
         return _outcome(expectation, rate, f" in {hours:.3g} h, {supported}")
     most = float(gammaincinv(found.false_alarms + 1, expectation.confidence))  # the Poisson mean's upper limit
     note = f" from {counted(found.false_alarms, 'false alarm')} in {hours:.3g} h"
     if not expectation.holds_for(most / hours):
         note += f"; that takes {_hours(most / expectation.bound - hours)} more hours of normal traffic without another"
         if not expectation.holds_for(rate):
-            note += f", which is unlikely at the {rate:.3g}/h measured"
+            note += f", which is unlikely at the {rate:,.4g}/h measured"
     return _outcome(expectation, most / hours, note)
 
 
