@@ -137,7 +137,10 @@ static inline float canc_soft_floorf(float x) {
 
 static inline float canc_soft_ceilf(float x) { return -canc_soft_floorf(-x); }
 
-#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#if (defined(__FMA__) || defined(__ARM_FEATURE_FMA)) && defined(__clang__) && !defined(__NO_MATH_ERRNO__)
+/* Here clang's usual builtin would call libm, to set errno. */
+static inline float canc_fmaf(float a, float b, float c) { return __builtin_elementwise_fma(a, b, c); }
+#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 static inline float canc_fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 #elif defined(__arm__)
 static inline float canc_fmaf(float a, float b, float c) { return canc_integer_fmaf(a, b, c); }
@@ -168,8 +171,8 @@ static inline float canc_sqrtf(float x) {
 }
 #endif
 
-/* gcc has no macro for a Cortex-M's FPv5, but only that unit has doubles. */
-#if defined(__SSE4_1__) || defined(__aarch64__) || defined(__ARM_FPV5__) || \
+/* gcc has no macro for a Cortex-M's FPv5, but only that unit has doubles. On x86, it calls libm at some levels. */
+#if (defined(__SSE4_1__) && defined(__clang__)) || defined(__aarch64__) || defined(__ARM_FPV5__) || \
     (defined(__ARM_FP) && (__ARM_FP & 8) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M')
 static inline float canc_floorf(float x) { return __builtin_floorf(x); }
 static inline float canc_ceilf(float x) { return __builtin_ceilf(x); }
