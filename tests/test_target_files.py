@@ -59,9 +59,10 @@ def test_a_file_adds_a_core_and_sets_its_budget(command, folder):
     board, model = folder / "m3.toml", mlp([4, 5, 2])
     board.write_text('format = 1\nextends = "cortex-m0plus"\ncpu = "cortex_m3"\nemulator = "CORTEX_M3"\n')
     onnx.save(model, "net.onnx")
-    command("compile", "net.onnx", "--target", board)
-    rows = np.random.default_rng(0).normal(size=(8, 1, 4))
-    assert canc_runtime.load("build/net-m3").predict(rows).tobytes() == canc.compile(model).predict(rows).tobytes()
+    np.save("rows.npy", rows := np.random.default_rng(0).normal(size=(64, 1, 4)))
+    command("compile", "net.onnx", "--target", board, "--precision", "int8", "--samples", "rows.npy")
+    host = canc.compile(model, precision="int8", samples=rows)
+    assert canc_runtime.load("build/net-m3").predict(rows).tobytes() == host.predict(rows).tobytes()
     board.write_text(board.read_text() + "flash_bytes = 100")
     with pytest.raises(BudgetError, match="flash on m3"):
         canc.compile(model, board)
