@@ -1,12 +1,13 @@
 from pathlib import Path
 
 import canc
+from tests.pins import pinned
 
 QUICKSTART = Path(__file__).parent.parent / "specs/quickstart.canspec"
 
 
-def test_the_quickstart_meets_its_expectations_on_the_device(command):
-    assert "3 of 3" in command("test", QUICKSTART, "--target", "cortex-m7").out
+def test_the_quickstart_meets_its_expectations_and_its_record_on_both_targets(tmp_path):
+    assert list(pinned(QUICKSTART, tmp_path)["cortex-m7"].manifest["models"]) == ["trees", "network"]
 
 
 def test_its_automatic_thresholds_can_fire():

@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import pytest
 
-import canc
 from canc.detector import Detector
 from canc.emit.detector import detector_sources
 from canc.encoding import Column
@@ -27,6 +26,7 @@ from canc_runtime.logs import read_log, write_log
 from canc_runtime.machine import open_machine
 from canc_runtime.replay import Replay
 from canc_targets.target import find_target
+from tests.pins import pinned
 
 PAPER = Path(__file__).parent.parent / "specs/papers/lstm_autoencoder.canspec"
 PERIOD = 50_000
@@ -308,10 +308,7 @@ def test_check_explains_mistakes(write_spec, command, steps, message):
 
 @pytest.mark.filterwarnings("ignore:.*columns zero")
 def test_the_papers_autoencoder_meets_its_expectations_on_both_targets(tmp_path):
-    report = canc.test(PAPER)
-    assert report.passed, str(report)
-
-    host, device = (canc.build(PAPER, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
+    host, device = pinned(PAPER, tmp_path).values()
     properties = {entry.key: entry.value for entry in onnx.load(host.folder / "models/lstm.onnx").metadata_props}
     assert sum(json.loads(properties[PARAMETERS_KEY]).values()) == 6272
     (recording,) = check(PAPER).data.test[0].recordings()
