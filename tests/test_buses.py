@@ -37,7 +37,7 @@ def drive(*others):
         sent(every(50_000) + 1, 0x100, 1, length=2),
         sent(every(20_000) + 2, 0x100, 1, flags=EXTENDED | FD, length=48),
         sent(every(500_000) + 3, 0x300, 0, flags=REMOTE, length=4),
-        sent([4_000_004], 0x40, 0, flags=ERROR),
+        sent([4_000_004], 0x80, 0, flags=ERROR),
         sent(every(4_000) + 5, np.arange(2000), 2),
     ]
     return Frames.concatenate([*parts, *others]).sorted_by_time()
