@@ -30,12 +30,12 @@ def test_a_budget_excludes_the_best_scorer_and_the_winner_builds(tune, write_spe
     body = f"""data {{ {DRIVES}, test = "unread.log" }}
         {FUZZ}detector trees = fields([id, payload])  # the small one is weaker
           |> choice([xgboost(30, 6, augment = attacks), xgboost(4, 1, 1.0, augment = attacks)])
-        target cortex-m7 {{ flash = 3 KiB }}"""
+        target cortex-m7 {{ flash = 6 KiB }}"""
     result = tune(write_spec(body))
     large, small = result["trials"]
     assert (result["target"], result["stopped"]) == ("cortex-m7", "exhausted")
     assert large["score"] > small["score"] > 0
-    assert large["excess"] == {"flash_bytes": large["figures"]["flash_bytes"] - 3072}
+    assert large["excess"] == {"flash_bytes": large["figures"]["flash_bytes"] - 6144}
     assert result["winner"] == small
 
     winner = tmp_path / "test.tuned.canspec"

@@ -32,6 +32,7 @@ data {{ train = simulate(40 s, seed = 1, attacks = [flood, fuzz]), validate = si
 detector images = bits([gap, id, payload], id_bits = 29, gap_unit = 4 us) |> window({SIZE}, stride = {STRIDE})
   |> classify([flatten, dense(8), relu], epochs = 2)
 cascade {{ images: alert if score > {THRESHOLD} }}
+alarm {{ events_per_second = 10_000 }}  # so that no report of skipped windows is held back
 """
 
 
