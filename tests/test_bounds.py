@@ -28,6 +28,7 @@ from canc_targets.target import find_target
 from canc_targets.toolchain import compile_objects, link
 from tests import every_stage
 from tests.arbitrary_frames import arbitrary_frames
+from tests.onnx_models import mlp
 
 # Each takes (const uint8_t *in, uint8_t *out), and only in[0] and in[1] steer it.
 PROGRAMS = """
@@ -228,3 +229,8 @@ def test_mistaken_rates_are_reported(tmp_path, bus, target, message):
     (tmp_path / "wrong.canspec").write_text(SPEC.format(bus=bus, target=target))
     with pytest.raises(SpecError, match=message):
         canc.check(tmp_path / "wrong.canspec")
+
+
+def test_a_network_in_software_floats_is_bounded_without_following_each_product(tmp_path):
+    cost = canc.compile(mlp([64, 128, 64, 5]), "cortex-m0plus", tmp_path / "out").manifest["cost"]
+    assert cost["step_instructions_bound"] >= cost["worst_instructions"] > 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ _MOST_BLOCKS = 3_000_000  # about 20 s
 # The compiler's long divisions find at least one bit of the quotient in each round.
 _DIVISIONS = dict.fromkeys(("__aeabi_uidiv", "__udivsi3", "__udivmodsi4", "__aeabi_idiv", "__divsi3"), 32)
 _DIVISIONS |= dict.fromkeys(("__divmodsi4", "__udivmoddi4", "__divmoddi4"), 64)
+_ARITHMETIC = re.compile(r"__(?!.*mem).*|canc_\w+_(fma|sqrt)f")  # the compiler's routines, and canc_float.h's
 _MOST_APART = 4  # states that wait at one block, kept apart by their flags
 
 
@@ -117,7 +119,7 @@ class Analysis:
         top, arguments = registers[SP], [registers[n] if live >> n & 1 else None for n in range(_ARGUMENT_REGISTERS)]
         stands_alone = not any(map(is_from_stack, arguments))
         name = self._image.names[start]
-        is_arithmetic = name.startswith("__") and "mem" not in name  # one of the compiler's routines
+        is_arithmetic = _ARITHMETIC.fullmatch(name)
         if stands_alone and self._running and (is_arithmetic or self._is_loop_free(start)):
             arguments = [None] * _ARGUMENT_REGISTERS  # so that soft floats, say, are followed only once
         summary: tuple[object, ...] = ()
