@@ -107,7 +107,7 @@ def _cost(cost: dict[str, Any], budget: dict[str, int | None], kind: str) -> Ite
             detail = f"static {_size(cost['static_ram_bytes'])}: {detail}; stack {_size(cost['stack_bytes'])}"
         yield label, f"{_size(cost[key])}{f' of {_size(limit)}' if limit else ''}  ({detail})"
     if "instructions" not in cost:
-        yield "Instructions", "counted only for emulated targets, such as cortex-m7"
+        yield "Instructions", "counted only for Cortex-M targets"
     elif kind == "model":
         yield "Instructions", f"{cost['instructions']:,} an inference, counted in the emulator"
         if "classify_instructions" in cost:
