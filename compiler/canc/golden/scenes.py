@@ -74,7 +74,8 @@ def choose_scenes(machine: Machine, interface: Interface, traffic: Sequence[Fram
     def play(calls: list[Call]) -> Scene | None:
         return _record(machine, state, calls)
 
-    usual, *attacked = traffic
+    # A real payload may hold a VIN or a position, and vectors end up in firmware.
+    usual, *attacked = (replace(frames, data=np.zeros_like(frames.data)) for frames in traffic)
     tried = [*_made_up(usual, interface), *_disturbed(usual)]
     seen: set[tuple[Any, ...]] = set()
     for frames in attacked:

@@ -25,7 +25,7 @@ from canc_runtime.self_test import GOLDEN_FILE, run_self_test, self_test_memory
 
 RECORDER = "harness/canc_record.c"
 _FORMAT_VERSION = 1
-_FRAMES_ARE_REAL = "Its frames come from the logs that the detector was built from, so treat it as you do those."
+_PAYLOADS_ARE_MADE_UP = "Its frames have IDs, lengths and gaps from the logs, and made-up payloads."
 _VALUES_ARE_MIXED = "Its inputs mix single values from the model's samples, if it had any."
 _BUFFERS = ("input", "output", "scratch")
 
@@ -71,7 +71,7 @@ class SelfTest:
             definitions += self._record_calls(scenes, vectors)
             checks.append("golden_check_calls")
             reached |= {self._interface["stages"][n] for scene in scenes for n in scene.stages() - {NO_STAGE}}
-        privacy = _FRAMES_ARE_REAL if self._interface else _VALUES_ARE_MIXED
+        privacy = _PAYLOADS_ARE_MADE_UP if self._interface else _VALUES_ARE_MIXED
         source = render(
             "self_test.c",
             **self._names,
