@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
+from canc_targets.products.product import ceil_div
 from canc_targets.target import Target
 
 _FLOAT_REGISTERS = 32
@@ -23,14 +24,14 @@ _MOST_VECTOR_SUMS = 6
 def tile_columns(target: Target, depth: int, outputs: int) -> int:
     """The best tile width for a layer. The caller pads the last tile with zero weights."""
     if target.kernels == "vector":
-        vectors = _ceil_div(outputs, target.vector_lanes)
-        return _ceil_div(vectors, _ceil_div(vectors, _MOST_VECTOR_SUMS)) * target.vector_lanes
+        vectors = ceil_div(outputs, target.vector_lanes)
+        return ceil_div(vectors, ceil_div(vectors, _MOST_VECTOR_SUMS)) * target.vector_lanes
     if target.kernels == "plain":  # each product is a call, beside which a wider tile saves nothing
         return 1
 
     def cost(columns: int) -> int:
         # Every tile reads the inputs again. A burst hides that from the instruction count, but it still takes cycles.
-        return _ceil_div(outputs, columns) * (_vldm_plan(depth, columns)[0] + depth + _VLDM_TILE_OVERHEAD)
+        return ceil_div(outputs, columns) * (_vldm_plan(depth, columns)[0] + depth + _VLDM_TILE_OVERHEAD)
 
     return min(range(1, min(outputs, _MOST_VLDM_COLUMNS) + 1), key=cost)
 
@@ -97,7 +98,7 @@ def _vldm_plan(depth: int, columns: int) -> tuple[int, int, int]:
     """The fewest instructions that a tile can run in, with the input burst and the loop length that achieve it."""
     plans = []
     for input_burst in _VLDM_INPUT_BURSTS:
-        steps_a_round = input_burst * _ceil_div(_VLDM_LOOP_PRODUCTS, input_burst * columns)
+        steps_a_round = input_burst * ceil_div(_VLDM_LOOP_PRODUCTS, input_burst * columns)
         rounds, left_over = _vldm_rounds(depth, steps_a_round)
         instructions = rounds * (len(_vldm_steps(steps_a_round, columns, input_burst)) + 2)
         plans.append((instructions + len(_vldm_steps(left_over, columns, input_burst)), input_burst, steps_a_round))
@@ -127,7 +128,3 @@ def _vldm_steps(steps: int, columns: int, input_burst: int) -> list[str]:
 def _vldm(pointer: str, first: int, count: int) -> str:
     registers = f"s{first}" if count == 1 else f"s{first}-s{first + count - 1}"
     return f"vldmia %[{pointer}]!,{{{registers}}}"
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

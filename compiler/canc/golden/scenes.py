@@ -13,14 +13,14 @@ from canc_runtime.events import EVENT
 from canc_runtime.frames import ERROR, EXTENDED, FD, MAX_EXTENDED_ID, REMOTE, SECOND, Frames
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import Interface
+from canc_runtime.replay import VERDICT
 from canc_runtime.self_test import self_test_memory
 
 # These mirror golden_calls.c.in and record_calls.c.in.
 FUNCTIONS = ("init", "step", "poll", "set_mode", "report_overrun", "report_bus_off")
 INIT, STEP, POLL, SET_MODE, OVERRUN, BUS_OFF = range(len(FUNCTIONS))
 _CALL = np.dtype([("after_us", "<u4"), ("value", "<u4"), ("bytes", "u1", 4), ("digest", "<u4")])
-_VERDICT = [("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), ("score", "<f4")]
-_RESULT = np.dtype([("event", EVENT), ("verdict", _VERDICT), ("call", "<u4"), ("digest", "<u4")], align=True)
+_RESULT = np.dtype([("event", EVENT), ("verdict", VERDICT), ("call", "<u4"), ("digest", "<u4")], align=True)
 
 ORIGIN_US = 2**32 - 20_000  # so that the clock's low half wraps in most scenes
 _LATEST_US = 2**31
