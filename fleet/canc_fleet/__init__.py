@@ -1,0 +1,1 @@
+"""The server that gathers alarms and hands out signed packs, and its clients."""
