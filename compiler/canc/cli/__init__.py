@@ -20,6 +20,7 @@ from canc.cli import (
     diff,
     eval,
     explain,
+    fleet,
     generate,
     init,
     inspect,
@@ -47,6 +48,7 @@ _COMMANDS = (
     simulate,
     generate,
     targets,
+    fleet,
 )
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 _OBJECTS_BETWEEN_SWEEPS = 200_000
