@@ -1,0 +1,1 @@
+"""Deriving signatures from attack frames, against attack-free traffic."""
