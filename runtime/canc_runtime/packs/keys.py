@@ -1,0 +1,164 @@
+"""Ed25519 keys, in the PEM files that OpenSSL uses. All the cryptography is `cryptography`'s."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from canc_runtime.errors import CancError
+from canc_runtime.files import StrPath, make_parent, read_within
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+KEY_BYTES = 32
+SIGNATURE_BYTES = 64
+_MOST_BYTES = 1 << 20
+_MAKE_ONE = "`canc keygen` makes one"
+
+Passphrase = str | Callable[[], str] | None
+
+
+def verify(key: bytes, message: bytes, signature: bytes) -> bool:
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    try:
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def fingerprint(key: bytes) -> str:
+    """A short name for a public key, for people to compare."""
+    return hashlib.sha256(key).hexdigest()[:16]
+
+
+class PrivateKey:
+    def __init__(self, key: Ed25519PrivateKey | None = None) -> None:
+        """A new key, unless one is given."""
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        self._key = key or Ed25519PrivateKey.generate()
+        self.public = self._key.public_key().public_bytes_raw()
+
+    def sign(self, message: bytes) -> bytes:
+        return self._key.sign(message)
+
+    def pem(self, passphrase: str | None) -> tuple[bytes, bytes]:
+        """The private file, in PKCS #8, and the public one."""
+        from cryptography.hazmat.primitives import serialization as s
+
+        lock = s.NoEncryption() if passphrase is None else s.BestAvailableEncryption(os.fsencode(passphrase))
+        return (
+            self._key.private_bytes(s.Encoding.PEM, s.PrivateFormat.PKCS8, lock),
+            self._key.public_key().public_bytes(s.Encoding.PEM, s.PublicFormat.SubjectPublicKeyInfo),
+        )
+
+
+def write_key_pair(private: StrPath, public: StrPath, passphrase: str | None = None) -> PrivateKey:
+    """Make a key and write both of its files, or neither. No file is ever replaced."""
+    if passphrase == "":
+        raise CancError("the passphrase is empty")
+    key = PrivateKey()
+    secret, shared = key.pem(passphrase)
+    _create(Path(private), secret, 0o600)
+    try:
+        _create(Path(public), shared, 0o644)
+    except BaseException:
+        Path(private).unlink()
+        raise
+    return key
+
+
+def read_public_key(path: StrPath) -> bytes:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+    from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+    pem = _read_pem(Path(path))
+    if b"PRIVATE KEY-----" in pem:
+        raise CancError(f"{path} holds a private key; give the public one, which `canc keygen` names .pub")
+    try:
+        key = load_pem_public_key(pem)
+    except (ValueError, UnsupportedAlgorithm):
+        raise CancError(f"{path} is not a public key in PEM; {_MAKE_ONE}") from None
+    if not isinstance(key, Ed25519PublicKey):
+        raise CancError(f"{path} is not an Ed25519 key; {_MAKE_ONE}")
+    return key.public_bytes_raw()
+
+
+def read_private_key(path: StrPath, passphrase: Passphrase = None) -> PrivateKey:
+    """`passphrase` may be a function, which is called only if the key needs one."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    pem = _read_pem(Path(path))
+    if b"PRIVATE KEY-----" not in pem:
+        raise CancError(f"{path} is not a private key in PEM; {_MAKE_ONE}, and names it .key")
+    mode = stat.S_IMODE(os.stat(path).st_mode)
+    if os.name == "posix" and mode & 0o077:
+        raise CancError(
+            f"{path} is open to other users (mode {mode:03o}); run `chmod 600` on it, and replace it if they read it"
+        )
+    password = None
+    if b"BEGIN ENCRYPTED PRIVATE KEY" in pem:
+        password = os.fsencode((passphrase() if callable(passphrase) else passphrase) or "")
+        if not password:
+            raise CancError(f"{path} needs its passphrase")
+    try:
+        key = load_pem_private_key(pem, password)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        cause = "the passphrase is wrong, or the file is damaged" if password else "it is damaged, or not in PKCS #8"
+        raise CancError(f"cannot read the key in {path}: {cause}") from None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise CancError(f"{path} is not an Ed25519 key; {_MAKE_ONE}")
+    return PrivateKey(key)
+
+
+def read_signature(path: StrPath) -> bytes:
+    """An outside tool's signature: raw, in hex or in base64."""
+    data = read_within(Path(path), _MOST_BYTES, "so it is no signature")
+    if len(data) == SIGNATURE_BYTES:
+        return data
+    for decode in (bytes.fromhex, lambda text: base64.b64decode(text, validate=True)):
+        with suppress(ValueError):
+            if len(signature := decode("".join(_text(data).split()))) == SIGNATURE_BYTES:
+                return signature
+    raise CancError(f"{path} is not an Ed25519 signature: {SIGNATURE_BYTES} bytes, raw, in hex or in base64")
+
+
+def _text(data: bytes) -> str:
+    """PowerShell's `>` saves UTF-16."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
+def _read_pem(path: Path) -> bytes:
+    lines = _text(read_within(path, _MOST_BYTES, "so it is no key")).splitlines()
+    return "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
+
+
+def _create(path: Path, content: bytes, mode: int) -> None:
+    make_parent(path)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except FileExistsError:
+        raise CancError(f"{path} exists, and a key is never overwritten; choose another name") from None
+    except OSError as error:
+        raise CancError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        path.unlink()
+        raise CancError(f"cannot write {path}: {error.strerror}") from None
