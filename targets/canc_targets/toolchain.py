@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ _ROUTINE = r"__aeabi_(?!mem|unwind)\w+|__[a-z]+[sd]i[234]"  # the startup code h
 
 STARTUP = Path(__file__).parent / "startup"
 TABLE_ALIGNMENT = 64
+VERIFIER = "verify/canc_verify.o"  # in an artifact
+_VERIFIER_SOURCE = STARTUP / "verify.zig"
 
 C_FLAGS = (
     "-std=c99",
@@ -120,7 +123,7 @@ def routines_for(objects: Sequence[Path], target: Target, output: Path) -> list[
     if not needed:
         return []
     library = output.with_suffix(".all.o")
-    library.write_bytes(_all_routines(target.triple, target.cpu))
+    library.write_bytes(_kept_on_disk(_all_routines, target.triple, target.cpu))
     inputs = [library]
     if "__aeabi_fdiv" in needed:
         headers = Path(canc_runtime.__file__).parent / "c"
@@ -141,32 +144,62 @@ def predefined_macros(triple: str, cpu: str) -> dict[str, str]:
     return dict(re.findall(r"#define (\w+) (.*)", listing))
 
 
+def write_verifier(target: Target, artifact: Path) -> Path:
+    """Put the default `canc_verify` in an artifact's folder, with its source and licence. Gives the object."""
+    output = artifact / VERIFIER
+    output.parent.mkdir(exist_ok=True)
+    # It has no floats, so one object serves every floating-point calling convention.
+    output.write_bytes(_kept_on_disk(_verifier, target.triple.replace("eabihf", "eabi"), target.cpu))
+    shutil.copyfile(_VERIFIER_SOURCE, output.with_suffix(".zig"))
+    shutil.copyfile(_ZIG.with_name("LICENSE"), output.with_name("LICENSE-zig"))
+    return output
+
+
 @functools.cache
-def _all_routines(triple: str, cpu: str) -> bytes:
-    """From zig's compiler-rt. They pass through clang, which records their stack frames. It takes seconds, once."""
-    key = hashlib.sha256(
-        repr((triple, cpu, version("ziglang"), C_FLAGS, Path(__file__).read_bytes())).encode()
-    ).hexdigest()
+def _kept_on_disk(build: Callable[[Path, Sequence[str]], Path], triple: str, cpu: str) -> bytes:
+    """An object from zig's own library. Each takes seconds, once."""
+    recipes = Path(__file__).read_bytes(), _VERIFIER_SOURCE.read_bytes()
+    key = hashlib.sha256(repr((build.__name__, triple, cpu, version("ziglang"), recipes)).encode()).hexdigest()
     kept = platformdirs.user_cache_path("canc") / "routines" / f"{key}.o"
     with suppress(OSError):
         return kept.read_bytes()
-    with tempfile.TemporaryDirectory() as name:
-        folder, machine = Path(name), ("-target", triple, f"-mcpu={cpu}")
-        options = ["-OReleaseFast", "-fstrip", "-fno-builtin", "-fno-unwind-tables", "-fomit-frame-pointer"]
-        options += ["-fno-compiler-rt", "-fno-emit-bin", "-femit-llvm-ir=all.ll"]
-        _zig(["build-obj", str(_ZIG.parent / "lib" / "compiler_rt.zig"), *machine, *options], folder)
-        # Without the other exports, such as libm's, the compiler drops most of the library. fdiv is in divide.c.
-        code = (folder / "all.ll").read_text(encoding="utf-8")
-        code = re.sub(
-            rf"(?m)^(@(?!(?!__aeabi_fdiv)(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code
-        )
-        code = code.replace("= weak_odr hidden alias", "= hidden alias").replace("define private", "define internal")
-        (folder / "all.ll").write_text(code, encoding="utf-8")
-        _zig(["cc", *machine, *C_FLAGS, "-w", "-c", "all.ll", "-o", "all.o"], folder)
-        content = (folder / "all.o").read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        content = build(Path(folder), ("-target", triple, f"-mcpu={cpu}")).read_bytes()
     with suppress(OSError, CancError), replacing(kept) as file:  # without a cache, builds are only slower
         file.write(content)
     return content
+
+
+def _all_routines(folder: Path, machine: Sequence[str]) -> Path:
+    code = _zig_as_llvm(_ZIG.parent / "lib" / "compiler_rt.zig", folder, [*machine, "-OReleaseFast", "-fno-builtin"])
+    # Without the other exports, such as libm's, the compiler drops most of the library. fdiv is in divide.c.
+    code = re.sub(
+        rf"(?m)^(@(?!(?!__aeabi_fdiv)(?:{_ROUTINE}) )\S+) = weak_odr hidden alias", r"\1 = internal alias", code
+    )
+    return _compile_llvm(code.replace("= weak_odr hidden alias", "= hidden alias"), folder, machine)
+
+
+def _verifier(folder: Path, machine: Sequence[str]) -> Path:
+    is_thumb = machine[1].startswith("thumb")
+    placing = [] if is_thumb else ["-fPIC"]
+    code = _zig_as_llvm(_VERIFIER_SOURCE, folder, [*machine, "-OReleaseSmall", *placing])
+    if is_thumb:
+        code += 'module asm ".eabi_attribute Tag_ABI_VFP_args, 3"\n'  # tells the linker that any convention will do
+        placing = ["-Xclang", "-meabi", "-Xclang", "gnu"]  # call memcpy and memset, which every firmware has
+    return _compile_llvm(code, folder, [*machine, *placing])
+
+
+def _zig_as_llvm(source: Path, folder: Path, options: Sequence[str]) -> str:
+    """Zig's code passes through clang, which records its stack frames."""
+    common = ["-fstrip", "-fno-unwind-tables", "-fomit-frame-pointer", "-fno-compiler-rt", "-fno-emit-bin"]
+    _zig(["build-obj", str(source), *options, *common, "-femit-llvm-ir=all.ll"], folder)
+    return (folder / "all.ll").read_text(encoding="utf-8").replace("define private", "define internal")
+
+
+def _compile_llvm(code: str, folder: Path, options: Sequence[str]) -> Path:
+    (folder / "all.ll").write_text(code, encoding="utf-8")
+    _zig(["cc", *options, *C_FLAGS, "-w", "-c", "all.ll", "-o", "all.o"], folder)
+    return folder / "all.o"
 
 
 @functools.lru_cache(maxsize=_OBJECTS_KEPT)

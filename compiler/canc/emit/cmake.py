@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from canc.emit.c_text import lines, render
+from canc_targets.toolchain import VERIFIER
 
 
-def cmake_lists(prefix: str, paths: Iterable[str]) -> str:
+def cmake_lists(prefix: str, paths: Collection[str]) -> str:
     sources = sorted(path for path in paths if path.startswith("src/") and path.endswith(".c"))
-    return render("CMakeLists.txt", prefix=prefix, sources=lines(sources))
+    text = render("CMakeLists.txt", prefix=prefix, sources=lines(sources))
+    return text + render("verify.cmake", prefix=prefix, object=VERIFIER) if "src/canc_pack.h" in paths else text
