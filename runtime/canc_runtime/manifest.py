@@ -25,6 +25,17 @@ class WindowEntry(TypedDict):
     after: list[str]  # the stages whose alerted frames never reach it
 
 
+class UpdatesEntry(TypedDict):
+    """What a pack must agree with, for this detector to load it."""
+
+    variant: str
+    layout: str  # 16 bytes in hex: a hash of all that a pack's numbers mean
+    keys: list[str]  # the root public keys, 32 bytes each in hex
+    capacity: int  # in patterns
+    stage: str  # of signatures
+    limits: list[str]  # the profile stages that take limits from a pack
+
+
 class Interface(TypedDict):
     """What the numbers in a detector's verdicts and events stand for."""
 
@@ -35,6 +46,7 @@ class Interface(TypedDict):
     message_names: dict[str, dict[str, str]]  # by bus and ID
     details: dict[str, list[str]]  # by stage
     windows: NotRequired[dict[str, WindowEntry]]  # by stage
+    updates: NotRequired[UpdatesEntry]  # of a detector that loads packs
 
 
 class ModelEntry(TypedDict):
