@@ -28,7 +28,9 @@ MAX_REPORT_FRAMES = 64
 MAX_CANDIDATE_REPORTS = 1000
 MAX_CAPACITY = 1024
 MAX_PAGE, DEFAULT_PAGE = 500, 100
-MAX_BUCKETS = 1000
+MAX_BUCKETS, MAX_COUNTED_CLASSES = 1000, 8
+MAX_APPROVED = 2048  # for one variant
+MAX_PAGE_BYTES = 4 << 20  # of reports, so a page can be shorter than its `limit`
 MAX_LABEL, MAX_SENTENCE, MAX_SIGNATURE_TEXT = 128, 1000, 16384
 
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store one; a constrained string also refuses a lone surrogate
@@ -225,6 +227,7 @@ class AlarmCounts(Message):
     start_at: int
     bucket_seconds: int
     counts: list[int]
+    classes: dict[str, list[int]] = {}  # the part of `counts` that each of the commonest classes makes up
 
 
 class NewCandidate(Message):
@@ -296,6 +299,20 @@ class Release(Message):
     withdrawn: bool  # it does not verify under the variant's present keys
 
 
+class LayoutInUse(Message):
+    """A layout that has a release, or that a terminal says it has."""
+
+    layout: str
+    terminals: int
+    capacity: int | None  # the least that those terminals state
+    release: Release | None  # the newest; `GET_PACK` gives its bytes
+    awaits_signing: bool  # the approved list has changed since then
+
+
+class LayoutsInUse(Message):
+    items: list[LayoutInUse]  # at most `MAX_PAGE`: those with a release first, then those with most terminals
+
+
 class HistoryEntry(Message):
     number: int
     done_at: int
@@ -339,6 +356,7 @@ REVOKE_TERMINAL = Route("DELETE", "/terminals/{name}/token", "operator", None, T
 LIST_VARIANTS = Route("GET", "/variants", "operator", Paging, Page[Variant])
 GET_VARIANT = Route("GET", "/variants/{variant}", "operator", None, Variant)
 SET_KEYS = Route("PUT", "/variants/{variant}/keys", "operator", VariantKeys, Variant)
+LIST_LAYOUTS = Route("GET", "/variants/{variant}/layouts", "operator", None, LayoutsInUse)
 SELECT = Route("GET", "/variants/{variant}/selection", "operator", SelectionQuery, Selection)
 
 LIST_REPORTS = Route("GET", "/reports", "operator", ReportQuery, Page[StoredReport])
