@@ -180,13 +180,16 @@ def _all_routines(folder: Path, machine: Sequence[str]) -> Path:
 
 
 def _verifier(folder: Path, machine: Sequence[str]) -> Path:
-    is_thumb = machine[1].startswith("thumb")
-    placing = [] if is_thumb else ["-fPIC"]
-    code = _zig_as_llvm(_VERIFIER_SOURCE, folder, [*machine, "-OReleaseSmall", *placing])
-    if is_thumb:
-        code += 'module asm ".eabi_attribute Tag_ABI_VFP_args, 3"\n'  # tells the linker that any convention will do
-        placing = ["-Xclang", "-meabi", "-Xclang", "gnu"]  # call memcpy and memset, which every firmware has
-    return _compile_llvm(code, folder, [*machine, *placing])
+    if "linux" in machine[1]:
+        machine = [*machine, "-fPIC"]
+        return _compile_llvm(_zig_as_llvm(_VERIFIER_SOURCE, folder, [*machine, "-OReleaseSmall"]), folder, machine)
+    code = _zig_as_llvm(_VERIFIER_SOURCE, folder, [*machine, "-OReleaseSmall"])
+    code += 'module asm ".eabi_attribute Tag_ABI_VFP_args, 3"\n'  # tells the linker that any convention will do
+    plain_calls = ["-Xclang", "-meabi", "-Xclang", "gnu"]  # to memcpy and memset, which every firmware has
+    output = _compile_llvm(code, folder, [*machine, *plain_calls])
+    # Once one object has this note, GNU ld warns of each that lacks it, as newlib's do. clang cannot leave it out.
+    output.write_bytes(output.read_bytes().replace(b".note.GNU-stack", b".comment.unused"))
+    return output
 
 
 def _zig_as_llvm(source: Path, folder: Path, options: Sequence[str]) -> str:
