@@ -33,7 +33,7 @@ def test_arbitrary_frames_take_every_value_and_repeat_with_their_seed(real):
 
 def test_arbitrary_frames_cause_no_fault_and_reach_the_rules(detector, real):
     events = detector.run(real, 1_000_000, seed=0)
-    assert {rule for rule in RULES if not events[rule]} <= {"none", "frozen"}
+    assert {rule for rule in RULES if not events[rule]} <= {"none", "frozen", "shadow"}
 
 
 def test_reading_past_a_payload_would_be_caught(detector, real):

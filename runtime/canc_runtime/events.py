@@ -71,7 +71,9 @@ class Event:
             limit=limit,
             unit=rule.unit,
             frames=frames,
-            message=rule.sentence.format(observed=observed, limit=limit, format=frame_format, detail=subject),
+            message=rule.sentence.format(
+                observed=observed, limit=limit, frames=frames, format=frame_format, detail=subject
+            ),
             record=record,
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rule:
-    sentence: str  # may use {observed}, {limit} and {detail}
+    sentence: str  # may use {observed}, {limit}, {frames} and {detail}
     unit: str
     meaning: str = ""  # empty for a status, or where no waiver applies
     divisor: int = 1  # from the device's integer to `unit`
@@ -75,6 +75,7 @@ RULES = {
     "bus_on": Rule("the controller is back on the bus", "", has_id=False),
     "unforgiven": Rule("frames are lost so often that the rules no longer allow for it", "losses", has_id=False),
     "held_back": Rule("{observed} more of {detail} had no event of their own", "alerts", has_id=False),
+    "shadow": Rule("{frames} frame(s) would have matched {detail}", "frames"),
 }
 RULE_NAMES = tuple(RULES)
 WAIVABLE = tuple(name for name, rule in RULES.items() if rule.meaning)

@@ -22,6 +22,7 @@ from canc.language.pipelines import check_declaration
 from canc.language.ranges import Knob
 from canc.language.space import Point, Space, find_space
 from canc.language.spec import Spec
+from canc.language.updates import Updates, require_updatable
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
@@ -41,6 +42,7 @@ _SETTINGS: dict[str, type[Arguments]] = {
     "bus": Bus,
     "message": MessageBlock,
     "mode": ModeBlock,
+    "updates": Updates,
 }
 _NAMED = ("target", "bus", "message", "mode")
 _BLOCKS = (*_SETTINGS, "cascade", "expect")
@@ -128,7 +130,7 @@ def _check_document(path: Path, source: str, document: syntax.Document, parsed_w
     check_message_buses(document, binder, [label for kind, label in blocks if kind == "bus"])
     if diagnostics or not parsed_whole:
         raise SpecError(path, source, diagnostics)
-    return Spec(
+    spec = Spec(
         path=path,
         source=source,
         document=document,
@@ -142,7 +144,15 @@ def _check_document(path: Path, source: str, document: syntax.Document, parsed_w
         build=blocks.get(("build", "")) or Build(),
         budgets={label: block for (kind, label), block in blocks.items() if kind == "target"},
         expectations=blocks.get(("expect", ""), []),
+        updates=blocks.get(("updates", "")),
     )
+    if spec.updates:
+        (block,) = (item for item in document.items if isinstance(item, syntax.Block) and item.kind.text == "updates")
+        with suppress(AlreadyReported), binder.at(block.kind.span):
+            require_updatable(spec.updates, spec.stages, spec.cascade)
+    if diagnostics:
+        raise SpecError(path, source, diagnostics)
+    return spec
 
 
 def _check_version(document: syntax.Document, binder: Binder) -> bool:

@@ -10,6 +10,7 @@ from canc.language.cascade import Line
 from canc.language.expectations import Expectation
 from canc.language.messages import MessageBlock, ModeBlock
 from canc.language.operator import Pipeline
+from canc.language.updates import Updates
 from canc_runtime.errors import CancError
 from canspec.syntax import Document
 
@@ -29,6 +30,7 @@ class Spec:
     build: Build
     budgets: dict[str, Budget]
     expectations: list[Expectation]
+    updates: Updates | None = None
 
     def __post_init__(self) -> None:
         if self.data.tables and len(self.stages) > 1:

@@ -62,7 +62,9 @@ enum canc_rule {
   CANC_RULE_DIAGNOSTIC,
   CANC_RULE_TRANSPORT,
   CANC_RULE_ADDRESS_CLAIM,
-  CANC_RULE_SIGNATURE,  /* `detail` names it */
+  /* `detail` names it. If it came from a pack, `detail` is 1 + its place there, `observed` is the pack's counter, and
+   * `limit` says which load since init that was, from 1. */
+  CANC_RULE_SIGNATURE,
   CANC_RULE_WINDOW,     /* as CANC_RULE_SCORE, about a window; there is no ID */
   CANC_RULE_WINDOWS_SKIPPED, /* observed: windows never judged, because poll was too late or too slow */
   CANC_RULE_OVERRUN,    /* observed and frames: the frames that the receiver lost */
@@ -70,7 +72,8 @@ enum canc_rule {
   CANC_RULE_BUS_ON,
   CANC_RULE_UNFORGIVEN, /* overruns or bus-offs come so often that the rules no longer allow for them */
   /* observed: alerts that no event has counted. They are of the class in `label`, or else of the rule in `limit`. */
-  CANC_RULE_HELD_BACK
+  CANC_RULE_HELD_BACK,
+  CANC_RULE_SHADOW      /* as CANC_RULE_SIGNATURE, but a status: the signature is on trial, and changed no verdict */
 };
 
 /* Only the replay harness asks for the verdict on every window. */

@@ -7,7 +7,7 @@
 #define CANC_QUEUE_SIZE 16u
 #define CANC_QUEUE_RESERVE 4u /* places kept for kinds that are not in the queue */
 #define CANC_EPISODES 8u
-#define CANC_RULE_KINDS ((uint32_t)CANC_RULE_HELD_BACK + 1u) /* the last rule */
+#define CANC_RULE_KINDS ((uint32_t)CANC_RULE_HELD_BACK + 1u) /* the last rule that is queued or held back */
 #define CANC_FIRST_CLASS 2u
 #define CANC_KINDS (CANC_RULE_KINDS + 15u) /* any further classes share the last */
 

@@ -36,11 +36,13 @@
 #define CANC_IDSM_BUS_ON 0x801Au
 #define CANC_IDSM_UNFORGIVEN 0x801Bu
 #define CANC_IDSM_HELD_BACK 0x801Cu
+#define CANC_IDSM_SHADOW 0x801Du
 
 #define CANC_IDSM_CONTEXT 1u   /* append the event's fields as context data */
 #define CANC_IDSM_TIMESTAMP 2u /* append its time */
 #define CANC_IDSM_MOST_BYTES 42u
 
+#define CANC_IDSM_LAST_RULE ((uint32_t)CANC_RULE_SHADOW)
 #define CANC_IDSM_VERSION 2u
 #define CANC_IDSM_CONTEXT_VERSION 1u
 #define CANC_IDSM_CONTEXT_BYTES 23u
@@ -99,9 +101,9 @@ static inline uint32_t canc_idsm_encode(const canc_event *event, const canc_idsm
   const bool detailed = (settings->parts & CANC_IDSM_CONTEXT) != 0u;
   const uint32_t size = 8u + (timed ? 8u : 0u) + (detailed ? 3u + CANC_IDSM_CONTEXT_BYTES : 0u);
   const uint32_t first_id = CANC_IDSM_FIRST_ID + settings->id_offset, count = canc_weight(event);
-  if (size > room || settings->instance > 1023u || settings->sensor > 63u || event->rule >= CANC_RULE_KINDS ||
+  if (size > room || settings->instance > 1023u || settings->sensor > 63u || event->rule > CANC_IDSM_LAST_RULE ||
       settings->parts > (CANC_IDSM_TIMESTAMP | CANC_IDSM_CONTEXT) ||
-      first_id + CANC_RULE_KINDS - 1u > CANC_IDSM_LAST_ID) {
+      first_id + CANC_IDSM_LAST_RULE > CANC_IDSM_LAST_ID) {
     return 0u;
   }
   uint32_t at = canc_idsm_put(out, 0u, CANC_IDSM_VERSION << 4 | settings->parts, 1u);
