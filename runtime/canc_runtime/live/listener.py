@@ -44,7 +44,7 @@ class Listener:
             raise CancError(f"the queue must hold at least one frame, not {queue_frames}")
         if duration is not None and not duration > 0:
             raise CancError(f"the duration must be more than 0 seconds, not {duration:g}")
-        self._replay, self._buses, self._host = replay, buses, HostClock()
+        self.replay, self._buses, self._host = replay, buses, HostClock()
         self.receivers = [
             Receiver(adapter, name, buses.index(name), queue_frames, self._host) for name, adapter in adapters.items()
         ]
@@ -89,13 +89,13 @@ class Listener:
             horizon = min(receiver.horizon() for receiver in self.receivers)
             self._feed(horizon)
             if horizon > self._fed_until:
-                self._replay.wait_until(horizon)
+                self.replay.wait_until(horizon)
                 self._fed_until = horizon
-            yield Update(self._events(last=False), list(self._replay.settled()))
+            yield Update(self._events(last=False), list(self.replay.settled()))
         self._close()
         self._feed(math.inf)
-        self._replay.finish()
-        yield Update(self._events(last=True), list(self._replay.settled()))
+        self.replay.finish()
+        yield Update(self._events(last=True), list(self.replay.settled()))
 
     def _close(self) -> None:
         self.stop()
@@ -107,12 +107,12 @@ class Listener:
     def _feed(self, until: float) -> None:
         rows = list(heapq.merge(*(receiver.take(until) for receiver in self.receivers), key=itemgetter(0)))
         if rows or until == math.inf:  # a run without frames still ends in a result
-            self._replay.extend(to_frames(rows, self._buses))
+            self.replay.extend(to_frames(rows, self._buses))
         if rows:
             self._fed_until = rows[-1][0]
 
     def _events(self, last: bool) -> list[Event]:
-        events = self._replay.take_events()
+        events = self.replay.take_events()
         for receiver in self.receivers:
             while receiver.notices:
                 events.append(_status(receiver, *receiver.notices.popleft()))
