@@ -27,6 +27,7 @@ from canc.cli import (
     run,
     simulate,
     targets,
+    terminal,
     test,
     tune,
 )
@@ -48,6 +49,7 @@ _COMMANDS = (
     simulate,
     generate,
     targets,
+    terminal,
     fleet,
 )
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
