@@ -9,6 +9,7 @@ import numpy as np
 from canc.emit.c_text import block, lines
 from canc.payload.checksums import crc_table
 from canc.profile.model import Bits, Message, Profile
+from canc.profile.section import section_bytes
 
 _LIMITS = ("period", "tolerance", "credit", "spread", "jitter", "deadline", "refill", "burst", "shortest", "longest")
 _MASKS = ("busy", "fixed", "fixed_value")
@@ -20,33 +21,53 @@ class ProfileCode:
     def __init__(self, profile: Profile, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._profile, self._stage, self._buses = profile, stage, buses
         self._symbol = f"{prefix}_{stage}"
-        self._arguments = (
-            f"&{self._symbol}_profile, &state->{stage}_state, state->{stage}_buses, state->{stage}_streams"
-        )
+        self._state = f"&state->{stage}_state, state->{stage}_buses, state->{stage}_streams"
+        self._live: str | None = None  # the bank that holds the limits, if a pack can change them
         self.gives_evidence = False  # set where a later line reads it
         self._tables: dict[str, str] = {}  # the name of each constant, by its declaration with @ for the name
 
     def members(self) -> dict[str, str]:
         stage = self._stage
+        followed = {f"{stage}_followed": f"uint32_t {stage}_followed[{len(self._profile.messages)}]"}
         return {
             f"{stage}_state": f"canc_profile_state {stage}_state",
             f"{stage}_buses": f"canc_bus {stage}_buses[{len(self._buses)}]",
             f"{stage}_streams": f"canc_stream {stage}_streams[{len(self._profile.messages)}]",
-        }
+        } | (followed if self._live else {})
+
+    def take_limits(self, live: str) -> list[str]:
+        """Read the limits from the bank `live` from now on. Gives the members that each bank needs."""
+        self._live, self.header = live, "canc_limits.h"
+        stage, count = self._stage, len(self._profile.messages)
+        return [
+            f"canc_bus_limits {stage}_buses[{len(self._buses)}]",
+            f"canc_message {stage}_messages[{count}]",
+            f"uint32_t {stage}_stamps[{count}]",
+        ]
+
+    def built_in_limits(self) -> list[str]:
+        """Statements that fill `bank` with the trained limits."""
+        return [f"canc_copy_limits({self._bank()});"]
+
+    def read_limits(self) -> str:
+        """An expression of `bank`, `section` and `length` that is false if the limits are refused."""
+        return f"canc_read_limits({self._bank()}, section, length)"
+
+    def limits_bytes(self) -> int:
+        """The length of its section in a pack."""
+        return section_bytes(len(self._buses), len(self._profile.messages))
 
     def definitions(self) -> str:
         symbol, profile = self._symbol, self._profile
         messages = lines(f"{self._message(message)}," for message in profile.messages)
         buses = lines(f"{_struct(profile.buses[bus].model_dump())}," for bus in self._buses)
-        whole = f"{symbol}_messages, {symbol}_buses, {profile.startup}u, {profile.shutdown}u"
-        counts = f"{len(profile.messages)}u, {len(self._buses)}u"
         switches = [*map(self._switch, range(len(self._buses))), "return CANC_UNKNOWN_SLOT;"]
         return "\n\n".join(
             [
                 "\n".join(f"static const {text.replace('@', name)};" for text, name in self._tables.items()),
                 f"static const canc_message {symbol}_messages[] = {{\n{messages}\n}};",
                 f"static const canc_bus_limits {symbol}_buses[] = {{\n{buses}\n}};",
-                f"static const canc_profile {symbol}_profile = {{{whole}, {counts}}};",
+                f"static const canc_profile {symbol}_profile = {self._whole(symbol)};",
                 block(f"static uint32_t {symbol}_slot(const canc_frame *frame)", switches) + "\n",
             ]
         )
@@ -54,8 +75,13 @@ class ProfileCode:
     def observe(self, stage_constant: str) -> list[str]:
         evidence = f"{self._stage}_evidence"
         results = f"&{self._stage}_finding, {f'&{evidence}' if self.gives_evidence else 0}"
-        call = f"canc_profile_observe({self._arguments},\n    {self._symbol}_slot(frame), clock, frame, {results});"
-        return [f"canc_evidence {evidence};", call] if self.gives_evidence else [call]
+        stage, slot = self._stage, f"{self._symbol}_slot(frame)"
+        before = [f"canc_evidence {evidence};"] if self.gives_evidence else []
+        if self._live:
+            follow = f"{self._live}.{stage}_stamps, state->{stage}_followed, state->{stage}_streams"
+            before += [f"const uint32_t {stage}_slot = {slot};", f"canc_follow_limits({follow}, {stage}_slot);"]
+            slot = f"{stage}_slot"
+        return [*before, f"canc_profile_observe({self._arguments()},\n    {slot}, clock, frame, {results});"]
 
     def alerted(self) -> str:
         return f"canc_profile_alerted(&{self._symbol}_profile, state->{self._stage}_buses, clock, frame);"
@@ -65,8 +91,22 @@ class ProfileCode:
 
     def poll(self, stage_constant: str) -> str:
         return (
-            f"canc_profile_poll({self._arguments},\n    state->clocks, &state->alarms, {stage_constant}, now_us, out)"
+            f"canc_profile_poll({self._arguments()},\n    state->clocks, &state->alarms, {stage_constant}, now_us, out)"
         )
+
+    def _arguments(self) -> str:
+        if self._live:  # made on the spot, so that its counts stay constants, which bound the loops
+            return f"&(const canc_profile){self._whole(f'{self._live}.{self._stage}')},\n    {self._state}"
+        return f"&{self._symbol}_profile, {self._state}"
+
+    def _whole(self, tables: str) -> str:
+        profile = self._profile
+        numbers = (profile.startup, profile.shutdown, len(profile.messages), len(self._buses))
+        return f"{{{tables}_messages, {tables}_buses, {', '.join(f'{number}u' for number in numbers)}}}"
+
+    def _bank(self) -> str:
+        parts = (f"bank->{self._stage}_{part}" for part in ("buses", "messages", "stamps"))
+        return f"&{self._symbol}_profile, {', '.join(parts)}"
 
     def _message(self, message: Message) -> str:
         masks = {name: np.frombuffer(bytes.fromhex(getattr(message, name)), "<u4") for name in _MASKS}

@@ -95,6 +95,10 @@ class Message(BaseModel):
     def number(self) -> int:
         return int(self.id, 16)
 
+    @property
+    def slot(self) -> tuple[str, str]:
+        return self.bus, self.id.upper()
+
 
 class BusLimits(BaseModel):
     stall: int
@@ -108,6 +112,12 @@ class Profile(Learned):
     shutdown: int
     buses: dict[str, BusLimits]
     messages: list[Message]
+
+    def limits_layout(self) -> dict[str, object]:
+        """All that a pack's limits mean by their places."""
+        from canc.profile.section import SECTION_FORMAT
+
+        return {"format": SECTION_FORMAT, "slots": [message.slot for message in self.messages]}
 
     def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode:
         from canc.emit.profile import ProfileCode

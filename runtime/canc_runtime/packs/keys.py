@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, make_parent, read_within
+from canc_runtime.text import decode
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -21,6 +22,10 @@ KEY_BYTES = 32
 SIGNATURE_BYTES = 64
 _MOST_BYTES = 1 << 20
 _MAKE_ONE = "`canc keygen` makes one"
+_FIELD = 2**255 - 19
+_ORDER_EIGHT = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826
+# The y of each point of small order. Anyone can sign for such a key, and 32 zeros are one.
+_WEAK = {0, 1, _FIELD - 1, _ORDER_EIGHT, _FIELD - _ORDER_EIGHT}
 
 Passphrase = str | Callable[[], str] | None
 
@@ -33,7 +38,7 @@ def verify(key: bytes, message: bytes, signature: bytes) -> bool:
         Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
     except (InvalidSignature, ValueError):
         return False
-    return True
+    return not _is_weak(key)
 
 
 def fingerprint(key: bytes) -> str:
@@ -69,9 +74,9 @@ def write_key_pair(private: StrPath, public: StrPath, passphrase: str | None = N
         raise CancError("the passphrase is empty")
     key = PrivateKey()
     secret, shared = key.pem(passphrase)
-    _create(Path(private), secret, 0o600)
+    create_file(Path(private), secret, 0o600)
     try:
-        _create(Path(public), shared, 0o644)
+        create_file(Path(public), shared)
     except BaseException:
         Path(private).unlink()
         raise
@@ -92,6 +97,8 @@ def read_public_key(path: StrPath) -> bytes:
         raise CancError(f"{path} is not a public key in PEM; {_MAKE_ONE}") from None
     if not isinstance(key, Ed25519PublicKey):
         raise CancError(f"{path} is not an Ed25519 key; {_MAKE_ONE}")
+    if _is_weak(key.public_bytes_raw()):
+        raise CancError(f"{path} is a weak key, for which anyone can sign; {_MAKE_ONE}")
     return key.public_bytes_raw()
 
 
@@ -129,29 +136,29 @@ def read_signature(path: StrPath) -> bytes:
     data = read_within(Path(path), _MOST_BYTES, "so it is no signature")
     if len(data) == SIGNATURE_BYTES:
         return data
-    for decode in (bytes.fromhex, lambda text: base64.b64decode(text, validate=True)):
+    for parse in (bytes.fromhex, lambda text: base64.b64decode(text, validate=True)):
         with suppress(ValueError):
-            if len(signature := decode("".join(_text(data).split()))) == SIGNATURE_BYTES:
+            if len(signature := parse("".join(decode(data).split()))) == SIGNATURE_BYTES:
                 return signature
     raise CancError(f"{path} is not an Ed25519 signature: {SIGNATURE_BYTES} bytes, raw, in hex or in base64")
 
 
-def _text(data: bytes) -> str:
-    """PowerShell's `>` saves UTF-16."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+def _is_weak(key: bytes) -> bool:
+    return int.from_bytes(key, "little") % 2**255 % _FIELD in _WEAK
 
 
 def _read_pem(path: Path) -> bytes:
-    lines = _text(read_within(path, _MOST_BYTES, "so it is no key")).splitlines()
+    lines = decode(read_within(path, _MOST_BYTES, "so it is no key")).splitlines()
     return "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
 
 
-def _create(path: Path, content: bytes, mode: int) -> None:
+def create_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write a new file, which has its mode from its first byte on."""
     make_parent(path)
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     except FileExistsError:
-        raise CancError(f"{path} exists, and a key is never overwritten; choose another name") from None
+        raise CancError(f"{path} exists, and is never overwritten; choose another name") from None
     except OSError as error:
         raise CancError(f"cannot write {path}: {error.strerror}") from None
     try:
