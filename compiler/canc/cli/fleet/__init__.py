@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from types import ModuleType
 
-_COMMANDS: tuple[ModuleType, ...] = ()
+from canc.cli.fleet import approve, enrol, listing, reject, retire, revoke
+
+_COMMANDS = (enrol, revoke, listing, approve, reject, retire)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in _COMMANDS:
-        name = command.__name__.rpartition(".")[2]
+        name = getattr(command, "NAME", command.__name__.rpartition(".")[2])
         subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(execute_fleet=command.execute)
