@@ -21,14 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("artifact", type=Path, nargs="?", metavar="DIR", help="a build whose spec has `updates`")
     parser.add_argument("signatures", type=Path, nargs="*", default=[], metavar="CANSIG", help="signature files")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE")
-    parser.add_argument("--key", type=Path, help="the private key; with --unsigned, the public one")
-    add_passphrase_file(parser)
-    parser.add_argument("--endorsement", type=Path, metavar="FILE", help="default: the one beside the key, if any")
+    add_signing(parser)
     parser.add_argument("--shadow", type=Path, action="append", metavar="CANSIG", help="report these, with no alarm")
-    dropping = parser.add_mutually_exclusive_group()
-    dropping.add_argument("--drop", action="append", metavar="NAME", help="leave out this built-in signature")
-    dropping.add_argument("--drop-all", action="store_const", const=True, help="leave out all the built-in signatures")
-    parser.add_argument("--limits", action="append", metavar="[STAGE=]PATH", help="a newer build, or its profile file")
     parser.add_argument("--after", type=Path, metavar="PACK", help="the last pack; default: the one at --output")
     parser.add_argument("--counter", type=int, metavar="N", help="default: the Unix time")
     job = parser.add_mutually_exclusive_group()
@@ -36,6 +30,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     job.add_argument("--attach", type=Path, nargs=2, metavar=("UNSIGNED", "SIGNATURE"), help="make those a pack")
     job.add_argument("--show", type=Path, metavar="PACK", help="print it; with DIR, verify it and try loading it")
     parser.add_argument("--json", action="store_true", help="print the pack as one JSON document")
+
+
+def add_signing(parser: ArgumentParser) -> None:
+    """The options of every command that signs a pack."""
+    parser.add_argument("--key", type=Path, help="the private key; with --unsigned, the public one")
+    add_passphrase_file(parser)
+    parser.add_argument("--endorsement", type=Path, metavar="FILE", help="default: the one beside the key, if any")
+    dropping = parser.add_mutually_exclusive_group()
+    dropping.add_argument("--drop", action="append", metavar="NAME", help="leave out this built-in signature")
+    dropping.add_argument("--drop-all", action="store_const", const=True, help="leave out all the built-in signatures")
+    parser.add_argument("--limits", action="append", metavar="[STAGE=]PATH", help="a newer build, or its profile file")
+
+
+def signing_options(options: Namespace) -> Contents:
+    return {
+        "drop": options.drop_all or options.drop or False,
+        "limits": _limits(options.limits or []),
+        "endorsement": options.endorsement,
+    }
 
 
 def execute(options: Namespace) -> None:
@@ -75,14 +88,8 @@ def _built(options: Namespace) -> bytes:
 
     if not options.key:
         raise CancError("give --key; `canc keygen` makes one")
-    contents: Contents = {
-        "shadow": options.shadow or (),
-        "drop": options.drop_all or options.drop or False,
-        "limits": _limits(options.limits or []),
-        "after": options.after,
-        "counter": options.counter,
-        "endorsement": options.endorsement,
-    }
+    contents = signing_options(options)
+    contents.update({"shadow": options.shadow or (), "after": options.after, "counter": options.counter})
     if options.unsigned:
         draft = draft_pack(options.artifact, options.signatures, key=options.key, **contents)
         create_file(options.output, draft)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from canc.packing.recipient import Recipient
 from canc.profile.model import Message, Profile
-from canc.profile.section import encode_limits
+from canc.profile.section import encode_limits, periods_in
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, read_within
 from canc_runtime.manifest import read_manifest
@@ -39,6 +39,24 @@ def limit_sections(recipient: Recipient, newer: Newer, last: Pack | None) -> lis
             _note(f"`{stage}` keeps the last pack's limits; for the built-in ones, give --limits {recipient.folder}")
             sections.append(earlier[number])
     return sections
+
+
+def new_periods(recipient: Recipient, pack: Pack) -> list[dict[str, object]]:
+    """Where a pack of the recipient's layout departs from the built-in periods. 0 stands for event-driven."""
+    found: list[dict[str, object]] = []
+    for section in (section for section in pack.sections if section.type == SectionType.LIMITS):
+        stage = recipient.manifest["stages"][section.stage]
+        periods = periods_in(section.data, len(recipient.manifest["buses"]))
+        found += [
+            {"stage": stage, "bus": old.bus, "id": old.id, "built_in_us": old.period, "period_us": period}
+            for old, period in zip(recipient.profile(stage).messages, periods, strict=True)
+            if _is_retimed(old, period)
+        ]
+    return found
+
+
+def _is_retimed(old: Message, period: int) -> bool:
+    return abs(period - old.period) > _NEW_PERIOD * old.period
 
 
 def _sources(recipient: Recipient, newer: Newer) -> Mapping[str, StrPath]:
@@ -72,7 +90,7 @@ def _encode(recipient: Recipient, stage: str, source: Path) -> bytes:
     guarded = [_guards_hold(old, new) for old, new in pairs]
     if unguarded := [old for old, holds in zip(built.messages, guarded, strict=True) if not holds]:
         _note(f"{source} has another counter, checksum or multiplexer for {_listed(unguarded)}, so those checks go off")
-    retimed = [old for old, new in pairs if abs(new.period - old.period) > _NEW_PERIOD * old.period]
+    retimed = [old for old, new in pairs if _is_retimed(old, new.period)]
     others = set(recipient.manifest["stages"]) - {recipient.updates["stage"], *recipient.updates["limits"]}
     if retimed and others:
         _note(

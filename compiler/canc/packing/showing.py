@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from canc.packing.limits import new_periods
 from canc.packing.recipient import Recipient
 from canc.packing.signing import peek_draft
 from canc_runtime.files import StrPath
@@ -34,6 +35,7 @@ def describe(data: bytes, artifact: StrPath | None = None, *, unsigned: bool = F
         **pack.rank._asdict(),
         "key": fingerprint(key) if key else None,
         "limits": [dict(enumerate(stages)).get(number, f"stage {number}") for number in limits],
+        "periods": new_periods(recipient, pack) if recipient else [],
         "signatures": [{"name": s.name, "class": s.attack_class, "shadow": s.shadow} for s in pack.notes],
     }
 
@@ -47,12 +49,20 @@ def summary(described: dict[str, Any]) -> str:
         "Rank": "root {root}, epoch {epoch}, counter {counter}".format(**described),
         "Key": described["key"] or "the root",
         "Limits": f"new for {', '.join(described['limits'])}" if described["limits"] else "built in",
-        "Signatures": len(signatures),
     }
     lines = [f"{label:<12}{value}" for label, value in rows.items()]
+    lines += [
+        f"  {p['bus']} {p['id']}: {_period(p['built_in_us'])} to {_period(p['period_us'])}"
+        for p in described["periods"]
+    ]
+    lines.append(f"{'Signatures':<12}{len(signatures)}")
     lines += [f"  {s['name']} ({s['class']}{', shadow' if s['shadow'] else ''})" for s in signatures]
     # Anyone can write an unverified pack's names, and a terminal obeys control characters.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def _period(microseconds: int) -> str:
+    return f"{microseconds / 1000:,.1f} ms" if microseconds else "event-driven"
 
 
 def _is_draft(data: bytes) -> bool:

@@ -27,6 +27,10 @@ def encode_limits(buses: Sequence[BusLimits], messages: Sequence[Message], guard
     return b"".join([*map(_bus, buses), *map(_message, messages, guarded)])
 
 
+def periods_in(section: bytes, buses: int) -> list[int]:
+    return [record[0] for record in _MESSAGE.iter_unpack(section[buses * _BUS.size :])]
+
+
 def _bus(bus: BusLimits) -> bytes:
     waits, bursts = (1, _LONGEST_WAIT), (1, 0xFFFF)
     _check("a bus", bus, {"stall": waits, "silence": waits, "error_burst": bursts, "remote_burst": bursts})
