@@ -23,7 +23,7 @@ def browser():
 
 @pytest.fixture
 def tab(browser):
-    """A page with storage of its own. The test fails on a script's error, a dialog, or a breach of the page's policy."""
+    """A page with storage of its own. A script's error, a dialog or a breach of its policy fails the test."""
     faults = []
     page = browser.new_page(viewport={"width": 1280, "height": 900})
     page.set_default_timeout(WAIT_MS)
