@@ -13,12 +13,16 @@ __all__ = [
     "check",
     "compile",
     "diff",
+    "draft_pack",
+    "endorse",
     "eval",
     "explain",
+    "finish_pack",
     "generate",
     "init",
     "inspect",
     "measure",
+    "pack",
     "test",
     "tune",
 ]
@@ -32,6 +36,8 @@ if TYPE_CHECKING:
     from canc.generating import generate
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
+    from canc.packing.endorsing import endorse
+    from canc.packing.signing import draft_pack, finish_pack, pack
     from canc.starter import init
     from canc.testing import measure, test
     from canc.tuning.search import tune
@@ -40,6 +46,8 @@ else:
         __name__,
         {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "diff": "diffing.difference"}
         | {"eval": "evaluate.evaluation", "explain": "explaining", "tune": "tuning.search", "generate": "generating"}
+        | {"endorse": "packing.endorsing"}
+        | dict.fromkeys(("draft_pack", "finish_pack", "pack"), "packing.signing")
         | dict.fromkeys(("measure", "test"), "testing")
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),

@@ -24,6 +24,8 @@ from canc.cli import (
     generate,
     init,
     inspect,
+    keygen,
+    pack,
     run,
     simulate,
     targets,
@@ -50,6 +52,8 @@ _COMMANDS = (
     generate,
     targets,
     terminal,
+    keygen,
+    pack,
     fleet,
 )
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
