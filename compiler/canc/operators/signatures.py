@@ -6,12 +6,12 @@ import re
 import warnings
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
 
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
 from canc.language.operator import Operator, Rules
-from canc.operators.sources import find_file
-from canc.signatures.model import Pattern, Signature, Signatures
+from canc.operators.sources import class_name, find_file
+from canc.signatures.model import MAX_NAME, Pattern, Signature, Signatures
 from canc_runtime.errors import CancError, Note
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from canc.train.capture import Capture
 
 MAX_CAPACITY = 1024
+MAX_CLASSES = 100
 
 _STANDARD_BITS, _EXTENDED_BITS = 0x7FF, 0x1FFFFFFF
 _LONGEST_FRAME = 64
@@ -37,6 +38,7 @@ def _hex_digits(value: object) -> str:
 
 
 Id = Annotated[int, Field(ge=0, le=_EXTENDED_BITS)]
+ClassName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(class_name)]
 HexDigits = Annotated[str, PlainValidator(_hex_digits)]
 
 
@@ -131,9 +133,12 @@ class MatchSignatures(Rules):
     keyword: ClassVar = "signatures"
     learns_from_traffic: ClassVar = False
     # The file's content and not its name, so that an edit changes the key of the training cache.
-    signatures: Annotated[list[Signature], PlainValidator(_read)] = Field(alias="path")
+    signatures: Annotated[list[Signature], PlainValidator(_read)] = Field([], alias="path")
     capacity: Annotated[int, Field(ge=1, le=MAX_CAPACITY)] = Field(
         64, description="the patterns that there is room for"
+    )
+    classes: Annotated[list[ClassName], Field(max_length=MAX_CLASSES)] = Field(
+        [], description="classes to reserve for the signatures of later packs"
     )
     _noted: set[str] = PrivateAttr(default_factory=set)
 
@@ -149,7 +154,10 @@ class MatchSignatures(Rules):
         from canc.signatures.trial import tried_on
 
         waived = [stream for stream in context.messages if "signature" in context.waived(stream)]
-        return tried_on(captures, Signatures(capacity=self.capacity, signatures=self.signatures, waived=waived))
+        stage = Signatures(
+            capacity=self.capacity, signatures=self.signatures, reserved_classes=self.classes, waived=waived
+        )
+        return tried_on(captures, stage) if self.signatures else stage
 
     def load(self, json: bytes) -> Signatures:
         stage = Signatures.model_validate_json(json)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 
 from canc.emit.c_text import block
-from canc.signatures.index import CELLS_A_PATTERN
 from canc.signatures.model import Signatures
-from canc.signatures.table import build_table
+from canc.signatures.table import table_initialiser
 from canc_runtime.frames import split_stream
 
 
@@ -17,28 +15,16 @@ class SignatureCode:
 
     def __init__(self, signatures: Signatures, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._signatures, self._stage, self._symbol = signatures, stage, f"{prefix}_{stage}"
-        self._table = build_table(signatures, buses)
+        self._contents = table_initialiser(signatures, buses)
 
     def members(self) -> dict[str, str]:
         name = f"{self._stage}_progress"
         return {name: f"canc_progress {name}[{self._signatures.capacity}]"}
 
     def definitions(self) -> str:
-        capacity, index = self._signatures.capacity, self._table.index
-        # A row of zeros is never reached, and C has no empty initialiser.
-        rows = [f"{_initialiser(row)}," for row in self._table.rows] or ["{.signature = 0u}"]
-        gates = [f"{_initialiser(gate)}," for gate in index.gates] or ["{.bare = 0u}"]
-        roots = [f"[0x{bits:03X}]={gate}," for bits, gate in enumerate(index.roots) if gate] or ["0"]
-        contents = [
-            block(".roots =", _filled(roots)) + ",",
-            block(".gates =", gates) + ",",
-            block(".patterns =", rows) + ",",
-            block(".cells =", _filled([f"0x{cell:X}," for cell in index.cells])) + ",",
-            f".shift = {index.shift}u,",
-        ]
         return (
-            f"typedef CANC_SIGNATURE_TABLE({capacity}, {CELLS_A_PATTERN * capacity}) {self._symbol}_table;\n\n"
-            f"{block(f'static const {self._symbol}_table {self._symbol}_built_in =', contents)};\n"
+            f"typedef CANC_SIGNATURE_TABLE({self._signatures.capacity}) {self._symbol}_table;\n\n"
+            f"{block(f'static const {self._symbol}_table {self._symbol}_built_in =', self._contents)};\n"
         )
 
     def observe(self, stage_constant: str) -> list[str]:
@@ -50,19 +36,8 @@ class SignatureCode:
             f"const {self._symbol}_table *const {table} = &{self._symbol}_built_in;",
             f"const uint32_t {stage}_match = CANC_MATCH_SIGNATURES({table}, state->{stage}_progress, frame);",
             f"const bool {stage}_alerts = " + " &&\n    ".join(conditions) + ";",
-            f"canc_report_match({stage}_alerts ? canc_match_word(&{table}->patterns[{stage}_match]) : 0u, "
-            f"&{stage}_finding);",
+            f"canc_report_match({stage}_alerts ? CANC_LIVE_WORD({table}, {stage}_match) : 0u, &{stage}_finding);",
         ]
 
     def poll(self, stage_constant: str) -> None:
         return None
-
-
-def _initialiser(value: object) -> str:
-    if isinstance(value, tuple):
-        return f"{{{', '.join(map(_initialiser, value))}}}"
-    return f"0x{value:X}u" if isinstance(value, int) else str(value)
-
-
-def _filled(words: Sequence[str]) -> list[str]:
-    return textwrap.wrap(" ".join(words), 112, break_on_hyphens=False)

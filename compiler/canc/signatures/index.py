@@ -1,137 +1,141 @@
-"""The index that leads a frame to the few patterns that it could match. canc_signatures.h describes its cells.
+"""The index that lets most frames by, and leads the rest to the patterns that they could fit. See canc_gate.h.
 
 It changes only how long matching takes: every pattern that it leads to is then compared in full.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+import functools
+import operator
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 ROOTS = 2048
-# Under one root a pattern takes at most 3 cells and half a branch of 17, and the common ones are written twice at most.
-CELLS_A_PATTERN = 24
+SCREENS = 5
+STOP_ALL = -1  # in place of a pattern: a screen that stops every frame
 
-_END, _JUMP, _BRANCH = 0x4000, 0x8000, 0xC000
-_NOWHERE = 0
-_SCREENS = 4
-_WORD_BITS, _ID_BITS, _ROOT_BITS = 32, 29, 11
-_FIELD = 0xF
-_FIELD_PLACES = (*range(_ID_BITS - 3), *range(_WORD_BITS, 3 * _WORD_BITS, 4))
-# A branch takes about as long as one comparison, so it must spare two.
-_LEAST_SPARED = 2
-
-
-@dataclass(frozen=True)
-class Group:
-    """Patterns to compare in this order, and the bits that they all ask of the key: the ID, then 8 payload bytes."""
-
-    patterns: tuple[int, ...]
-    value: int
-    mask: int
-    bare: bool = False  # one pattern, which asks nothing of the payload
-
-    def overlaps(self, other: Group) -> bool:
-        return not (self.value ^ other.value) & self.mask & other.mask
-
-    def then(self, other: Group) -> Group:
-        mask = self.mask & other.mask & ~(self.value ^ other.value)
-        return Group(self.patterns + other.patterns, self.value & mask, mask)
+_ID_BITS, _ROOT_BITS = 29, 11
+_HEAD_WORDS, _SCREEN_WORDS, _RATE_WORDS = 3, 5, 7
+_LEAST_GATE_WORDS = _HEAD_WORDS + _SCREEN_WORDS + 1  # one screen, and no rate
+_SIEVE_WORTH = 5  # screens, which take longer than a sieve
 
 
 class Bits(NamedTuple):
     value: int
     mask: int
 
+    def part(self, shift: int, bits: int) -> Bits:
+        return Bits(*(number >> shift & (1 << bits) - 1 for number in self))
 
-class Gate(NamedTuple):
-    """canc_gate in canc_signatures.h."""
 
-    bare: int
-    first_cell: int
-    screens: tuple[tuple[Bits, Bits], ...]
+class Key(NamedTuple):
+    """What the index knows of a pattern."""
+
+    id: Bits
+    payload: Bits  # the first eight bytes, with the first lowest
+    is_plain_rate: bool  # with no payload
+
+
+@dataclass(frozen=True)
+class Gate:
+    roots: Bits  # unless a later gate takes them
+    first: int  # of its stretch of the lists
+    length: int
+    sieve: bytes
+    screens: tuple[int, ...]  # places of patterns, like the rate
+    rate: int | None
+
+    @property
+    def words(self) -> int:
+        rate = 1 if self.rate is None else _RATE_WORDS
+        return _HEAD_WORDS + len(self.sieve) // 4 + _SCREEN_WORDS * len(self.screens) + rate
 
 
 @dataclass(frozen=True)
 class Index:
     shift: int  # of the ID bits that choose a root
-    roots: list[int]
     gates: list[Gate]
-    cells: list[int]
+    lists: list[int]
 
 
-def payload_words(value: int, mask: int) -> tuple[Bits, Bits]:
-    """canc_payload_bits, for eight bytes that are read as one number with the first byte lowest."""
-    low, high = (Bits(value >> at & 0xFFFFFFFF, mask >> at & 0xFFFFFFFF) for at in (0, _WORD_BITS))
-    return low, high
-
-
-def build_index(groups: Sequence[Group], capacity: int) -> Index:
-    values = np.array([group.value % (1 << _ID_BITS) for group in groups], np.uint32)
-    masks = np.array([group.mask % (1 << _ID_BITS) for group in groups], np.uint32)
-    telling = (values[:, None] ^ values) & masks[:, None] & masks  # the ID bits that tell two groups apart
-    shift = max(range(_ID_BITS - _ROOT_BITS + 1), key=lambda at: np.count_nonzero((telling >> at) % ROOTS))
+def build_index(keys: Sequence[Key], capacity: int) -> Index:
+    values, masks = np.array([key.id for key in keys], np.uint32).reshape(-1, 2).T
+    shift = _best_shift(values, masks)
+    cubes = [key.id.part(shift, _ROOT_BITS) for key in keys]
     reaches = (np.arange(ROOTS)[:, None] ^ values >> shift) & (masks >> shift) % ROOTS == 0
 
-    # A group under many roots can take a gate and cells for each. If they do not fit, it becomes common to all roots.
-    for most_roots in (ROOTS - 1, 1):
-        rooted = reaches.sum(axis=0) <= most_roots
-        common = tuple(groups[n] for n in np.flatnonzero(~rooted).tolist())
-        own = [tuple(np.flatnonzero(row).tolist()) for row in reaches & rooted]
-        numbers = {key: n for n, key in enumerate(dict.fromkeys(key for key in own if key or common), 1)}
-        if len(numbers) <= capacity + 1:
-            cells = _Cells()
-            gates = [_gate(tuple(groups[n] for n in key), common, cells) for key in numbers]
-            if len(cells.written) <= CELLS_A_PATTERN * capacity:
-                break
-    return Index(shift, [numbers.get(key, 0) for key in own], gates, cells.written)
+    # Overlapping ranges of IDs can need more gates than there is room for. The widest then become common to all roots.
+    for most_roots in (ROOTS, 64, 8, 1):
+        common = reaches.sum(axis=0) > most_roots
+        rows = np.unique(np.packbits(reaches | common, axis=1), axis=0) if keys else []
+        sets = [np.flatnonzero(np.unpackbits(row))[::-1].tolist() for row in rows if row.any()]
+        if len(sets) <= capacity + 1:
+            break
+
+    # A gate's roots are those that reach all of its patterns, so one with more patterns must come later.
+    sets.sort(key=len)
+    spare_words = 14 * capacity + 15 - _LEAST_GATE_WORDS * len(sets)  # as in CANC_SIGNATURE_TABLE, like the lists' room
+    gates, lists = [], _Lists(len(keys), 4 * capacity)
+    for places in sets:
+        own = [cubes[place] for place in places if not common[place]]
+        roots = Bits(*(functools.reduce(operator.or_, numbers) for numbers in zip(Bits(0, 0), *own, strict=True)))
+        gate = Gate(roots, *lists.add(places), *_tests(places, keys))
+        if gate.words - _LEAST_GATE_WORDS > spare_words:
+            gate = replace(gate, sieve=b"", screens=(STOP_ALL,), rate=None)
+        spare_words -= max(0, gate.words - _LEAST_GATE_WORDS)
+        gates.append(gate)
+    return Index(shift, gates, lists.written)
 
 
-def _gate(own: tuple[Group, ...], common: tuple[Group, ...], cells: _Cells) -> Gate:
-    bare = next((group for group in own + common if group.bare), None)
-    own, common = (tuple(group for group in part if group is not bare) for part in (own, common))
-    screens = [*dict.fromkeys(payload_words(g.value >> _WORD_BITS, g.mask >> _WORD_BITS) for g in own + common)]
-    none_pass, all_pass = payload_words(1, 0), payload_words(0, 0)
-    screens = [*(screens if len(screens) <= _SCREENS else [all_pass]), *[none_pass] * _SCREENS]
-    first_cell = cells.add(own, cells.add(common, _NOWHERE))
-    return Gate(1 + bare.patterns[0] if bare else 0, first_cell, tuple(screens[:_SCREENS]))
+def _best_shift(values: np.ndarray, masks: np.ndarray) -> int:
+    """The one that parts the most pairs of patterns."""
+    telling = (values[:, None] ^ values) & masks[:, None] & masks
+    return max(range(_ID_BITS - _ROOT_BITS + 1), key=lambda at: np.count_nonzero((telling >> at) % ROOTS))
 
 
-class _Cells:
-    def __init__(self) -> None:
-        self.written = [_END]  # at _NOWHERE
-        self._starts: dict[tuple[tuple[Group, ...], int], int] = {}
+class _Lists:
+    """A gate whose own list does not fit gets the list of all patterns."""
 
-    def add(self, groups: tuple[Group, ...], then: int) -> int:
-        """The first of some cells that try these groups and go on to the cell `then`."""
-        if groups and (groups, then) not in self._starts:
-            self._starts[groups, then] = self._write(groups, then)
-        return self._starts[groups, then] if groups else then
+    def __init__(self, patterns: int, room: int) -> None:
+        self.written: list[int] = []
+        self._all, self._room = list(reversed(range(patterns))), room - patterns
+        self._all_at: int | None = None
 
-    def _write(self, groups: tuple[Group, ...], then: int) -> int:
-        place = max(_FIELD_PLACES, key=lambda place: _spared(groups, place))
-        if _spared(groups, place) >= _LEAST_SPARED:
-            by_field = defaultdict(list)
-            for group in groups:
-                by_field[_field(group, place)].append(group)
-            then = self.add(tuple(by_field[None]), then)
-            cells = [_BRANCH + place, *(self.add(tuple(by_field[value]), then) for value in range(_FIELD + 1))]
-        else:
-            cells = [pattern for group in groups for pattern in group.patterns]
-            cells += [_END] if then == _NOWHERE else [_JUMP, then]
-        self.written += cells
-        return len(self.written) - len(cells)
+    def add(self, places: list[int]) -> tuple[int, int]:
+        start = len(self.written)
+        if start + len(places) <= self._room:
+            self.written += places
+            return start, len(places)
+        if self._all_at is None:
+            self._all_at = start
+            self.written += self._all
+        return self._all_at, len(self._all)
 
 
-def _field(group: Group, place: int) -> int | None:
-    return group.value >> place & _FIELD if group.mask >> place & _FIELD == _FIELD else None
+def _tests(places: list[int], keys: Sequence[Key]) -> tuple[bytes, tuple[int, ...], int | None]:
+    """A gate's sieve, screens and rate."""
+    rate = next((place for place in places if keys[place].is_plain_rate), None)
+    payloads = {keys[place].payload: place for place in places if place != rate}
+    if Bits(0, 0) in payloads:
+        return b"", (STOP_ALL,), None
+    asked = {payload: [(at, bits) for at in range(8) if (bits := payload.part(8 * at, 8)).mask] for payload in payloads}
+    if len(asked) <= SCREENS and sum(len(parts) == 1 for parts in asked.values()) < _SIEVE_WORTH:
+        return b"", tuple(payloads.values()), rate
 
+    # The sieve is exact for one byte. A wider payload that finds no screen is sieved by its least usual byte.
+    uses = Counter(part for parts in asked.values() for part in parts)
 
-def _spared(groups: Sequence[Group], place: int) -> int:
-    """The comparisons that a branch on this field spares every frame."""
-    sizes = Counter(field for group in groups if (field := _field(group, place)) is not None)
-    return sizes.total() - max(sizes.values(), default=0)
+    def usualness(part: tuple[int, Bits]) -> tuple[int, bool, int]:
+        return -part[1].mask.bit_count(), part[1].value in (0, part[1].mask), uses[part]
+
+    anchors = {payload: min(parts, key=usualness) for payload, parts in asked.items()}
+    wide = [payload for payload, parts in asked.items() if parts[1:]]
+    screened = sorted(wide, key=lambda payload: usualness(anchors[payload]))[-SCREENS:]
+    sieve = np.zeros(256, np.uint8)
+    for at, bits in (anchor for payload, anchor in anchors.items() if payload not in screened):
+        sieve[np.arange(256) & bits.mask == bits.value] |= 1 << at
+    return sieve.tobytes(), tuple(payloads[payload] for payload in screened), rate

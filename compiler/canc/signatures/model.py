@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from canc.rule_stage import Learned
+from canc_runtime.replay import ANOMALY
 
 if TYPE_CHECKING:
     from canc.rule_stage import StageCode
+
+MAX_NAME = 64  # characters, of a signature or a class
 
 
 class Pattern(BaseModel):
@@ -33,11 +36,13 @@ class Signature(BaseModel):
     patterns: list[Pattern]  # several for a sequence
     more_than: int | None
     within_us: int | None
+    shadow: bool = False  # on trial: a match is reported, and changes no verdict
 
 
 class Signatures(Learned):
     capacity: int
     signatures: list[Signature]
+    reserved_classes: list[str] = []  # for the signatures of later packs
     waived: list[int] = []  # streams
     normal_frames: int = 0
     normal_matches: dict[str, int] = {}  # by signature
@@ -48,7 +53,9 @@ class Signatures(Learned):
         return SignatureCode(self, stage, prefix, buses)
 
     def classes(self) -> list[str]:
-        return list(dict.fromkeys(signature.attack for signature in self.signatures))
+        """Sorted, so that builds with the same classes take the same packs. The first stands for any other."""
+        named = {*(signature.attack for signature in self.signatures), *self.reserved_classes}
+        return [ANOMALY, *sorted(named - {ANOMALY})]
 
     def details(self) -> list[str]:
         return [signature.name for signature in self.signatures]

@@ -6,15 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from canc.language.arguments import AlreadyReported, Microseconds, Mistake
 from canc.language.binding import Binder
 from canc.language.checker import SpecError
 from canc.language.operator import Scope, nested
-from canc.operators.signatures import FramePattern, PatternSettings
-from canc.operators.sources import class_name
-from canc.signatures.model import Signature
+from canc.operators.signatures import MAX_CLASSES, ClassName, FramePattern, PatternSettings
+from canc.signatures.model import MAX_NAME, Signature
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
 from canspec import syntax
@@ -23,15 +22,14 @@ from canspec.parser import parse
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 20
 MAX_STEPS = 8
-MAX_CLASSES = 100
-MAX_NAME = 64
 
 
 class _Settings(PatternSettings):
-    attack: Annotated[str, Field(max_length=MAX_NAME), AfterValidator(class_name)] = Field(alias="class")
+    attack: ClassName = Field(alias="class")
     more_than: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     within: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
     sequence: list[Annotated[FramePattern, nested(FramePattern, "`pattern(...)`")]] | None = None
+    shadow: bool = False
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -52,13 +50,22 @@ class _Settings(PatternSettings):
     def signature(self, name: str) -> Signature:
         patterns = [step.pattern(self.bus) for step in self.sequence or ()] or [self.pattern(self.bus)]
         return Signature(
-            name=name, attack=self.attack, patterns=patterns, more_than=self.more_than, within_us=self.within
+            name=name,
+            attack=self.attack,
+            patterns=patterns,
+            more_than=self.more_than,
+            within_us=self.within,
+            shadow=self.shadow,
         )
 
 
 def read_signatures(path: Path) -> list[Signature]:
     """Raises SpecError with all of the file's mistakes."""
-    source = decode(read_within(path, MAX_BYTES, "the limit for a signature file"))
+    return parse_signatures(decode(read_within(path, MAX_BYTES, "the limit for a signature file")), path)
+
+
+def parse_signatures(source: str, path: Path) -> list[Signature]:
+    """The same for text. `path` only names it in the mistakes."""
     document, diagnostics = parse(source)
     binder = Binder(Scope(path.parent, broken=set(document.unparsed_names)), diagnostics)
     first, *items = document.items or [None]

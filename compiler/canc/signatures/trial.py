@@ -13,10 +13,13 @@ from canc.train.capture import Capture
 
 def tried_on(captures: list[Capture], stage: Signatures) -> Signatures:
     winner = Column("signature", "(float)trial_finding.alert.detail")
-    host = HostDetector(Detector(captures[0].frames.buses, {"trial": stage}, trace=[winner]))
+    # Shadow signatures count too, where no live one wins.
+    in_order = sorted(stage.signatures, key=lambda signature: signature.shadow)
+    tried = stage.model_copy(update={"signatures": [each.model_copy(update={"shadow": False}) for each in in_order]})
+    host = HostDetector(Detector(captures[0].frames.buses, {"trial": tried}, trace=[winner]))
     counts = np.zeros(1 + len(stage.signatures), np.int64)  # the first is of the frames that match none
     for capture in captures:
         winners = host.trace(capture.frames)[capture.counted & ~capture.frames.is_attack, 0]
         counts += np.bincount(winners.astype(np.intp), minlength=len(counts))
-    matches = {name: count for name, count in zip(stage.details(), counts[1:].tolist(), strict=True) if count}
+    matches = {name: count for name, count in zip(tried.details(), counts[1:].tolist(), strict=True) if count}
     return stage.model_copy(update={"normal_frames": int(counts.sum()), "normal_matches": matches})
