@@ -5,41 +5,33 @@ from __future__ import annotations
 import dataclasses
 import functools
 import hashlib
-import zipfile
+import io
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 import canc
 import canc_runtime
 from canc.versions import library_versions
-from canc_runtime.errors import CancError
-from canc_runtime.files import replacing
+from canc_targets.cache import kept
 
 Arrays = dict[str, NDArray[Any]]
 
 
 def cached(inputs: tuple[object, ...], compute: Callable[[], Arrays], reuse: bool) -> tuple[Arrays, bool]:
     """What `compute` gives for these inputs, and whether it came from the cache."""
-    key = hashlib.sha256(repr((_describe(inputs), library_versions(), _code_digest())).encode()).hexdigest()
-    path = platformdirs.user_cache_path("canc") / "stages" / f"{key}.npz"
-    if reuse:
-        with (
-            suppress(OSError, ValueError, EOFError, zipfile.BadZipFile),
-            path.open("rb") as file,
-            np.load(file) as entry,
-        ):
-            return dict(entry), True
-    arrays = compute()
-    with suppress(OSError, CancError), replacing(path) as output:  # without a cache, builds are only slower
-        np.savez(output, allow_pickle=False, **arrays)
-    return arrays, False
+
+    def archive() -> bytes:
+        file = io.BytesIO()
+        np.savez(file, allow_pickle=False, **compute())
+        return file.getvalue()
+
+    content, reused = kept((_describe(inputs), library_versions(), _code_digest()), archive, reuse)
+    return dict(np.load(io.BytesIO(content))), reused
 
 
 def _describe(value: object) -> object:
