@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,11 +12,16 @@ from numpy.typing import NDArray
 from canc.encoding import Column, Encoding
 from canc.language.cascade import Line
 from canc.language.messages import NORMAL_MODE, ModeBlock
+from canc.language.updates import Updates
 from canc.lower.goals import Goals
 from canc.operators.windows import Window
+from canc.profile.model import Profile
 from canc.rule_stage import Learned
+from canc.signatures.model import Signatures
+from canc.signatures.table import TABLE_FORMAT
 from canc_runtime.frames import NORMAL
-from canc_runtime.manifest import Interface, WindowEntry
+from canc_runtime.manifest import Interface, UpdatesEntry, WindowEntry
+from canc_runtime.packs import LAYOUT_BYTES
 from canc_runtime.replay import ANOMALY
 
 
@@ -43,6 +50,7 @@ class Detector:
     # Features to compute for every frame and hand back. Training reads device code's values this way.
     trace: list[Column] = field(default_factory=list)
     traced: Encoding | None = None  # the encoding whose state those features read
+    updates: Updates | None = None
 
     @property
     def encodings(self) -> list[Encoding]:
@@ -64,7 +72,7 @@ class Detector:
 
     @property
     def interface(self) -> Interface:
-        return {
+        interface: Interface = {
             "classes": self.classes,
             "buses": list(self.buses),
             "stages": self.stages,
@@ -72,6 +80,26 @@ class Detector:
             "message_names": self.message_names,
             "details": {stage: learned.details() for stage, learned in self.profiles.items()},
             "windows": self._window_entries(),
+        }
+        if self.updates:
+            interface["updates"] = self._updates_entry(self.updates)
+        return interface
+
+    def _updates_entry(self, updates: Updates) -> UpdatesEntry:
+        ((stage, table),) = ((name, own) for name, own in self.profiles.items() if isinstance(own, Signatures))
+        profiles = {name: own for name, own in self.profiles.items() if updates.limits and isinstance(own, Profile)}
+        meaning = {
+            "buses": self.buses,
+            "signatures": [self.stages.index(stage), TABLE_FORMAT, table.capacity, table.classes()],
+            "limits": [[self.stages.index(name), profile.limits_layout()] for name, profile in profiles.items()],
+        }
+        return {
+            "variant": updates.variant,
+            "layout": hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).digest()[:LAYOUT_BYTES].hex(),
+            "keys": [key.hex() for key in updates.keys],
+            "capacity": table.capacity,
+            "stage": stage,
+            "limits": list(profiles),
         }
 
     def _window_entries(self) -> dict[str, WindowEntry]:

@@ -12,13 +12,13 @@ from elftools.elf.enums import ENUM_RELOC_TYPE_AARCH64
 from unicorn import arm64_const
 
 from canc_runtime.errors import ArtifactError
-from canc_runtime.machine import Argument, copied_in
+from canc_runtime.machine import VERIFIER, Argument, copied_in, verify_at
 
 _PAGE = 1 << 12
 _LIBC, _STACK, _ARGUMENTS, _LIBRARY = 0x10000, 0x20000000, 0x60000000, 0x100000000
 _STACK_SIZE, _ARGUMENTS_SIZE = 8 << 20, 1 << 30
 _IMPORTS = {"memcpy": _LIBC, "memmove": _LIBC, "memset": _LIBC + 4}
-_RETURN_ADDRESS = _LIBC + 8
+_VERIFY, _RETURN_ADDRESS = _LIBC + 8, _LIBC + 12
 _RETURN = b"\xc0\x03\x5f\xd6"  # ret
 _ARGUMENT_REGISTERS = tuple(getattr(arm64_const, f"UC_ARM64_REG_X{number}") for number in range(8))
 _RELOCATIONS = {ENUM_RELOC_TYPE_AARCH64[f"R_AARCH64_{name}"] for name in ("RELATIVE", "GLOB_DAT", "JUMP_SLOT", "ABS64")}
@@ -31,11 +31,14 @@ class EmulatedLibrary:
         self._cpu.mem_map(_STACK, _STACK_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
         self._cpu.mem_map(_ARGUMENTS, _ARGUMENTS_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
         self._cpu.mem_map(_LIBC, _PAGE, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
-        self._cpu.mem_write(_LIBC, 2 * _RETURN)
+        self._cpu.mem_write(_LIBC, 3 * _RETURN)
         for name, function in (("memmove", _memmove), ("memset", _memset)):
             self._cpu.hook_add(unicorn.UC_HOOK_CODE, function, begin=_IMPORTS[name], end=_IMPORTS[name])
         with library.open("rb") as file:
             self._symbols = self._load(ELFFile(file))
+        if VERIFIER in self._symbols:
+            self._cpu.hook_add(unicorn.UC_HOOK_CODE, _verify, begin=_VERIFY, end=_VERIFY)
+            self._cpu.mem_write(self._symbols[VERIFIER], struct.pack("<Q", _VERIFY))
 
     def call(self, function: str, *arguments: Argument) -> int:
         with copied_in(self._cpu, arguments, _ARGUMENTS) as words:
@@ -78,6 +81,10 @@ def _address_of(symbol: Any) -> int:
 def _memmove(cpu: Any, *_: object) -> None:
     to, source, size = cpu.reg_read_batch(_ARGUMENT_REGISTERS[:3])
     cpu.mem_write(to, bytes(cpu.mem_read(source, size)))
+
+
+def _verify(cpu: Any, *_: object) -> None:
+    cpu.reg_write(_ARGUMENT_REGISTERS[0], int(verify_at(cpu.mem_read, *cpu.reg_read_batch(_ARGUMENT_REGISTERS[:4]))))
 
 
 def _memset(cpu: Any, *_: object) -> None:

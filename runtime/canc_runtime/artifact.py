@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from canc_runtime.buses import BusMap, Channels
 from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
+from canc_runtime.loading import Packs
 from canc_runtime.logs import read_chunks, read_log
 from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
@@ -50,11 +51,14 @@ class Artifact:
         modes: Modes | None = None,
         *,
         exact_scores: bool = True,
+        packs: Packs | None = None,
     ) -> Result:
-        """Judge a whole capture from a fresh state. `channels` gives a log channel's bus, or None to drop it."""
-        (result,) = self.stream(
-            log if isinstance(log, Frames) else read_log(log), channels, modes, exact_scores=exact_scores
-        )
+        """Judge a whole capture from a fresh state. `channels` gives a log channel's bus, or None to drop it.
+
+        `packs` are bytes or paths: one or several to load first, or a mapping from seconds on the log's clock.
+        """
+        frames = log if isinstance(log, Frames) else read_log(log)
+        (result,) = self.stream(frames, channels, modes, exact_scores=exact_scores, packs=packs)
         return result
 
     def stream(
@@ -64,15 +68,18 @@ class Artifact:
         modes: Modes | None = None,
         *,
         exact_scores: bool = True,
+        packs: Packs | None = None,
+        between: Callable[[Replay], None] | None = None,
     ) -> Iterator[Result]:
         """Judge a capture of any length, giving the results a chunk at a time.
 
         Without `exact_scores`, trees give 0 for the frames that they prove quiet, as they do in firmware.
+        `between` is called before each chunk, and may load a pack.
         """
-        replay = self._replay(modes, exact_scores)
+        replay = self.replay(modes, exact_scores, packs)
         chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
-        return replay.stream(map(buses.assign, chunks), buses.kept)
+        return replay.stream(map(buses.assign, chunks), buses.kept, between)
 
     def listen(
         self,
@@ -86,24 +93,26 @@ class Artifact:
         duration: float | None = None,
         queue_frames: int = 1 << 16,
         exact_scores: bool = True,
+        packs: Packs | None = None,
     ) -> Listener:
         """Judge live buses, each written `[NAME=]INTERFACE:CHANNEL`. `settings` go to python-can's `Bus`."""
         from canc_runtime.live.interfaces import Adapter, bus_settings  # python-can is slow to import
         from canc_runtime.live.listener import Listener, place_adapters
 
-        replay, names = self._replay(modes, exact_scores), self.manifest["buses"]
+        replay, names = self.replay(modes, exact_scores, packs), self.manifest["buses"]
         settings = {**(settings or {}), **bus_settings(bit_rate, data_bit_rate, fd)}
         adapters = [Adapter.parse(text, settings) for text in ([buses] if isinstance(buses, str) else buses)]
         placed = place_adapters(adapters, names, self.manifest["channels"])
         return Listener(replay, names, placed, queue_frames, duration)
 
-    def _replay(self, modes: Modes | None, exact_scores: bool) -> Replay:
+    def replay(self, modes: Modes | None = None, exact_scores: bool = True, packs: Packs | None = None) -> Replay:
+        """A fresh state of the detector, to give frames and packs by hand."""
         if self.manifest["kind"] != "detector":
             raise ArtifactError(
                 f"{self.folder} holds a bare model, which takes numbers and not frames; "
                 "call its predict(rows) or predict_table(path), or build a detector from a spec on frames"
             )
-        return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores)
+        return Replay(self.machine, self.manifest, modes=modes, exact_scores=exact_scores, packs=packs)
 
     def self_test(self) -> None:
         """Run the built code's own self-test, and raise an ArtifactError if it fails."""

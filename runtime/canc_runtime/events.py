@@ -10,6 +10,7 @@ import numpy as np
 
 from canc_runtime.frames import EXTENDED, FD, REMOTE, SECOND, format_id
 from canc_runtime.manifest import Interface
+from canc_runtime.packs import Pack
 from canc_runtime.rules import RULE_NAMES, RULES
 
 # canc_event in canc.h.
@@ -48,16 +49,24 @@ class Event:
     record: tuple[int, ...] = field(default=(), repr=False, compare=False)  # as the compiled code gave it
 
     @classmethod
-    def decode(cls, record: tuple[int, ...], interface: Interface, buses: Sequence[str]) -> Event:
+    def decode(
+        cls, record: tuple[int, ...], interface: Interface, buses: Sequence[str], packs: Sequence[Pack] = ()
+    ) -> Event:
+        """`packs` are those that the detector has loaded since it started, in order."""
         time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags, detail = record
         rule = RULES[RULE_NAMES[rule_number]]
         observed, limit = (value if rule.divisor == 1 else value / rule.divisor for value in (raw_observed, raw_limit))
         frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
         spelled = format_id(id, bool(flags & EXTENDED)) if rule.has_id else None
         details = interface["details"].get(interface["stages"][stage], []) if stage != NO_STAGE else []
-        subject = ["", *details][detail]
         if RULE_NAMES[rule_number] == "held_back":
             subject = interface["classes"][label] if label else RULE_NAMES[raw_limit]
+        elif RULE_NAMES[rule_number] in ("signature", "shadow") and raw_limit:
+            observed %= 1 << 32
+            pack = packs[raw_limit - 1] if raw_limit <= len(packs) else None
+            subject = _pack_signature(pack, detail, int(observed), interface["classes"][label])
+        else:
+            subject = ["", *details][detail]
         return cls(
             time_us=time_us,
             kind=_KINDS[kind],
@@ -95,3 +104,11 @@ class Event:
         cause = f"{self.verdict} ({self.stage}: {self.rule})" if self.is_alarm else self.rule
         repeats = f" [{self.frames} frames]" if self.is_alarm and self.frames > 1 else ""
         return f"{self.time:.6f}  {self.kind.upper():6}  {where}  {cause}: {self.message}{repeats}"
+
+
+def _pack_signature(pack: Pack | None, number: int, counter: int, label: str) -> str:
+    """With its class where the event has another, as for one that the artifact lacks."""
+    if pack is None or number > len(pack.notes):
+        return f"signature {number} of the pack with counter {counter}"
+    name, attack_class, _ = pack.notes[number - 1]
+    return f"{name}{'' if attack_class == label else f' ({attack_class})'} of pack {pack.rank}"

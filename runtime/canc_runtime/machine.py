@@ -6,8 +6,8 @@ import ctypes
 import os
 import platform
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,8 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc_runtime.errors import CancError
+from canc_runtime.packs import KEY_BYTES, SIGNATURE_BYTES, verify
 
 Argument = int | NDArray[Any]
+
+VERIFIER = "canc_verifier"  # the pointer in canc_host_verify.c
 
 _NO_BYTES = ctypes.c_char * 0
 _ELF_MACHINE = slice(18, 20)  # read by hand, because elftools is slow to import
@@ -38,9 +41,25 @@ class NativeMachine:
             file.write(library.read_bytes())
         self._library = ctypes.CDLL(f"/proc/self/fd/{copy}")
         weakref.finalize(self, _unload, self._library._handle, copy)
+        with suppress(ValueError):  # only a detector that loads packs has it
+            ctypes.c_void_p.in_dll(self._library, VERIFIER).value = ctypes.cast(_NATIVE_VERIFY, ctypes.c_void_p).value
 
     def call(self, function: str, *arguments: Argument) -> int:
         return int(getattr(self._library, function)(*map(_native, arguments))) & 0xFFFFFFFF
+
+
+def verify_at(read: Callable[[int, int], bytes], key: int, message: int, size: int, signature: int) -> bool:
+    """canc_verify, on the memory that `read` reaches."""
+    return verify(bytes(read(key, KEY_BYTES)), bytes(read(message, size)), bytes(read(signature, SIGNATURE_BYTES)))
+
+
+def _verify_natively(*arguments: int) -> bool:
+    with suppress(BaseException):  # ctypes would drop it and return whatever a register held, which might be true
+        return verify_at(ctypes.string_at, *arguments)
+    return False
+
+
+_NATIVE_VERIFY = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_size_t] * 4)(_verify_natively)
 
 
 def _native(argument: Argument) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 from canc_runtime.errors import CancError
 from canc_runtime.events import EVENT, NO_STAGE, WINDOW_VERDICT, Event
 from canc_runtime.frames import SECOND, Frames
+from canc_runtime.loading import Loader, Packs, scheduled
 from canc_runtime.machine import Machine
 from canc_runtime.manifest import Interface
+from canc_runtime.packs import Pack, Rank
 from canc_runtime.windows import decode_windows, no_windows, read_by
 
 ANOMALY = "anomaly"
@@ -76,6 +79,7 @@ class Replay:
         trace_columns: int = 0,
         modes: Modes | None = None,
         exact_scores: bool = True,
+        packs: Packs | None = None,
     ) -> None:
         self._machine, self._interface, self._trace_columns = machine, interface, trace_columns
         self._state = np.zeros(machine.call("canc_replay_state_size") // 8 + 1, np.uint64)
@@ -88,17 +92,60 @@ class Replay:
         self._held: deque[_Judged] = deque()
         self._steps = self._rows_held = 0
         self._finished = False
+        self._loader = Loader(machine, self._state, interface["updates"]) if "updates" in interface else None
+        self._packs = deque(scheduled(packs))
+        self._load_due(-math.inf)
+        for _, data in self._packs:  # a pack that could never load is refused now, and not hours into a log
+            self.check(data)
+
+    def load(self, pack: bytes) -> Pack:
+        """Make a pack the live one, between frames or before the first. A PackError gives the device's reason."""
+        return self._updates.load(pack)
+
+    def check(self, pack: bytes) -> Pack:
+        """What `load` would give or raise, without loading."""
+        return self._updates.check(pack)
+
+    def set_floor(self, rank: Rank) -> None:
+        """Refuse packs below this rank, as a firmware does with the one that it has stored."""
+        self._updates.set_floor(rank)
+
+    @property
+    def rank(self) -> Rank | None:
+        """The live pack's, as the compiled code has it. None while the built-in signatures are live."""
+        return self._loader.rank() if self._loader else None
+
+    @property
+    def pack(self) -> Pack | None:
+        return self._loader.loaded[-1] if self._loader and self._loader.loaded else None
+
+    @property
+    def _updates(self) -> Loader:
+        if not self._loader:
+            raise CancError("this detector cannot load packs; add an `updates` block to its spec, and build it again")
+        return self._loader
+
+    def _load_due(self, time_us: float) -> None:
+        while self._packs and self._packs[0][0] <= time_us:
+            self.load(self._packs.popleft()[1])
 
     def run(self, frames: Frames) -> Result:
         (result,) = self.stream([frames])
         return result
 
-    def stream(self, chunks: Iterable[Frames], kept: Callable[[Frames], _Mask] = lambda _: None) -> Iterator[Result]:
+    def stream(
+        self,
+        chunks: Iterable[Frames],
+        kept: Callable[[Frames], _Mask] = lambda _: None,
+        between: Callable[[Replay], None] | None = None,
+    ) -> Iterator[Result]:
         """One result for each chunk, held back until no later frame can blame one of its own.
 
-        Frames that `kept` leaves out never reach the detector, and are normal.
+        Frames that `kept` leaves out never reach the detector, and are normal. `between` is called before each chunk.
         """
         for frames in chunks:
+            if between:
+                between(self)
             self._hold(self._feed(frames, kept(frames))[0])
             yield from self.settled()
         self.finish()
@@ -115,6 +162,7 @@ class Replay:
 
     def wait_until(self, time_us: int) -> None:
         """Poll up to this time, as the next frame would have done. Call it only after a frame."""
+        self._load_due(time_us)
         count = _EVENT_ROOM
         while count == _EVENT_ROOM:
             count = self._collect_late("canc_replay_poll", np.array([time_us], np.int64))
@@ -136,6 +184,10 @@ class Replay:
         while self._held and (self._finished or self._oldest_is_settled()):
             self._rows_held -= len(self._held[0].frames)
             yield self._result(self._held.popleft())
+
+    def unsettled(self) -> list[Result]:
+        """The results that are still held back, as they stand. A later frame may yet blame one of their frames."""
+        return [self._result(part) for part in self._held]
 
     def _oldest_is_settled(self) -> bool:
         held = self._held
@@ -164,7 +216,7 @@ class Replay:
         trace = np.empty((len(frames), self._trace_columns), np.float32)
         done = 0
         while done < len(frames):
-            rows = slice(done, done + self._rows_in_this_mode(frames.time_us[done : done + _ROWS_A_CALL]))
+            rows = slice(done, done + self._rows_until_change(frames.time_us[done : done + _ROWS_A_CALL]))
             part, room = frames[rows], np.array([_EVENT_ROOM], np.uint32)
             columns = (part.time_us, part.id, part.bus, part.flags, part.length, part.data, part.data.shape[1])
             outputs = (judged.verdicts[rows], trace[rows], self._events, room)
@@ -173,18 +225,21 @@ class Replay:
             self._collect(int(room[0]), judged)
         return judged, trace
 
-    def _rows_in_this_mode(self, time_us: NDArray[np.int64]) -> int:
-        """Set the modes that are due at the first of these times, and count the rows before the next one."""
+    def _rows_until_change(self, time_us: NDArray[np.int64]) -> int:
+        """Set the modes and load the packs that are due at the first of these times. Counts the rows to the next."""
         while self._modes and self._modes[0][0] <= time_us[0]:
             self._machine.call("canc_replay_set_mode", self._state, self._modes.popleft()[1], time_us[:1])
-        return int(np.argmax(time_us >= self._modes[0][0])) or len(time_us) if self._modes else len(time_us)
+        if self._packs:
+            self._load_due(int(time_us[0]))
+        due = [changes[0][0] for changes in (self._modes, self._packs) if changes]
+        return int(np.argmax(time_us >= min(due))) or len(time_us) if due else len(time_us)
 
     def _collect(self, count: int, judged: _Judged) -> None:
         records = self._events[:count]
         of_windows = records["kind"] == WINDOW_VERDICT
         judged.windows.append(decode_windows(records[of_windows], self._steps))
-        buses = judged.frames.buses
-        judged.events.extend(Event.decode(record, self._interface, buses) for record in records[~of_windows].tolist())
+        names = self._interface, judged.frames.buses, self._loader.loaded if self._loader else ()
+        judged.events.extend(Event.decode(record, *names) for record in records[~of_windows].tolist())
 
     def _blame_windows(self, windows: NDArray[np.void], held: Iterable[_Judged]) -> None:
         """Give an alerting window's verdict to the frames that its model read, where they have none."""

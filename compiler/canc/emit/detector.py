@@ -13,13 +13,17 @@ from canc.emit.c_text import constants, lines, render
 from canc.emit.profile import ProfileCode
 from canc.emit.sources import Sources, runtime_file, with_runtime_headers
 from canc.emit.step import StepCode
+from canc.emit.updates import UpdatesCode
 from canc.emit.window import WindowCode
 from canc.language.cascade import Line
 from canc.language.messages import ModeBlock
 from canc.lower.goals import Goals
 from canc.lower.lowered import LoweredModel
+from canc.signatures.code import SignatureCode
 from canc.train.cache import Arrays, cached
 from canc_targets.target import Target
+
+_SHIPPED_WITH_UPDATES: tuple[str, ...] = ()
 
 
 def detector_sources(detector: Detector, target: Target, screens: bool = True) -> Sources:
@@ -85,6 +89,8 @@ class _Emitter:
         self._window_lines = [line for line in detector.cascade if line.stage in self._windows]
         self._stages = dict(zip(detector.stages, constants(prefix, "stage", detector.stages), strict=True))
         self._classes = dict(zip(detector.classes, constants(prefix, "class", detector.classes), strict=True))
+        self._signatures = {stage: code for stage, code in self._profiles.items() if isinstance(code, SignatureCode)}
+        self._updates = UpdatesCode(detector, self._profiles, self._stages) if detector.updates else None
 
     def sources(self) -> Sources:
         prefix = self._prefix
@@ -106,12 +112,21 @@ class _Emitter:
                 trace_columns=self._detector.trace_width,
                 report_windows=", ".join(reports) or "(void)0",
                 exact_scores="(state)->wants_exact_scores = true" if self._screens else "(void)0",
+                loads_packs=int(bool(self._updates)),
+                last_shadow=" ||\n    ".join(self._shadow_events(paced=False)) or "false",
             ),
             "src/canc_idsm.h": runtime_file("canc_idsm.h"),
             "harness/canc_replay.c": runtime_file("canc_replay.c"),
             "harness/canc_calls.c": "\n".join(calls),
         }
-        return Sources(prefix, with_runtime_headers(files), self._models, [f"{prefix}_step", f"{prefix}_poll"], owners)
+        if self._updates:
+            files |= {f"src/{name}": runtime_file(name) for name in _SHIPPED_WITH_UPDATES}
+        entry_points = [f"{prefix}_step", f"{prefix}_poll"]
+        return Sources(prefix, with_runtime_headers(files), self._models, entry_points, owners, bool(self._updates))
+
+    def _shadow_events(self, paced: bool) -> list[str]:
+        codes = self._signatures.items()
+        return [event for stage, code in codes for event in code.shadow_events(self._stages[stage], paced)]
 
     def _members(self) -> dict[str, dict[str, str]]:
         """The declarations in the state by name, under the stage that pays for them, or under "" for a trace's."""
@@ -120,6 +135,8 @@ class _Emitter:
         members |= {stage: dict(model.encoding.members) for stage, model in detector.models.items()}
         for stage, code in self._windows.items():
             members[stage] |= code.members()
+        if self._updates:
+            members[self._updates.stage] |= self._updates.members()
         members[""] = dict(detector.traced.members) if detector.traced else {}
         if detector.trace:
             members[""]["features"] = f"float features[{detector.trace_width}]"
@@ -147,9 +164,15 @@ class _Emitter:
         headers = {"canc_limiter.h", "canc_losses.h", *(code.header for code in self._profiles.values())}
         headers |= {encoding.header for encoding in detector.encodings if encoding.members or encoding.observe}
         headers |= {"canc_window.h" for _ in self._windows}
+        headers |= {"canc_shadow.h" for _ in self._shadow_events(paced=True)}
+        types, updates = [code.types() for code in self._signatures.values()], self._updates
+        if updates:
+            headers.add("canc_pack.h")
+            types.append(updates.bank_type())
         members = [
             "canc_alarms alarms",
             f"canc_clock clocks[{len(detector.buses) + 1}]",
+            *([updates.pointer()] if updates else []),
             *(["bool wants_exact_scores"] if self._screens else []),
             *(member for own in self._members().values() for member in own.values()),
             "canc_limiter limiter",
@@ -165,6 +188,8 @@ class _Emitter:
                 for use, names in groups.items()
                 if names
             ),
+            types="\n".join(types),
+            updates=updates.declarations() if updates else "",
             members=lines(f"{member};" for member in members),
             models="\n".join(
                 f"/* The model of one stage, which {prefix}_{'poll' if stage in self._windows else 'step'} calls. */\n"
@@ -184,6 +209,8 @@ class _Emitter:
         definitions = [f"uint32_t {name}(const float *input, float *output, float *scratch);" for name in self._screens]
         definitions += [code.definitions() for code in self._profiles.values()]
         definitions += map(self._judge, self._window_lines)
+        definitions += [self._updates.definitions()] if self._updates else []
+        events = [*(f"(({poll}) && {admit})" for poll in polls if poll), *self._shadow_events(paced=True)]
         return render(
             "detector.c",
             prefix=self._prefix,
@@ -193,7 +220,8 @@ class _Emitter:
             events_per_second=detector.events_per_second,
             allow_for_loss=lines(self._allow_for_loss()),
             modes=", ".join(["{0u, 0u}", *map(_mode, detector.modes.values())]),
-            poll=" ||\n    ".join(f"(({poll}) && {admit})" for poll in polls if poll) or "false",
+            poll=" ||\n    ".join(events) or "false",
+            start=f"\n{lines(self._updates.start())}" if self._updates else "",
         )
 
     def _allow_for_loss(self) -> list[str]:

@@ -37,6 +37,7 @@ class Sources:
     models: dict[str, LoweredModel]
     entry_points: list[str]
     state_members: dict[str, str] = field(default_factory=dict)  # each member of the state that a stage owns
+    loads_packs: bool = False  # and so calls canc_verify
     samples: GoldenSamples | None = None  # with these, the build has a self-test
 
     def __str__(self) -> str:

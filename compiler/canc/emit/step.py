@@ -11,6 +11,7 @@ from canc.emit.window import WindowCode, write_features
 from canc.language.cascade import Line
 from canc.lower.lowered import LoweredModel
 from canc.rule_stage import StageCode
+from canc.signatures.code import SignatureCode
 
 _IF_ERROR_FRAME = "if ((frame->flags & CANC_ERROR) != 0u) {\n  return verdict; /* it has no ID to score */\n}"
 
@@ -104,11 +105,13 @@ class StepCode:
         relabel = [f"static const uint8_t labels[] = {{{labels}}};", "alert.label = labels[alert.label];"]
         label = "alert.label" if labels else "CANC_ANOMALY"
         blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", *leave]
+        code = self.profiles[line.stage]
         body = [
             f"canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
             *(relabel if labels else []),
+            *(code.raising() if isinstance(code, SignatureCode) else []),
             "canc_alarms_raise(&state->alarms, frame, &alert);",
-            *([code.alerted()] if isinstance(code := self.profiles[line.stage], ProfileCode) else []),
+            *([code.alerted()] if isinstance(code, ProfileCode) else []),
             decided,
             _if(f"{finding}.blames_back == 0u", blame_this),
             f"verdict.blames_back = {finding}.blames_back;",

@@ -26,6 +26,7 @@ _FIXED_BLOCKS = {
     "alarm": "the budget that trials must meet",
     "expect": "what the winner is tested for",
     "mode": "rules that no trial measures",
+    "updates": "settings that no trial measures",
 }
 
 

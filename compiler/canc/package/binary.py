@@ -7,13 +7,15 @@ from pathlib import Path
 
 from canc.emit.cmake import cmake_lists
 from canc.emit.placement import NO_TABLE_LIST, placed_files
-from canc.emit.sources import Sources, with_runtime_headers
+from canc.emit.sources import Sources, runtime_file, with_runtime_headers
 from canc.golden.self_test import RECORDER, SelfTest
 from canc.lower.lowered import LINKED_TABLES, LoweredModel
 from canc_runtime.machine import open_machine
 from canc_targets.dispatch import dispatcher_source, symbol_at
 from canc_targets.target import Target
-from canc_targets.toolchain import Job, compile_objects, link, routines_for, run_jobs, tables_job
+from canc_targets.toolchain import Job, compile_objects, link, routines_for, run_jobs, tables_job, write_verifier
+
+_HOST_VERIFY = "canc_host_verify.c"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Binary:
     path: Path
     objects: list[Path]  # of src/ alone, and of the best level alone: what a firmware would link
     symbols: dict[str, str]  # the functions that have another name in those objects
+    verifier: Path | None  # the default canc_verify, for a detector that loads packs
 
 
 def build_binary(sources: Sources, target: Target, folder: Path, object_folder: Path) -> Binary:
@@ -33,6 +36,8 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
     exports = [function for model in sources.models.values() for function in model.exports]
     if exports and target.levels:
         files["harness/canc_dispatch.c"] = dispatcher_source(target.levels, exports)
+    if sources.loads_packs and not target.is_cortex_m:
+        files[f"harness/{_HOST_VERIFY}"] = runtime_file(_HOST_VERIFY)
     _write(files, folder)
     models = {model.source: model for model in sources.models.values()}
     counted: list[Job] = []
@@ -49,6 +54,8 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
         elif source.suffix == ".c":
             (counted if source.parent.name == "src" else others).append(Job(source, output, target.cpu))
     objects = run_jobs([*counted, *others], target)
+    verifier = write_verifier(target, folder) if sources.loads_packs else None
+    objects += [verifier] if verifier and target.is_cortex_m else []
     stem = folder / (sources.prefix if target.emulator else f"lib{sources.prefix}")
     path = link(objects, target, stem)
     if self_test:
@@ -59,7 +66,7 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
         self_test.run(open_machine(path, target.emulator))
     symbols = {function: symbol_at(level, function) for level in target.levels[:1] for function in exports}
     own = objects[: len(counted)]
-    return Binary(path, [*own, *routines_for(own, target, object_folder / "compiler-routines.o")], symbols)
+    return Binary(path, [*own, *routines_for(own, target, object_folder / "compiler-routines.o")], symbols, verifier)
 
 
 def _write(files: dict[str, str], folder: Path) -> None:

@@ -15,7 +15,7 @@ from canc.package.flash import flash_sections
 from canc.package.layer_cost import FLOAT_BYTES, layer_lines
 from canc_runtime.errors import BudgetError
 from canc_runtime.machine import Machine
-from canc_targets.footprint import stack_bytes
+from canc_targets.footprint import section_sizes, stack_bytes
 from canc_targets.target import Target
 
 Cost = dict[str, Any]
@@ -63,7 +63,18 @@ def memory_cost(sources: Sources, binary: Binary, machine: Machine, stages: list
         "ram_bytes": ram.total() + stack,
         "static_ram_bytes": ram.total(),
         "stack_bytes": stack,
+        **_loading_cost(sources, binary),
         "stages": by_stage,
+    }
+
+
+def _loading_cost(sources: Sources, binary: Binary) -> Cost:
+    """Apart from the totals, since a firmware with its own verifier links none of the default."""
+    if not binary.verifier:
+        return {}
+    return {
+        "verifier_flash_bytes": sum(section_sizes(binary.verifier).values()),
+        "load_stack_bytes": stack_bytes([*binary.objects, binary.verifier], f"{sources.prefix}_load"),
     }
 
 

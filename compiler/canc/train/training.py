@@ -99,7 +99,8 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
         detector = replace(trained.detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
         trained = replace(trained, detector=detector, then_learned=True)
-    return trained
+    # Last, so that the detectors that training compiles carry no keys and no banks.
+    return replace(trained, detector=replace(trained.detector, updates=spec.updates))
 
 
 def _note_unlearned_kinds(stage: Pipeline, classes: list[str]) -> None:

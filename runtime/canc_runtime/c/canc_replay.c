@@ -18,7 +18,7 @@
 typedef struct {
   CANC_STATE detector;
   uint64_t polled_us;
-  bool started, draining, as_firmware;
+  bool prepared, started, draining, as_firmware;
 } canc_replay_state;
 
 typedef struct {
@@ -31,9 +31,22 @@ uint32_t canc_replay_state_size(void) { return sizeof(canc_replay_state); }
 /* Before the first frame: let trees skip the scores that cannot change a verdict, as they do in firmware. */
 void canc_replay_skip_scores(canc_replay_state *state) { state->as_firmware = true; }
 
+static CANC_STATE *prepared(canc_replay_state *state) {
+  if (!state->prepared) {
+    CANC_INIT(&state->detector, 0u);
+    state->prepared = true;
+  }
+  return &state->detector;
+}
+
+/* A pack may be loaded before a log has told the time, so the clocks are set apart from init. */
 static void start(canc_replay_state *state, uint64_t now_us) {
   if (!state->started) {
-    CANC_INIT(&state->detector, now_us);
+    CANC_STATE *const detector = prepared(state);
+    for (uint32_t bus = 0u; bus < sizeof(detector->clocks) / sizeof(detector->clocks[0]); bus++) {
+      canc_clock_start(&detector->clocks[bus], now_us);
+    }
+    detector->limiter.ticked_at = (uint32_t)now_us;
     CANC_REPORT_WINDOWS(&state->detector);
     if (!state->as_firmware) {
       CANC_WANT_EXACT_SCORES(&state->detector);
@@ -147,6 +160,9 @@ static void sum_up(canc_replay_state *state, sink *out) {
       now_us += CANC_TICK;
     }
   }
+  while (out->count < out->capacity && canc_last_shadow(&state->detector, &out->events[out->count])) {
+    out->count++;
+  }
 }
 
 /* Collects what is still queued or held back when the frames end. Returns the number of events. */
@@ -162,3 +178,20 @@ uint32_t canc_replay_finish(canc_replay_state *state, canc_event *events, uint32
 uint32_t canc_replay_idsm(const canc_event *event, const canc_idsm_settings *settings, uint8_t *out, uint32_t room) {
   return canc_idsm_encode(event, settings, out, room);
 }
+
+#if CANC_LOADS_PACKS
+uint32_t canc_replay_load(canc_replay_state *state, const uint8_t *pack, uint32_t size) {
+  return (uint32_t)CANC_LOAD(prepared(state), pack, size);
+}
+
+uint32_t canc_replay_check(canc_replay_state *state, const uint8_t *pack, uint32_t size) {
+  canc_rank rank;
+  return (uint32_t)CANC_CHECK(prepared(state), pack, size, &rank);
+}
+
+uint32_t canc_replay_rank(canc_replay_state *state, canc_rank *rank) { return CANC_RANK(prepared(state), rank); }
+
+void canc_replay_set_floor(canc_replay_state *state, const canc_rank *lowest) {
+  CANC_SET_FLOOR(prepared(state), lowest);
+}
+#endif

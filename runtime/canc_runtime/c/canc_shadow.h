@@ -24,7 +24,13 @@ typedef struct {
   uint32_t visited;
 } canc_shadow_round;
 
-CANC_SELDOM static void canc_note_shadow(canc_trial *trial, const canc_frame *frame) {
+/* `signature` counts from 1, and is 0 for none. */
+CANC_SELDOM static void canc_note_shadow(canc_trial *trials, uint32_t count, uint32_t signature,
+                                         const canc_frame *frame) {
+  if (signature - 1u >= count) {
+    return;
+  }
+  canc_trial *const trial = &trials[signature - 1u];
   const uint32_t matches = trial->matches;
   if (matches == trial->told) {
     trial->time_us = frame->time_us;
@@ -36,7 +42,7 @@ CANC_SELDOM static void canc_note_shadow(canc_trial *trial, const canc_frame *fr
 }
 
 /* True if a trial from `first` on has matches to tell, which are then in `out`. */
-static inline bool canc_take_shadow(canc_trial *trials, uint32_t first, uint32_t count, uint8_t stage,
+static inline bool canc_take_shadow(canc_trial *trials, uint32_t count, uint8_t stage, uint32_t first,
                                     canc_event *out) {
   for (uint32_t place = 0u; place < count; place++) {
     canc_trial *const trial = &trials[place];
@@ -70,7 +76,7 @@ static inline bool canc_shadow_poll(canc_shadow_round *round, canc_trial *trials
     round->started_at = now;
     round->visited = 0u;
   }
-  const bool has_event = canc_take_shadow(trials, round->visited, count, stage, out);
+  const bool has_event = canc_take_shadow(trials, count, stage, round->visited, out);
   round->visited = has_event ? out->detail : count;
   return has_event;
 }
