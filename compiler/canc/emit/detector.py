@@ -23,8 +23,6 @@ from canc.signatures.code import SignatureCode
 from canc.train.cache import Arrays, cached
 from canc_targets.target import Target
 
-_SHIPPED_WITH_UPDATES: tuple[str, ...] = ()
-
 
 def detector_sources(detector: Detector, target: Target, screens: bool = True) -> Sources:
     """Without `screens` the verdicts are the same, and no time goes on proving that usual frames need no score."""
@@ -120,7 +118,7 @@ class _Emitter:
             "harness/canc_calls.c": "\n".join(calls),
         }
         if self._updates:
-            files |= {f"src/{name}": runtime_file(name) for name in _SHIPPED_WITH_UPDATES}
+            files["src/canc_store.h"] = runtime_file("canc_store.h")
         entry_points = [f"{prefix}_step", f"{prefix}_poll"]
         return Sources(prefix, with_runtime_headers(files), self._models, entry_points, owners, bool(self._updates))
 

@@ -15,29 +15,77 @@ class SignatureCode:
 
     def __init__(self, signatures: Signatures, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._signatures, self._stage, self._symbol = signatures, stage, f"{prefix}_{stage}"
-        self._contents = table_initialiser(signatures, buses)
+        self._built_in = table_initialiser(signatures, buses)
+        self._live: str | None = None  # the bank that holds the table, if a pack can replace it
+        self._trials = len(signatures.signatures) if any(s.shadow for s in signatures.signatures) else 0
 
     def members(self) -> dict[str, str]:
-        name = f"{self._stage}_progress"
-        return {name: f"canc_progress {name}[{self._signatures.capacity}]"}
+        return {} if self._live else self._working_memory()
+
+    def _working_memory(self) -> dict[str, str]:
+        stage = self._stage
+        members = {f"{stage}_progress": f"canc_progress {stage}_progress[{self._signatures.capacity}]"}
+        if self._trials:
+            members[f"{stage}_trials"] = f"canc_trial {stage}_trials[{self._trials}]"
+            members[f"{stage}_round"] = f"canc_shadow_round {stage}_round"
+        return members
+
+    def types(self) -> str:
+        return f"typedef CANC_SIGNATURE_TABLE({self._signatures.capacity}) {self._symbol}_table;\n"
 
     def definitions(self) -> str:
-        return (
-            f"typedef CANC_SIGNATURE_TABLE({self._signatures.capacity}) {self._symbol}_table;\n\n"
-            f"{block(f'static const {self._symbol}_table {self._symbol}_built_in =', self._contents)};\n"
-        )
+        return block(f"static const {self._symbol}_table {self._symbol}_built_in =", self._built_in) + ";\n"
 
     def observe(self, stage_constant: str) -> list[str]:
-        stage, table = self._stage, f"{self._stage}_table"
-        conditions = [f"CANC_RARELY({stage}_match != CANC_NO_MATCH)"]
+        stage = self._stage
+        table, match, word = (f"{stage}_{name}" for name in ("table", "match", "word"))
+        home = f"{self._live}.{stage}" if self._live else f"state->{stage}"
+        conditions = [f"CANC_RARELY({match} != CANC_NO_MATCH)"]
         for bus, extended, id in map(split_stream, self._signatures.waived):
             conditions.append(f"!canc_is_on_id(frame, {bus}u, {int(extended)}u, 0x{id:X}u)")
+        matched = [f"{word} = CANC_LIVE_WORD({table}, {match});"]
+        if self._trials:
+            number = f"CANC_SHADOW_WORD({table}, {match}) & 0xFFFFu"
+            matched.append(f"canc_note_shadow({home}_trials, {self._trials}u, {number}, frame);")
+        source = f"{home}_table" if self._live else f"{self._symbol}_built_in"
         return [
-            f"const {self._symbol}_table *const {table} = &{self._symbol}_built_in;",
-            f"const uint32_t {stage}_match = CANC_MATCH_SIGNATURES({table}, state->{stage}_progress, frame);",
-            f"const bool {stage}_alerts = " + " &&\n    ".join(conditions) + ";",
-            f"canc_report_match({stage}_alerts ? CANC_LIVE_WORD({table}, {stage}_match) : 0u, &{stage}_finding);",
+            f"const {self._symbol}_table *const {table} = &{source};",
+            f"const uint32_t {match} = CANC_MATCH_SIGNATURES({table}, {home}_progress, frame);",
+            f"uint32_t {word} = 0u;",
+            block("if (" + " &&\n    ".join(conditions) + ")", matched),
+            f"canc_report_match({word}, &{stage}_finding);",
         ]
 
     def poll(self, stage_constant: str) -> None:
         return None
+
+    def raising(self) -> list[str]:
+        """Statements that run before `alert` is raised."""
+        mark = f"canc_mark_alert(&state->alarms, &state->updates, &{self._live}.origin, &alert);"
+        return [mark] if self._live else []
+
+    def shadow_events(self, stage_constant: str, paced: bool) -> list[str]:
+        """Expressions like `poll`'s. The last pack's bank still has matches to tell after a swap."""
+        stage, expressions = self._stage, []
+        for owner in ["state->banks[0].", "state->banks[1]."] if self._live else ["state->"] if self._trials else []:
+            trials = f"{owner}{stage}_trials, {self._trials}u, {stage_constant}"
+            call = f"canc_take_shadow({trials}, 0u, out)"
+            call = f"canc_shadow_poll(&{owner}{stage}_round, {trials}, now_us, out)" if paced else call
+            expressions.append(f"({call} &&\n     canc_mark_event(&{owner}origin, out))" if self._live else call)
+        return expressions
+
+    def take_packs(self, live: str) -> list[str]:
+        """Read the table from the bank `live` from now on. Gives the members that each bank needs."""
+        self._live, self._trials = live, self._signatures.capacity
+        return [f"{self._symbol}_table {self._stage}_table", *self._working_memory().values()]
+
+    def built_in_table(self) -> str:
+        return f"bank->{self._stage}_table = {self._symbol}_built_in;"
+
+    def read_table(self) -> str:
+        """An expression of `bank`, `section` and `length` that gives a canc_table_result."""
+        return f"CANC_LOAD_SIGNATURES(&bank->{self._stage}_table, section, length, {len(self._signatures.classes())}u)"
+
+    def forget(self) -> list[str]:
+        """Statements that clear what `bank` has seen."""
+        return [f"canc_pack_clear(&bank->{name}, sizeof(bank->{name}));" for name in self._working_memory()]
