@@ -34,6 +34,25 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def create_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write a new file, which has its mode from its first byte on."""
+    make_parent(path)
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except FileExistsError:
+        raise CancError(f"{path} exists, and is never overwritten; choose another name") from None
+    except OSError as error:
+        raise CancError(f"cannot write {path}: {error.strerror}") from None
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+    except OSError as error:
+        path.unlink()
+        raise CancError(f"cannot write {path}: {error.strerror}") from None
+
+
 def read_within(path: Path, most_bytes: int, limit: str) -> bytes:
     """The whole file, without reading far into one that is too large. `limit` ends the sentence that refuses it."""
     try:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from canc.cli.passphrases import add_passphrase_file, read_passphrase
 from canc_runtime.errors import CancError
+from canc_runtime.files import create_file
 
 _FOR_ENDORSING = ("root", "epoch", "artifact", "unsigned", "signature")
 
@@ -51,7 +52,7 @@ def _generate(options: Namespace) -> None:
 
 def _endorse(options: Namespace) -> None:
     from canc.packing.endorsing import draft_endorsement, endorse
-    from canc_runtime.packs import create_file, read_signature
+    from canc_runtime.packs import read_signature
 
     if missing := [f"--{name}" for name in ("root", "epoch", "artifact") if getattr(options, name) is None]:
         raise CancError(f"--endorse needs {' and '.join(missing)}")

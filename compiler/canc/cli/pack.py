@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from canc.cli.passphrases import add_passphrase_file, read_passphrase
 from canc_runtime.errors import CancError
+from canc_runtime.files import create_file
 
 if TYPE_CHECKING:
     from canc.packing.limits import Newer
@@ -84,7 +85,6 @@ def _attached(options: Namespace) -> bytes:
 
 def _built(options: Namespace) -> bytes:
     from canc.packing.signing import draft_pack, pack
-    from canc_runtime.packs import create_file
 
     if not options.key:
         raise CancError("give --key; `canc keygen` makes one")

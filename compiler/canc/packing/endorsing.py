@@ -9,14 +9,13 @@ from pydantic import BaseModel, Field, ValidationError
 
 from canc.packing.recipient import Recipient
 from canc_runtime.errors import CancError
-from canc_runtime.files import StrPath, read_within
+from canc_runtime.files import StrPath, create_file, read_within
 from canc_runtime.packs import (
     MAX_ROOTS,
     Endorsement,
     PackError,
     Passphrase,
     bytes_to_endorse,
-    create_file,
     fingerprint,
     read_private_key,
     read_public_key,

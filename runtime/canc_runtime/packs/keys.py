@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canc_runtime.errors import CancError
-from canc_runtime.files import StrPath, make_parent, read_within
+from canc_runtime.files import StrPath, create_file, read_within
 from canc_runtime.text import decode
 
 if TYPE_CHECKING:
@@ -152,20 +152,4 @@ def _read_pem(path: Path) -> bytes:
     return "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
 
 
-def create_file(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """Write a new file, which has its mode from its first byte on."""
-    make_parent(path)
-    try:
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-    except FileExistsError:
-        raise CancError(f"{path} exists, and is never overwritten; choose another name") from None
-    except OSError as error:
-        raise CancError(f"cannot write {path}: {error.strerror}") from None
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-    except OSError as error:
-        path.unlink()
-        raise CancError(f"cannot write {path}: {error.strerror}") from None
+_create = create_file
