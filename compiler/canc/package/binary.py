@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,9 @@ class Binary:
     verifier: Path | None  # the default canc_verify, for a detector that loads packs
 
 
-def build_binary(sources: Sources, target: Target, folder: Path, object_folder: Path) -> Binary:
+def build_binary(
+    sources: Sources, target: Target, folder: Path, object_folder: Path, flags: Sequence[str] = ()
+) -> Binary:
     """Models are compiled for each level. A detector's rules gain nothing from that, and are compiled once."""
     files = placed_files(sources, target)
     self_test = SelfTest(sources) if sources.samples else None
@@ -52,7 +55,7 @@ def build_binary(sources: Sources, target: Target, folder: Path, object_folder: 
             if model.tables:
                 counted.append(tables_job(model.tables, target, object_folder / "tables" / output.name))
         elif source.suffix == ".c":
-            (counted if source.parent.name == "src" else others).append(Job(source, output, target.cpu))
+            (counted if source.parent.name == "src" else others).append(Job(source, output, target.cpu, flags))
     objects = run_jobs([*counted, *others], target)
     verifier = write_verifier(target, folder) if sources.loads_packs else None
     objects += [verifier] if verifier and target.is_cortex_m else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,36 +22,47 @@ from canc_targets.dispatch import host_level
 from canc_targets.target import HOST, find_target
 
 _FRAMES_TRACED_AT_ONCE = 1 << 16
+# Up to here, unoptimised rules lose less time in running than they save in compiling.
+_FRAMES_UNOPTIMISED = 4_000_000
 
 
-def load_on_host(sources: Sources, reuse: bool = False) -> NativeMachine:
+def load_on_host(sources: Sources, reuse: bool = False, flags: Sequence[str] = ()) -> NativeMachine:
     """With `reuse`, the library is cached, so that a build for another target need not compile it again."""
     target = dataclasses.replace(find_target(HOST), levels=(host_level(),) if sources.models else ())
     with tempfile.TemporaryDirectory() as name:
         library = Path(name, "library.so")
 
         def build() -> Arrays:
-            return {"library": np.fromfile(build_binary(sources, target, Path(name), Path(name)).path, np.uint8)}
+            binary = build_binary(sources, target, Path(name), Path(name), flags)
+            return {"library": np.fromfile(binary.path, np.uint8)}
 
-        (cached((sources.files, target), build, reuse)[0] if reuse else build())["library"].tofile(library)
+        (cached((sources.files, target, flags), build, reuse)[0] if reuse else build())["library"].tofile(library)
         return NativeMachine(library)
 
 
 class HostDetector:
     def __init__(self, detector: Detector, reuse: bool = False) -> None:
-        self._detector = detector
-        self._machine = load_on_host(detector_sources(detector, find_target(HOST), screens=False), reuse)
+        self._detector, self._reuse = detector, reuse
+        self._sources = detector_sources(detector, find_target(HOST), screens=False)
+        self._machines: dict[tuple[str, ...], NativeMachine] = {}
+        self._frames_run = 0
 
     def run(self, frames: Frames) -> Result:
-        return self._replay().run(frames)
+        return self._replay(frames).run(frames)
 
     def trace(self, frames: Frames) -> NDArray[np.float32]:
-        return self._replay().trace(frames)
+        return self._replay(frames).trace(frames)
 
     def traces(self, frames: Frames) -> Iterator[NDArray[np.float32]]:
         """The same in parts, as a wide trace of a long capture would not fit in memory."""
-        replay, step = self._replay(), _FRAMES_TRACED_AT_ONCE
+        replay, step = self._replay(frames), _FRAMES_TRACED_AT_ONCE
         return (replay.trace(frames[start : start + step]) for start in range(0, len(frames), step))
 
-    def _replay(self) -> Replay:
-        return Replay(self._machine, self._detector.interface, self._detector.trace_width)
+    def _replay(self, frames: Frames) -> Replay:
+        self._frames_run += len(frames)
+        flags = (
+            () if self._sources.models or self._frames_run > _FRAMES_UNOPTIMISED else ("-O0", "-fno-sanitize=undefined")
+        )
+        if flags not in self._machines:
+            self._machines[flags] = load_on_host(self._sources, self._reuse, flags)
+        return Replay(self._machines[flags], self._detector.interface, self._detector.trace_width)
