@@ -151,7 +151,9 @@ class _Gate:
             self._allowances[caller] = Allowance(self._limits, caller.role)
         allowance = self._allowances[caller]
         if wait := allowance.seconds_to_wait():
-            raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {allowance.rate} requests a second", math.ceil(wait))
+            raise Refusal(
+                HTTPStatus.TOO_MANY_REQUESTS, f"more than {allowance.rate} requests a second", math.ceil(wait)
+            )
         if allowance.running >= allowance.at_once:
             raise Refusal(HTTPStatus.TOO_MANY_REQUESTS, f"more than {allowance.at_once} requests at once", 1)
         allowance.spend(requests=1)

@@ -13,7 +13,7 @@ from canc_fleet.server.calls import Call, Caller
 from canc_fleet.server.database import Database
 from canc_fleet.server.limits import Limits
 from canc_runtime.errors import CancError
-from canc_runtime.packs.keys import _create as create_new
+from canc_runtime.files import create_file
 
 FIRST_OPERATOR = "admin"
 _CONSOLE = Caller("operator", 0, "(console)")  # a name that no operator can have
@@ -35,5 +35,5 @@ def issue_operator_token(database: Database, file: Path, name: str | None = None
             return False
         if file.exists():
             raise CancError(f"{file} exists, and a token is never overwritten; remove it, or give another --token-file")
-        create_new(file, f"{credential.token}\n".encode(), 0o600)  # before the commit, so no token is valid and lost
+        create_file(file, f"{credential.token}\n".encode(), 0o600)  # before the commit, so no token is valid and lost
     return True

@@ -148,7 +148,9 @@ def publish(call: Call, data: bytes, variant: str) -> messages.Release:
 
 
 def _release(row: AnyRow) -> messages.Release:
-    return messages.Release(**row._asdict() | {"signatures": _SIGNATURES.validate_json(row.signatures)}, rank=_rank(row))
+    return messages.Release(
+        **row._asdict() | {"signatures": _SIGNATURES.validate_json(row.signatures)}, rank=_rank(row)
+    )
 
 
 def get_release(call: Call, number: int) -> messages.Release:
@@ -175,7 +177,9 @@ def list_layouts(call: Call, variant: str) -> messages.LayoutsInUse:
 
     def in_use(layout: str) -> messages.LayoutInUse:
         count, capacity = claimed.get(layout, (0, None))
-        row = call.one(_WITHOUT_PACK.where(releases.c.number == newest[layout]), "release") if layout in newest else None
+        row = (
+            call.one(_WITHOUT_PACK.where(releases.c.number == newest[layout]), "release") if layout in newest else None
+        )
         return messages.LayoutInUse(
             layout=layout,
             terminals=count,

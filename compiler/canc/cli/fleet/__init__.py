@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from canc.cli.fleet import approve, enrol, listing, reject, retire, revoke
+from canc.cli.fleet import approve, enrol, listing, reject, retire, revoke, serve
 
-_COMMANDS = (enrol, revoke, listing, approve, reject, retire)
+_COMMANDS = (serve, enrol, revoke, listing, approve, reject, retire)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

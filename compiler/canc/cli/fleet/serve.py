@@ -74,7 +74,9 @@ def _serve(options: Namespace) -> None:
     address = Address(options.host, port, options.tls_cert, options.tls_key, options.behind_proxy)
     with address.listen() as listener, Database(options.database) as database:
         if issue_operator_token(database, options.token_file):
-            print(f"wrote the token of the first operator, `{FIRST_OPERATOR}`, to {options.token_file}", file=sys.stderr)
+            print(
+                f"wrote the token of the first operator, `{FIRST_OPERATOR}`, to {options.token_file}", file=sys.stderr
+            )
         server = http_server(database, limits, address)
         with suppress(KeyboardInterrupt):  # the usual way to stop, which uvicorn raises again once it has finished
             print(f"serving on {address.url(listener)}", flush=True)
