@@ -10,21 +10,17 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
 import ziglang
 
 import canc_runtime
-from canc_runtime.errors import CancError
-from canc_runtime.files import replacing
+from canc_targets.cache import kept
 from canc_targets.target import Target
 
 _ZIG = Path(ziglang.__file__).parent / "zig"
-_OBJECTS_KEPT = 64
 _ROUTINE = r"__aeabi_(?!mem|unwind)\w+|__[a-z]+[sd]i[234]"  # the startup code has memcpy and memset
 
 STARTUP = Path(__file__).parent / "startup"
@@ -71,14 +67,14 @@ def run_jobs(jobs: Sequence[Job], target: Target) -> list[Path]:
         options = (f"-mcpu={job.cpu}", *C_FLAGS, *(() if target.emulator else ("-fPIC",)), *job.flags)
         output, digest = job.output.resolve(), _digest(job.source)
         output.parent.mkdir(exist_ok=True)
-        kept = _kept_object(target.triple, options, digest) if digest else bytearray()
-        if kept:
-            output.write_bytes(kept)
-        else:
+
+        def compiled() -> bytes:
             _zig(
                 ["cc", "-target", target.triple, *options, "-c", job.source.name, "-o", str(output)], job.source.parent
             )
-            kept[:] = output.read_bytes()
+            return output.read_bytes()
+
+        output.write_bytes(kept((_version(), target.triple, options, digest), compiled)[0] if digest else compiled())
         return output
 
     with ThreadPoolExecutor() as pool:
@@ -158,16 +154,13 @@ def write_verifier(target: Target, artifact: Path) -> Path:
 @functools.cache
 def _kept_on_disk(build: Callable[[Path, Sequence[str]], Path], triple: str, cpu: str) -> bytes:
     """An object from zig's own library. Each takes seconds, once."""
+
+    def built() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            return build(Path(folder), ("-target", triple, f"-mcpu={cpu}")).read_bytes()
+
     recipes = Path(__file__).read_bytes(), _VERIFIER_SOURCE.read_bytes()
-    key = hashlib.sha256(repr((build.__name__, triple, cpu, version("ziglang"), recipes)).encode()).hexdigest()
-    kept = platformdirs.user_cache_path("canc") / "routines" / f"{key}.o"
-    with suppress(OSError):
-        return kept.read_bytes()
-    with tempfile.TemporaryDirectory() as folder:
-        content = build(Path(folder), ("-target", triple, f"-mcpu={cpu}")).read_bytes()
-    with suppress(OSError, CancError), replacing(kept) as file:  # without a cache, builds are only slower
-        file.write(content)
-    return content
+    return kept((build.__name__, triple, cpu, _version(), recipes), built)[0]
 
 
 def _all_routines(folder: Path, machine: Sequence[str]) -> Path:
@@ -205,10 +198,9 @@ def _compile_llvm(code: str, folder: Path, options: Sequence[str]) -> Path:
     return folder / "all.o"
 
 
-@functools.lru_cache(maxsize=_OBJECTS_KEPT)
-def _kept_object(*inputs: object) -> bytearray:
-    """The place for the object that these inputs give. One build compiles the same model several times."""
-    return bytearray()
+@functools.cache
+def _version() -> str:
+    return version("ziglang")
 
 
 def _digest(source: Path) -> bytes | None:
