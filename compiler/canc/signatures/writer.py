@@ -50,9 +50,7 @@ def append_signatures(
     """Add to the end of a file, or start one. Returns those added: not the ones that it has under any name."""
     make_parent(path)
     with _alone_in(path.resolve().parent):
-        old = read_within(path, MAX_BYTES, "the limit for a signature file") if path.exists() else b""
-        started = bool(decode(old).strip())
-        held = read_signatures(path) if started else []
+        old, held = _content(path), held_signatures(path)
         added: list[Signature] = []
         remarks = {}
         for signature in signatures:
@@ -60,12 +58,17 @@ def append_signatures(
                 name = unused_name(signature.name, [other.name for other in held + added])
                 added.append(signature.model_copy(update={"name": name}))
                 remarks[name] = (comments or {}).get(signature.name, "")
-        if added or not started:
-            data = _extended(old if started else _HEADER.encode(), _blocks(added, remarks))
+        if added or not old:
+            data = _extended(old or _HEADER.encode(), _blocks(added, remarks))
             _check(data, held + added, path)
             with replacing(path) as file:
                 file.write(data)
     return added
+
+
+def held_signatures(path: Path) -> list[Signature]:
+    """Those of a file that may be empty, or not there yet."""
+    return read_signatures(path) if _content(path) else []
 
 
 def matches_alike(first: Signature, second: Signature) -> bool:
@@ -79,6 +82,11 @@ def unused_name(wanted: str, taken: Collection[str]) -> str:
     endings = itertools.chain([""], (f" ({number})" for number in itertools.count(2)))
     names = (plain[: MAX_NAME - len(ending)].rstrip() + ending for ending in endings)
     return next(name for name in names if name not in taken)
+
+
+def _content(path: Path) -> bytes:
+    data = read_within(path, MAX_BYTES, "the limit for a signature file") if path.is_file() else b""
+    return data if decode(data).strip() else b""
 
 
 def _blocks(signatures: Iterable[Signature], comments: Mapping[str, str]) -> str:
