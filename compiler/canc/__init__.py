@@ -22,8 +22,11 @@ __all__ = [
     "init",
     "inspect",
     "measure",
+    "mine",
+    "mine_reports",
     "pack",
     "test",
+    "try_signatures",
     "tune",
 ]
 
@@ -36,6 +39,9 @@ if TYPE_CHECKING:
     from canc.generating import generate
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
+    from canc.mining.fleet import mine_reports
+    from canc.mining.logs import mine
+    from canc.mining.trying import try_signatures
     from canc.packing.endorsing import endorse
     from canc.packing.signing import draft_pack, finish_pack, pack
     from canc.starter import init
@@ -48,6 +54,7 @@ else:
         | {"eval": "evaluate.evaluation", "explain": "explaining", "tune": "tuning.search", "generate": "generating"}
         | {"endorse": "packing.endorsing"}
         | dict.fromkeys(("draft_pack", "finish_pack", "pack"), "packing.signing")
+        | {"mine": "mining.logs", "mine_reports": "mining.fleet", "try_signatures": "mining.trying"}
         | dict.fromkeys(("measure", "test"), "testing")
         | dict.fromkeys(("build", "build_until"), "building")
         | dict.fromkeys(("SpecError", "check"), "language.checker"),
