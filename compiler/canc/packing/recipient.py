@@ -46,10 +46,9 @@ class Recipient:
     def try_loading(self, data: bytes) -> Pack:
         """Give the pack to the artifact's own compiled code, from a fresh state."""
         from canc_runtime.artifact import load
-        from canc_runtime.replay import Replay
 
-        pack, artifact = self.read(data), load(self.folder)
-        Replay(artifact.machine, artifact.manifest).load(data)
+        pack = self.read(data)
+        load(self.folder).replay().load(data)
         return pack
 
     def _learned(self, stage: str) -> bytes:

@@ -108,7 +108,7 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
         *limit_sections(recipient, contents.get("limits"), last if isinstance(last, Pack) else None),
         notes_section((Named(each.name, each.attack, each.shadow) for each in chosen), number),
     ]
-    return bytes_to_sign(signer, counter, updates["variant"], updates["layout"], sections)
+    return bytes_to_sign(signer, counter, updates["variant"], updates["layout"], sorted(sections))
 
 
 def _last(recipient: Recipient, after: StrPath | bytes | Rank | None) -> Pack | Rank | None:

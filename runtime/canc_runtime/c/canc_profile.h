@@ -240,7 +240,8 @@ static inline int32_t canc_overdue(const canc_message *message, const canc_strea
   if (gap > (int32_t)allowed) {
     allowed += canc_lost_time(message, bus, now, (uint32_t)gap);
   }
-  return gap - (int32_t)(allowed < CANC_LONGEST_EXCUSE ? allowed : CANC_LONGEST_EXCUSE);
+  /* The gap of an ID that has been away for over half of the clock's range is far below zero. */
+  return (gap > 0 ? gap : 0) - (int32_t)(allowed < CANC_LONGEST_EXCUSE ? allowed : CANC_LONGEST_EXCUSE);
 }
 
 /* The number of IDs that have stopped, if they are at least a quarter of the bus's, and else 0. */
