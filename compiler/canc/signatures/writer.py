@@ -5,14 +5,13 @@ from __future__ import annotations
 import fcntl
 import itertools
 import os
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from canc.language.checker import SpecError
 from canc.signatures.model import Pattern, Signature
-from canc.signatures.reader import FORMAT_VERSION, MAX_BYTES, MAX_NAME, read_signatures
+from canc.signatures.reader import FORMAT_VERSION, MAX_BYTES, MAX_NAME, parse_signatures, read_signatures
 from canc_runtime.errors import CancError
 from canc_runtime.files import make_parent, read_within, replacing
 from canc_runtime.frames import MAX_EXTENDED_ID, MAX_STANDARD_ID, format_id
@@ -41,6 +40,7 @@ def format_signature(signature: Signature) -> str:
     if signature.within_us:
         unit = next(unit for unit, size in _UNITS.items() if signature.within_us % size == 0)
         settings.append(f"within = {signature.within_us // _UNITS[unit]} {unit}")
+    settings += ["shadow = true"] * signature.shadow
     return f"signature {_text(signature.name)} {{ {', '.join(settings)} }}"
 
 
@@ -152,13 +152,10 @@ def _check(data: bytes, expected: list[Signature], path: Path) -> None:
     """A file has limits of its own, and must stay readable."""
     if len(data) > MAX_BYTES:
         raise CancError(f"{path} would be larger than {MAX_BYTES >> 20} MiB, so it was left as it was; start another")
-    with tempfile.TemporaryDirectory() as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(data)
-        try:
-            same = read_signatures(draft) == expected
-        except SpecError as error:
-            raise CancError(f"{path} was left as it was, as it would have had mistakes:\n{error.report()}") from None
+    try:
+        same = parse_signatures(decode(data), path) == expected
+    except SpecError as error:
+        raise CancError(f"{path} was left as it was, as it would have had mistakes:\n{error.report()}") from None
     if not same:
         raise CancError(f"{path} was left as it was, as a signature would not read back the same")
 
