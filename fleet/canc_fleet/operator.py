@@ -54,6 +54,11 @@ class Fleet(Client):
         wanted = {"variant": variant, "since": since, "candidate": candidate}
         return self._list(m.LIST_REPORTS, m.ReportQuery, kind="alarm", newest_first=True, **wanted)
 
+    def newest_report(self, variant: str) -> int:
+        """The number of the newest alarm, or 0."""
+        query = checked(m.ReportQuery, variant=variant, kind="alarm", newest_first=True, limit=1)
+        return max((report.number for report in self._ask(m.LIST_REPORTS, query).items), default=0)
+
     def candidates(self, variant: str | None = None, state: m.State | None = None) -> Iterator[m.Candidate]:
         return self._list(m.LIST_CANDIDATES, m.CandidateQuery, variant=variant, state=state)
 

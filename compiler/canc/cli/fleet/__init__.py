@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from canc.cli.fleet import approve, enrol, listing, reject, retire, revoke, serve
+from canc.cli.fleet import approve, enrol, listing, mine, propose, publish, reject, retire, revoke, serve, sign
 
-_COMMANDS = (serve, enrol, revoke, listing, approve, reject, retire)
+_COMMANDS = (serve, enrol, revoke, listing, mine, propose, approve, reject, retire, sign, publish)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,0 +1,181 @@
+"""What a release would hold, worked out on the operator's machine. What is shown is exactly what gets signed."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from canc.packing.choosing import choose_signatures
+from canc.packing.limits import Newer, limit_sections
+from canc.packing.ranking import next_counter
+from canc.packing.recipient import Recipient
+from canc.packing.signing import Contents, draft_pack, pack
+from canc.releasing.candidates import held_candidates, signature_of
+from canc.releasing.publishing import Archive, Earlier, earlier_releases
+from canc.signatures.model import Signature
+from canc.signatures.table import encode_table
+from canc.signatures.writer import format_signature
+from canc_fleet.client import printable
+from canc_fleet.operator import Fleet
+from canc_runtime.errors import CancError, Note
+from canc_runtime.files import StrPath
+from canc_runtime.packs import Pack, Passphrase, Section, SectionType
+
+if TYPE_CHECKING:
+    from canc.mining.traffic import Logs
+    from canc.mining.trying import Trial
+
+_CODE_DIGITS = 32  # a server chooses both lists, so half of these bits stand against it
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class Review:
+    """`str()` is the text to read before signing. Nothing here asks the server again."""
+
+    recipient: Recipient
+    signatures: list[Signature]  # the whole table, in order
+    limits: list[Section]
+    newer: Newer  # where new limits come from
+    earlier: Earlier
+    before: list[Signature] | None  # the table that this replaces; None if its patterns cannot be established
+    left_out: list[int]  # approved candidates that do not fit
+    trial: Trial | None
+
+    @property
+    def code(self) -> str:
+        """Stands for all that would be signed, but for the key and the counter."""
+        updates = self.recipient.updates
+        signed = (updates["variant"], updates["layout"], [each.model_dump() for each in self.signatures], self.limits)
+        return hashlib.sha256(repr(signed).encode()).hexdigest()[:_CODE_DIGITS]
+
+    @property
+    def noisy(self) -> list[str]:
+        """The live signatures that match attack-free frames."""
+        matched = (self.signatures[place] for place in (self.trial.matches if self.trial else ()))
+        return [signature.name for signature in matched if not signature.shadow]
+
+    def sign(self, key: StrPath, passphrase: Passphrase = None, endorsement: StrPath | None = None) -> bytes:
+        with warnings.catch_warnings(action="ignore", category=Note):  # `review` gave them
+            contents = self._contents(endorsement)
+            return pack(self.recipient.folder, self.signatures, key=key, passphrase=passphrase, **contents)
+
+    def draft(self, public_key: StrPath, endorsement: StrPath | None = None) -> bytes:
+        """The bytes for an outside tool to sign. `canc.packing.signing.finish_pack` takes its signature."""
+        with warnings.catch_warnings(action="ignore", category=Note):
+            return draft_pack(self.recipient.folder, self.signatures, key=public_key, **self._contents(endorsement))
+
+    def _contents(self, endorsement: StrPath | None) -> Contents:
+        last, highest, _ = self.earlier
+        # `signatures` has the built-in ones already.
+        contents: Contents = {"drop": True, "limits": self.newer, "endorsement": endorsement}
+        contents["after"] = last.data if last else None
+        if highest and highest != last:  # ranks rise across layouts
+            with suppress(CancError):  # its counter is spent, so only a later epoch can follow it
+                contents["counter"] = next_counter(highest.pack.endorsement, None, highest.pack.rank)
+        return contents
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        updates, last = self.recipient.updates, self.earlier.last
+        patterns = sum(len(signature.patterns) for signature in self.signatures)
+        shadows = sum(signature.shadow for signature in self.signatures)
+        yield f"Variant     {updates['variant']}, layout {updates['layout'][:8]}"
+        yield f"Follows     {f'release {last.pack.rank}, verified' if last else 'no release: the built-in table'}"
+        yield (
+            f"Signatures  {len(self.signatures) - shadows} live and {shadows} shadow, "
+            f"in {patterns} of {updates['capacity']} patterns"
+        )
+        yield from (f"  {line}" for line in list(self._changes()) or ["no change"])
+        yield f"Limits      {self._limits()}"
+        trial = str(self.trial or "NOT TRIED on attack-free logs").split("\n")
+        yield from (f"{'' if at else 'Trial':12}{line}" for at, line in enumerate(trial))
+        if self.left_out:
+            named = ", ".join(f"#{number}" for number in self.left_out[:_MOST_NAMED])
+            yield f"Warning     no room for {len(self.left_out)} of the approved, such as {named}"
+        yield from (f"Warning     {doubt}" for doubt in self.earlier.doubts)
+
+    def _changes(self) -> Iterator[str]:
+        now = {signature.name: signature for signature in self.signatures}
+        if self.before is None:
+            names = [named.name for named in self.earlier.last.pack.notes] if self.earlier.last else []
+            yield "The last release has patterns that the server's list does not. Read each line marked `?` as new."
+            yield from (f"- {name}" for name in names if name not in now)
+            yield from (f"{'?' if name in names else '+'} {_shown(each)}" for name, each in now.items())
+            return
+        was = {signature.name: signature for signature in self.before}
+        yield from (f"- {_shown(each)}" for name, each in was.items() if now.get(name) != each)
+        yield from (f"+ {_shown(each)}" for name, each in now.items() if was.get(name) != each)
+        if [name for name in was if name in now] != [name for name in now if name in was]:
+            yield f"The order changes, and the first to match wins: {', '.join(now)}"
+
+    def _limits(self) -> str:
+        last = self.earlier.last
+        was = [section for section in (last.pack.sections if last else ()) if section.type == SectionType.LIMITS]
+        if self.limits == was:
+            return "as in the last release" if was else "built in"
+        sources = self.newer.values() if isinstance(self.newer, dict) else [self.newer]
+        return f"NEW, from {', '.join(map(str, sources))}"
+
+
+def review(
+    fleet: Fleet,
+    artifact: StrPath,
+    normal: Logs | None,
+    *,
+    drop: Iterable[str] | bool = False,
+    limits: Newer = None,
+    archive: StrPath | None = None,
+    **reading: Any,
+) -> Review:
+    """Fetch the approved signatures that fit the artifact, and try them on the `normal` logs.
+
+    `drop` and `limits` are as for `canc.pack`. `reading` takes the logs' `channels` and `options`.
+    """
+    from canc.mining.trying import try_signatures
+
+    recipient = Recipient(artifact)
+    stage, variant = recipient.signatures(), recipient.updates["variant"]
+    drop = drop if isinstance(drop, bool | str) else list(drop)
+    room = stage.capacity - sum(len(each.patterns) for each in choose_signatures(stage, (), (), drop))
+    selection = fleet.select(variant, room)
+    signatures = choose_signatures(stage, [signature_of(each) for each in selection.chosen], (), drop)
+    encode_table(stage, signatures, recipient.manifest["buses"])  # refuses an unknown bus before anything is asked
+    earlier = earlier_releases(fleet, recipient, Archive(recipient, archive))
+    last = earlier.last.pack if earlier.last else None
+    return Review(
+        recipient=recipient,
+        signatures=signatures,
+        limits=limit_sections(recipient, limits, last),
+        newer=limits,
+        earlier=earlier,
+        before=_table_of(last, fleet, recipient) if last else stage.signatures,
+        left_out=[candidate.number for candidate in selection.left_out],
+        trial=None if normal is None else try_signatures(signatures, normal, artifact, **reading),
+    )
+
+
+def _table_of(last: Pack, fleet: Fleet, recipient: Recipient) -> list[Signature] | None:
+    """A pack only names its signatures. The server's texts for those names count if they give the signed bytes."""
+    stage = recipient.signatures()
+    held = [signature for _, signature in held_candidates(fleet, last.variant)]
+    by_name = {signature.name: signature for signature in held + stage.signatures}
+    if any(named.name not in by_name for named in last.notes):
+        return None
+    table = [by_name[n.name].model_copy(update={"attack": n.attack_class, "shadow": n.shadow}) for n in last.notes]
+    signed = [section.data for section in last.sections if section.type == SectionType.SIGNATURES]
+    try:
+        return table if signed == [encode_table(stage, table, recipient.manifest["buses"])] else None
+    except CancError:
+        return None
+
+
+def _shown(signature: Signature) -> str:
+    plain = signature.model_copy(update={"shadow": False})
+    return f"{'shadow' if signature.shadow else 'live':6}  {format_signature(plain).removeprefix('signature ')}"
