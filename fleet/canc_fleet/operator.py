@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from canc_fleet import messages as m
 from canc_fleet.client import Client, FleetError, Unavailable, printable
 from canc_runtime.errors import CancError
-from canc_runtime.files import StrPath, make_parent
+from canc_runtime.files import StrPath, create_file
 
 MAX_PAGES = 2000
 _MOST_WAITS, _LONGEST_WAIT_SECONDS = 5, 10
@@ -109,19 +108,13 @@ class Fleet(Client):
 
     def _issue(self, path: Path, route: m.Route, request: BaseModel | None = None, **places: str) -> None:
         """The file is made first, as the server shows a token only once."""
-        make_parent(path)
+        create_file(path, b"", 0o600)
         try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        except FileExistsError:
-            raise CancError(f"{path} exists, and a token is never overwritten; choose another file") from None
-        try:
-            with open(descriptor, "w", encoding="utf-8") as file:
-                file.write(f"{printable(self._ask(route, request, **places).token)}\n")
-                file.flush()
-                os.fsync(descriptor)
+            token = self._ask(route, request, **places).token
         except BaseException:
             path.unlink()
             raise
+        path.write_text(f"{printable(token)}\n", encoding="utf-8")
 
     def _list(self, route: m.Route, kind: type[m.Paging], **wanted: object) -> Iterator[Any]:
         query = checked(kind, limit=m.MAX_PAGE, **wanted)

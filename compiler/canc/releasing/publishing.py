@@ -66,16 +66,14 @@ def earlier_releases(fleet: Fleet, recipient: Recipient, archive: Archive) -> Ea
     known = archive.verified()
     last = _highest(each for each in known if each.pack.layout == layout)
     if last and last.data not in served:
-        doubts.append(
-            f"the server does not offer {last.pack.rank}: its upload failed, or the server has lost or hides it"
-        )
+        doubts.append(f"the server does not offer {last.pack.rank}: its upload failed, or it is lost or hidden")
     return Earlier(last, _highest(known), doubts)
 
 
 def publish(
     fleet: Fleet, artifact: StrPath, data: bytes, *, archive: StrPath | None = None, replace_keys: bool = False
 ) -> Release:
-    """Verify a signed pack, keep a copy, and upload it. The server learns the variant's public keys from the artifact."""
+    """Verify a signed pack, keep a copy, and upload it. The server gets the artifact's public keys."""
     recipient = Recipient(artifact)
     variant, keys = recipient.updates["variant"], recipient.updates["keys"]
     kept = Archive(recipient, archive).add(data)

@@ -8,6 +8,7 @@ from canc.cli.fleet.publish import announce
 from canc.cli.pack import add_signing, signing_options
 from canc.cli.passphrases import read_passphrase
 from canc_runtime.errors import CancError
+from canc_runtime.files import create_file
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +27,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     from canc.releasing import publish, review
-    from canc_runtime.packs import create_file
 
     if not options.key:
         raise CancError("give --key; `canc keygen` makes one")

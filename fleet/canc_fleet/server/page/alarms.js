@@ -3,22 +3,36 @@
 import { ago, counted, element, moment, quiet, table } from "./dom.js";
 
 const FRAMES_SHOWN = 8;
+const CLASSES_SHOWN = 4;
 const EXTENDED = 1;
 
-export function chart({ start_at, bucket_seconds, counts }) {
-  const most = Math.max(...counts);
-  const total = counts.reduce((sum, count) => sum + count, 0);
+const sum = (counts) => counts.reduce((total, count) => total + count, 0);
+
+export function chart({ start_at, bucket_seconds, counts, classes }) {
+  const [most, total] = [Math.max(...counts), sum(counts)];
   const startOf = (bucket) => moment(start_at + bucket * bucket_seconds);
-  const bars = counts.map((count, bucket) => {
-    const bar = element(count ? "div.bar" : "div");
-    bar.style.height = `${(100 * count) / (most || 1)}%`;
-    return Object.assign(element("div", bar), { title: `${counted(count, "alarm")} from ${startOf(bucket)}` });
+  const named = Object.entries(classes).sort(([, a], [, b]) => sum(b) - sum(a)).slice(0, CLASSES_SHOWN);
+  const rest = counts.map((count, bucket) => count - sum(named.map(([, own]) => own[bucket])));
+  const series = [...named.map(([name, own], at) => [name, own, `hue-${at}`]), ["others", rest, "plain"]];
+  const columns = counts.map((_, bucket) => {
+    const present = series.filter(([, own]) => own[bucket]);
+    const bars = present.map(([, own, hue]) => {
+      const bar = element(`div.bar.${hue}`);
+      bar.style.height = `${(100 * own[bucket]) / most}%`;
+      return bar;
+    });
+    const title = [`From ${startOf(bucket)}`, ...present.map(([name, own]) => `${name}: ${own[bucket]}`)].join("\n");
+    return Object.assign(element("div", bars), { title });
   });
+  const legend = series
+    .filter(([, own]) => sum(own))
+    .map(([name, own, hue]) => element("small", element(`span.${hue}`, "■ "), `${name} ${sum(own).toLocaleString("en")}`));
   const peak = most ? `, at most ${most.toLocaleString("en")} from ${startOf(counts.indexOf(most))}` : "";
   return [
     element("p", element("strong.figure", counted(total, "alarm")), element("span.quiet", ` received${peak}`)),
-    Object.assign(element("div.chart", bars), { role: "img", ariaLabel: `${counted(total, "alarm")}${peak}` }),
+    Object.assign(element("div.chart", columns), { role: "img", ariaLabel: `${counted(total, "alarm")}${peak}` }),
     element("div.row.spread.quiet", element("small", startOf(0)), element("small", "now")),
+    element("div.row", legend),
   ];
 }
 

@@ -27,6 +27,10 @@ async function fetchAlarms() {
   ]);
 }
 
+async function layoutsOf(variant) {
+  return (await get(`variants/${variant}/layouts`)).items;
+}
+
 function showAlarms([counts, reports]) {
   fill(byId("alarms"), chart(counts));
   fill(byId("reports"), reportTable(reports.items, false));
@@ -43,6 +47,8 @@ async function refresh() {
     getAll("releases", { variant, newest_first: true }),
     fetchAlarms(),
   ]);
+  const layouts = new Map();
+  for (const name of new Set(candidates.map((each) => each.variant))) layouts.set(name, await layoutsOf(name));
   if (turn !== newestRefresh) return;
   fill(byId("variant"), new Option("all", ""), variants.map(({ name }) => new Option(name))).value = variant;
   fill(byId("who"), `${operator.name}, as of ${moment(Date.now() / 1000)}`);
@@ -51,9 +57,10 @@ async function refresh() {
 
   function showDecisions() {
     showCandidates(candidates, decided);
-    showAwaiting(candidates, releases, terminals);
+    showAwaiting(candidates, layouts);
   }
-  function decided(candidate) {
+  async function decided(candidate) {
+    layouts.set(candidate.variant, await layoutsOf(candidate.variant));
     candidates[candidates.findIndex(({ number }) => number === candidate.number)] = candidate;
     showDecisions();
     fill(byId("problem"));

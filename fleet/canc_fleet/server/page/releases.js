@@ -17,19 +17,17 @@ function changes(candidates, release) {
   });
 }
 
-/** `releases` are newest first. A variant has a list for each layout that a terminal uses. */
-export function showAwaiting(candidates, releases, terminals) {
-  const lists = [...new Set(candidates.map(({ variant }) => variant))].sort().flatMap((variant) => {
-    const own = (items) => items.filter((item) => item.variant === variant && !item.withdrawn && !item.revoked);
-    const layouts = new Set(own(terminals).map(({ status }) => status?.layout).filter(Boolean));
-    return [...(layouts.size ? layouts : [own(releases)[0]?.layout])].flatMap((layout) => {
-      const release = own(releases).find((each) => each.layout === layout);
-      const lines = changes(own(candidates), release);
+/** `layouts` has those in use, by variant. */
+export function showAwaiting(candidates, layouts) {
+  const lists = [...layouts].flatMap(([variant, inUse]) =>
+    (inUse.length ? inUse : [{}]).flatMap(({ layout, release, awaits_signing }) => {
+      const lines = changes(candidates.filter((candidate) => candidate.variant === variant), release);
+      if (awaits_signing && !lines.length) lines.push(element("li", "The approved list has changed."));
       const since = release ? `since ${rank(release.rank)}` : "no release yet";
-      const place = element("span.quiet", ` ${layouts.size > 1 ? `layout ${layout.slice(0, 8)}, ` : ""}${since}`);
+      const place = element("span.quiet", ` ${inUse.length > 1 ? `layout ${layout.slice(0, 8)}, ` : ""}${since}`);
       return lines.length ? [element("h3", variant, place), element("ul", lines)] : [];
-    });
-  });
+    }),
+  );
   const how = quiet("Terminals get these once ", element("code", "canc fleet sign"), " has run, where the key is.");
   const scrolling = Object.assign(element("div.scrolling", lists), { tabIndex: 0, role: "group", ariaLabel: "Changes" });
   fill(byId("awaiting"), lists.length ? [scrolling, how] : quiet("Nothing: every decision has been released."));

@@ -1,0 +1,228 @@
+"""The operator's commands, against a real server, which some tests make lie."""
+
+import io
+import json
+import re
+import stat
+
+import pytest
+
+from canc import releasing
+from canc_fleet import messages as m
+from canc_fleet.client import Unavailable
+from canc_fleet.operator import Fleet
+from canc_runtime import Frames, write_log
+from canc_runtime.errors import Note
+from canc_runtime.packs import PrivateKey, peek_pack, read_private_key
+from tests.fleet import batch, in_thread, signed_pack
+from tests.updatable import BUILT_IN_ID, USUAL_ID, VARIANT, key_folder, updatable
+
+HORN = 'signature "horn" { class = spoof, id = 0x222 }'
+DOOR = 'signature "door" { class = spoof, id = 0x333 }'
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    with in_thread(tmp_path) as served:
+        served.terminal = served.enrol("car", VARIANT)
+        yield served
+
+
+@pytest.fixture
+def fleet(server, command):
+    return lambda *arguments, **options: command("fleet", *arguments, "--url", server.url, **options)
+
+
+@pytest.fixture
+def approved(fleet, tmp_path):
+    def approve(text, *options):
+        (tmp_path / "new.cansig").write_text(f"cansig 1\n{text}\n")
+        numbers = re.findall(r"^#(\d+)", fleet("propose", "new.cansig", "--variant", VARIANT).out, re.MULTILINE)
+        fleet("approve", *numbers, *options)
+
+    return approve
+
+
+@pytest.fixture
+def sign(fleet, monkeypatch):
+    def run(*options, answer="y\n", built=None, **expected):
+        monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+        logs = [] if "--normal" in options else ["--untried"]
+        return fleet(
+            "sign", built or updatable().artifact.folder, "--key", updatable().key, *logs, *options, **expected
+        )
+
+    return run
+
+
+def packs(server):
+    return [server.call(m.GET_PACK, number=release.number) for release in server.every(m.LIST_RELEASES)]
+
+
+def alarmed(pack):
+    alarms = updatable().artifact.run(Frames.of([0, 1, 2], [BUILT_IN_ID, 0x222, 0x333], [0, 0, 0]), packs=pack).alarms
+    return sorted(alarm.id for alarm in alarms)
+
+
+def altering(monkeypatch, old, new):
+    """From now on, the server's replies say `new` for `old`."""
+    send = Fleet.send
+    monkeypatch.setattr(Fleet, "send", lambda *given, **named: send(*given, **named).replace(old, new))
+
+
+def test_enrolling_listing_and_revoking(fleet, server, tmp_path):
+    out = fleet("enrol", "a", "b", "--variant", VARIANT, "-o", "tokens").out
+    file = tmp_path / "tokens/a.token"
+    token = file.read_text().strip()
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert token not in out
+    server.call(m.CHECK_IN, {"refusal": "bad\x1b]0;x\x07\x9b2J\n\u202e"}, token=token)
+    table = fleet("list", "terminals").out
+    assert r"bad\x1b]0;x\x07\x9b2J\n\u202e" in table
+    assert [json.loads(line)["name"] for line in fleet("list", "terminals", "--json").out.splitlines()] == [
+        "car",
+        "a",
+        "b",
+    ]
+
+    assert "never overwritten" in fleet("enrol", "a", "--again", "-o", file, status=2).err
+    assert "409" in fleet("enrol", "a", "--variant", VARIANT, status=2).err
+    assert not (tmp_path / "a.token").exists()
+    assert "cannot use" in fleet("revoke", "../operators/admin", status=2).err
+    assert "--variant" in fleet("enrol", "c", status=2).err
+    server.call(m.CHECK_IN, {}, token=token)
+
+    fleet("enrol", "ann", "--operator")
+    fleet("revoke", "a", "--token", "ann.token")
+    assert server.send(m.CHECK_IN, {}, token=token).status_code == 401
+    fleet("enrol", "a", "--again")
+    server.call(m.CHECK_IN, {}, token=(tmp_path / "a.token").read_text().strip())
+    fleet("revoke", "ann", "--operator")
+    assert "401" in fleet("list", "history", "--token", "ann.token", status=2).err
+    assert "revoked" in fleet("list", "operators").out
+    assert "ann" in fleet("list", "history").out
+
+
+def test_releases_follow_the_decisions(fleet, server, approved, sign):
+    approved(HORN)
+    approved(DOOR, "--shadow")
+    out = sign().out
+    assert '+ live    "horn" { class = "spoof", id = 0x222 }' in out
+    assert '+ shadow  "door"' in out
+    assert 'built-in"' not in out
+    assert alarmed(packs(server)[-1]) == ["111", "222"]
+
+    fleet("retire", 1)
+    fleet("approve", 2)
+    assert "horn" not in fleet("list", "candidates").out
+    changes = re.findall(r'^  (\S \w+) +"(\w+)"', sign("--archive", "of another operator").out, re.MULTILINE)
+    assert changes == [("- live", "horn"), ("- shadow", "door"), ("+ live", "door")]
+    assert alarmed(packs(server)[-1]) == ["111", "333"]
+    assert len(fleet("list", "releases").out.splitlines()) == 3
+
+
+def test_nothing_is_signed_unseen(server, approved, sign, monkeypatch):
+    approved(HORN)
+    code = sign(answer="", status=1).out.split()[-1]
+    sign(answer="n\n", status=1)
+    with monkeypatch.context() as patch:
+        altering(patch, b"id = 0x222", b"id = 0x223")
+        assert "has changed" in sign("--confirm", code, status=2).err
+    assert packs(server) == []
+    sign("--confirm", code, answer="")
+    assert "no change" in sign(answer="", status=1).out
+
+    altering(monkeypatch, b"id = 0x222", b"id = 0x223")
+    assert '? live    "horn" { class = "spoof", id = 0x223 }' in sign(answer="", status=1).out
+    altering(monkeypatch, b"id = 0x223", b"\\u001b[2J")
+    assert sign(status=2).err == "error: candidate #1 is not one valid signature; run `canc fleet retire 1`\n"
+
+
+def test_the_server_can_neither_spend_the_counter_nor_hide_a_release(server, approved, sign, monkeypatch):
+    approved(HORN)
+    sign()
+    layout = updatable().artifact.manifest["updates"]["layout"]
+    monkeypatch.setattr(Fleet, "pack", lambda *_: signed_pack(PrivateKey(), 0xFFFFFFFE, VARIANT, layout))
+    out = sign().out
+    first, second = (peek_pack(data).rank for data in packs(server))
+    assert "does not verify" in out
+    assert f"Follows     release {first}, verified" in out
+    assert f"does not offer {first}" in out
+    assert 0 < second.counter - first.counter < 600
+
+
+def test_a_live_signature_must_be_quiet_on_attack_free_logs(fleet, server, approved, sign):
+    approved(f'signature "noisy" {{ class = spoof, id = {USUAL_ID} }}')
+    refused = sign("--normal", key_folder() / "train.log", status=2)
+    assert "`noisy` matches 100 attack-free frames" in refused.out
+    assert "false alarms" in refused.err
+    assert packs(server) == []
+    fleet("approve", 1, "--shadow")
+    sign("--normal", key_folder() / "train.log")
+
+
+def test_an_outside_tool_signs_and_a_refused_upload_is_kept(fleet, server, approved, sign, tmp_path):
+    approved(HORN)
+    sign("--key", key_folder() / "root.pub", "--unsigned", "draft")
+    publish = ("publish", updatable().artifact.folder)
+    for name, status, words in (("stranger", 2, "not this draft's signature"), ("root", 2, "other keys")):
+        server.call(m.SET_KEYS, {"keys": [PrivateKey().public.hex()]}, variant=VARIANT)
+        signature = read_private_key(key_folder() / f"{name}.key").sign((tmp_path / "draft").read_bytes())
+        (tmp_path / "signature").write_bytes(signature)
+        assert words in fleet(*publish, "draft", "--signature", "signature", status=status).err
+    [kept] = tmp_path.glob("data/**/*.pack")
+    fleet(*publish, kept, "--replace-keys")
+    assert alarmed(packs(server)[-1]) == ["111", "222"]
+
+
+def test_later_releases_keep_new_limits(command, server, approved, sign, write_spec, tmp_path, monkeypatch):
+    write_log(Frames.of(range(0, 20_000_000, 10_000), USUAL_ID, [0]), tmp_path / "train.log")
+    spec = write_spec(f"""data {{ train = "train.log" }}
+        detector known = signatures(capacity = 2, classes = ["spoof"])
+        detector rules = profile()
+        cascade {{ known: alert if broken, rules: alert if broken }}
+        updates {{ variant = "{VARIANT}", keys = ["{key_folder()}/root.pub"], limits = true }}""")
+    command("build", spec, "-o", "built")
+    profile = json.loads((tmp_path / "built/profiles/rules.json").read_text())
+    profile["messages"][0]["period"] *= 2
+    (tmp_path / "newer.json").write_text(json.dumps(profile))
+    assert "Limits      NEW, from newer.json" in sign("--limits", "newer.json", built="built").out
+    approved(f'{HORN}\n{DOOR}\nsignature "third" {{ class = spoof, id = 3 }}')
+    monkeypatch.setattr(Fleet, "releases", lambda *_: [])
+    out = sign(built="built").out
+    assert "Limits      as in the last release" in out
+    assert "no room for 1 of the approved, such as #3" in out
+    first, second = ([s for s in peek_pack(data).sections if s.type == 2] for data in packs(server))
+    assert first == second != []
+
+
+def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monkeypatch):
+    def upload(*ids):
+        reports = batch(*ids, frames=20, bus=bus, id="100")
+        for report in reports["reports"]:
+            forged = {"bus": bus, "id": USUAL_ID, "length": 1, "data": "ff"}
+            report["frames"] = [forged | {"time_us": 100_000 * at} for at in range(20)]
+        server.call(m.UPLOAD_REPORTS, reports, token=server.terminal)
+
+    built, normal = updatable().artifact, key_folder() / "train.log"
+    [bus] = built.manifest["buses"]
+    upload("r1")
+    assert fleet("mine", built.folder, "--normal", normal).out.startswith("#1  candidate")
+    fleet("reject", 1, "--reason", "a test drive")
+    upload("r2")
+    with Fleet(server.url, server.operator_file) as operator:
+        newest, outages = operator.newest_report, [Unavailable("down")]
+
+        def failing_once(variant):
+            if outages:
+                raise outages.pop()
+            return newest(variant)
+
+        monkeypatch.setattr(operator, "newest_report", failing_once)
+        with pytest.warns(Note, match="down; trying again"):
+            [(candidate, is_new)] = next(releasing.watch(operator, built.folder, normal, 0.01)).proposed
+        assert (candidate.number, candidate.state, candidate.reports, is_new) == (1, "rejected", 2, False)
+        operator.revoke("car")
+        assert releasing.mine(operator, built.folder, normal).proposed == []
