@@ -119,7 +119,7 @@ class _Proposer:
             label=named.attack,
             text=text or format_signatures([named]),
             patterns=len(named.patterns),
-            reports=sorted(reports)[-MAX_CANDIDATE_REPORTS:],
+            reports=reports[:MAX_CANDIDATE_REPORTS],
             note=note,
         )
         candidate = self._fleet.propose(new)
