@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +21,17 @@ from canc.lower.model import lower_model
 from canc.package.artifact import model_entries
 from canc.package.binary import build_binary
 from canc.quantize.model import quantize
+from canc.signatures.table import encode_table
 from canc.traffic.simulator import simulate
 from canc_runtime import Frames, write_log
 from canc_runtime.frames import EXTENDED, SECOND
+from canc_runtime.packs import SIGNATURE_BYTES, Endorsement, Section, SectionType, bytes_to_sign
 from canc_targets.target import find_target
 from tests.onnx_models import Builder
 from tests.test_lower_lookups import MODELS as LOOKUPS
 from tests.test_tree_code import random_classifier
 from tests.test_trees import as_model
+from tests.updatable import key_folder
 
 _SIGNATURES = """cansig 1
 signature "spoof" { class = spoof, id = 0x0D0, payload = "?? FF" }
@@ -45,6 +49,7 @@ detector known = signatures("known.cansig", capacity = 4)
 detector protocol = protocols(allow = [reads, service(session_control, [1, 3])], ids = [0x720], sessions = 2)
 detector physics = plausibility(rules, budget = 30000)
 detector trees = residuals(rules) |> xgboost(rounds = 2, depth = 2, augment = [attacks])
+updates { variant = "front", keys = ["root.pub"], limits = true }
 generator fuzzing = inject(fuzz)
 detector watch = signals(2) |> window(2) |> xgboost(rounds = 1, depth = 2, augment = [fuzzing])
 cascade {
@@ -58,9 +63,11 @@ cascade {
   trees: alert if score > 0.5
 }""",
     "rear": """
+detector known = signatures("known.cansig", capacity = 4)
 detector trees = fields([id, length, payload]) |> xgboost(rounds = 2, depth = 2, augment = [attacks])
 detector images = bits([gap, id]) |> window(2) |> xgboost(rounds = 1, depth = 2, augment = [attacks])
 cascade {
+  known: alert if broken
   rules: alert if broken
   trees: alert if score > 0.5
   images: alert if score > 0.5
@@ -82,11 +89,22 @@ def _detectors() -> list[Detector]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "known.cansig").write_text(_SIGNATURES)
+        shutil.copy(key_folder() / "root.pub", folder)
         for seed, split in enumerate(("train", "validate")):
             write_log(drive(20, seed), folder / f"{split}.log")
         for prefix, stages in DETECTORS.items():
             (folder / f"{prefix}.canspec").write_text(f'{_COMMON}build {{ prefix = "{prefix}" }}{stages}\n')
         return [build_until("train", folder / f"{prefix}.canspec").detector for prefix in DETECTORS]
+
+
+def front_pack() -> bytes:
+    """The built-in signatures, the first of them in shadow. Its signature is zeros."""
+    front = _detectors()[0]
+    stage, updates = front.profiles["known"], front.interface["updates"]
+    first, *others = stage.signatures
+    table = encode_table(stage, [first.model_copy(update={"shadow": True}), *others], front.interface["buses"])
+    section = Section(SectionType.SIGNATURES, front.interface["stages"].index("known"), table)
+    return bytes_to_sign(Endorsement(), 1, updates["variant"], updates["layout"], [section]) + bytes(SIGNATURE_BYTES)
 
 
 def _sequence() -> onnx.ModelProto:

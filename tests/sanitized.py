@@ -20,7 +20,7 @@ from tests.arbitrary_frames import arbitrary_frames
 
 _FIRMWARE = Path(__file__).with_name("sanitized_firmware.c")
 _FLAGS = ("-std=c99", "-O1", "-g", "-w", "-flto", "-march=native", "-ffp-contract=off", "-fno-sanitize-recover=all")
-_SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow,bounds-strict"
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow,bounds-strict"
 _FRAMES_A_PART = 500_000
 _FRAMES_A_LIFE = 30_000  # on average, between one call of init and the next
 RECORD = np.dtype(
@@ -56,7 +56,7 @@ class SanitizedDetector:
     def __init__(self, artifact: Artifact, folder: Path) -> None:
         self._program, self._counters, manifest = folder / "sanitized", folder / "counters", artifact.manifest
         limits = [f"-DCLASSES={len(manifest['classes'])}", f"-DSTAGES={len(manifest['stages'])}"]
-        options = [*_FLAGS, _SANITIZERS, *limits, f"-I{artifact.folder}/harness"]
+        options = [*_FLAGS, SANITIZERS, *limits, f"-I{artifact.folder}/harness"]
         subprocess.run(["gcc", *options, _FIRMWARE, *detector_files(artifact), "-o", self._program], check=True)
         with self._program.open("rb") as file:
             entries = (

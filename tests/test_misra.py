@@ -28,7 +28,7 @@ def findings(tmp_path_factory):
     """The places of each rule's findings. Any other message of cppcheck's goes under its own name."""
     folder, target = tmp_path_factory.mktemp("misra"), find_target(TARGET)
     files = [file for file in emitted.write_sources(TARGET, folder) if file.name not in LEFT_OUT]
-    (folder / "user.c").write_text('#include "canc_idsm.h"\n')  # which no file of canc's includes
+    (folder / "user.c").write_text('#include "canc_idsm.h"\n#include "canc_store.h"\n')  # only a firmware does
     files.append(folder / "user.c")
     for file in files:
         file.write_text(NUMBERS.sub(r"\g<1>0};", file.read_text()) + PLANTED.format(file.stem))

@@ -112,7 +112,8 @@ def traffic():
 def judged(machine, traffic, which=FRONT | REAR):
     records = np.zeros((len(traffic), 2, 4), np.uint32)
     state = np.full(machine.call("state_bytes") // 8 + 1, which, np.uint64)
-    machine.call("run_detectors", len(traffic), traffic.view(np.uint8), state, records)
+    pack = np.frombuffer(emitted.front_pack(), np.uint8)
+    assert machine.call("run_detectors", len(traffic), traffic.view(np.uint8), state, records, pack, len(pack)) == 0
     return records
 
 
