@@ -13,6 +13,7 @@ from canc.cli.event_lines import event_lines
 from canc_runtime.files import replacing
 
 if TYPE_CHECKING:
+    from canc_fleet.terminal import Terminal
     from canc_runtime import Artifact, Event
     from canc_runtime.live.listener import Listener
 
@@ -40,7 +41,7 @@ def _setting(text: str) -> tuple[str, str]:
     return key, value
 
 
-def listen(artifact: Artifact, options: Namespace) -> None:
+def listen(artifact: Artifact, options: Namespace, terminal: Terminal | None) -> None:
     from canc_runtime.verdicts import write_verdicts
 
     line = event_lines(artifact, options)
@@ -53,6 +54,7 @@ def listen(artifact: Artifact, options: Namespace) -> None:
         modes=dict(options.mode),
         duration=options.duration,
         exact_scores=bool(options.verdicts),
+        packs=options.pack,
     )
     alerted = alarms = results = 0
     unprintable: OSError | None = None
@@ -62,7 +64,7 @@ def listen(artifact: Artifact, options: Namespace) -> None:
         stack.enter_context(listener)
         print(f"listening on {', '.join(f'{r.adapter} as {r.name}' for r in listener.receivers)}", file=sys.stderr)
         show = stack.enter_context(_output(listener, line, options.json or bool(options.idsm)))
-        for update in listener:
+        for update in terminal.follow(listener) if terminal else listener:
             alarms += sum(event.is_alarm for event in update.events)
             for result in update.results:
                 if verdicts:

@@ -8,11 +8,13 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import canc_runtime
 from canc.cli.event_lines import add_idsm, event_lines
+from canc.cli.joining import add_updates, check_updates, joined
 from canc.cli.live import LIVE_OPTIONS, add_live, listen
 from canc.cli.options import (
     BEFORE_ANY_LOG,
@@ -30,6 +32,8 @@ from canc_runtime.read_options import ReadOptions
 if TYPE_CHECKING:
     import polars as pl
 
+    from canc_fleet.terminal import Terminal
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--verdicts", type=Path, metavar="OUT.csv", help="write one row for each frame or prediction")
@@ -38,18 +42,23 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_keep(parser)
     add_replay(parser, needs_log=False)
     add_live(parser)
+    add_updates(parser)
 
 
 def execute(options: Namespace) -> None:
     _check_source(options)
+    check_updates(options)
     artifact = canc_runtime.load(options.artifact)
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
-        refuse_overwriting_input(options.verdicts, *filter(None, [options.log]), *own)
+        refuse_overwriting_input(options.verdicts, *filter(None, [options.log, options.token]), *options.pack, *own)
     if options.idsm and "src/canc_idsm.h" not in artifact.manifest["files"]:
         raise CancError(f"--idsm needs a detector that this version of canc built, and {options.artifact} is not one")
+    if (options.pack or options.fleet) and artifact.manifest["kind"] != "detector":
+        raise CancError(f"--pack and --fleet are for a detector, and {options.artifact} holds a bare model")
     if options.bus:
-        listen(artifact, options)
+        with joined(artifact, options) as terminal:
+            listen(artifact, options, terminal)
     elif "table" in artifact.manifest:
         _write(artifact.predict_table(options.log, keep_options(options)), options)
     elif options.keep:
@@ -57,7 +66,8 @@ def execute(options: Namespace) -> None:
     elif artifact.manifest["kind"] == "model":
         _write(_predict(artifact, options), options)
     else:
-        _replay(artifact, options)
+        with joined(artifact, options) as terminal:
+            _replay(artifact, options, terminal)
 
 
 def _check_source(options: Namespace) -> None:
@@ -95,7 +105,7 @@ def _write(results: pl.DataFrame, options: Namespace) -> None:
         print(results.write_ndjson() if options.json else spreadsheet_safe(results).write_csv(), end="")
 
 
-def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
+def _replay(artifact: canc_runtime.Artifact, options: Namespace, terminal: Terminal | None) -> None:
     from canc.inspection.watch import watch_clock
     from canc_runtime.verdicts import write_verdicts
 
@@ -115,7 +125,8 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace) -> None:
         reading_progress(options.log) as progress,
     ):
         chunks = canc_runtime.read_chunks(options.log, reading_options(options), progress=progress)
-        for result in artifact.stream(
+        stream = terminal.stream if terminal else partial(artifact.stream, packs=options.pack)
+        for result in stream(
             watch_clock(noted(chunks), str(options.log)),
             channel_options(options),
             dict(options.mode),
