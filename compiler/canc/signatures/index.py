@@ -19,7 +19,7 @@ SCREENS = 5
 STOP_ALL = -1  # in place of a pattern: a screen that stops every frame
 
 _ID_BITS, _ROOT_BITS = 29, 11
-_HEAD_WORDS, _SCREEN_WORDS, _RATE_WORDS = 3, 5, 7
+_HEAD_WORDS, _SIEVE_WORDS, _SCREEN_WORDS, _RATE_WORDS = 3, 65, 5, 7
 _LEAST_GATE_WORDS = _HEAD_WORDS + _SCREEN_WORDS + 1  # one screen, and no rate
 _SIEVE_WORTH = 5  # screens, which take longer than a sieve
 
@@ -52,7 +52,7 @@ class Gate:
     @property
     def words(self) -> int:
         rate = 1 if self.rate is None else _RATE_WORDS
-        return _HEAD_WORDS + len(self.sieve) // 4 + _SCREEN_WORDS * len(self.screens) + rate
+        return _HEAD_WORDS + _SIEVE_WORDS * bool(self.sieve) + _SCREEN_WORDS * len(self.screens) + rate
 
 
 @dataclass(frozen=True)

@@ -28,11 +28,12 @@ def initialiser(table: Table) -> list[str]:
 
 
 def _gate_words(gate: Gate, rows: list[Row]) -> list[int]:
-    words = [gate.first | gate.length << 16, bool(gate.sieve), bool(gate.screens)]
-    words += np.frombuffer(gate.sieve, "<u4").tolist()
+    words = [gate.first | gate.length << 16, bool(gate.sieve)]
+    words += [0, *np.frombuffer(gate.sieve, "<u4").tolist()] if gate.sieve else []
+    words.append(len(gate.screens))
     for number, place in enumerate(gate.screens, 1):
         low, high = ((0, 0), (0, 0)) if place == STOP_ALL else rows[place].payload
-        words += [*low, *high, number < len(gate.screens)]
+        words += [*low, *high, len(gate.screens) - number]
     if gate.rate is None:
         return [*words, 0]
     rate = rows[gate.rate]

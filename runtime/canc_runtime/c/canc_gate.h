@@ -1,8 +1,8 @@
 /* A gate of the signature table: all that a normal frame meets. It lets the frame by, or stops it for a full comparison.
  *
  * It is a run of words:
- *   3         its list (start | length << 16); whether it has a sieve; whether it has a screen
- *   64 or 0   the sieve: 256 bytes. Bit n of byte v stops a frame whose byte n is v.
+ *   3         its list (start | length << 16); whether a sieve follows; whether a screen does
+ *   65 or 0   the sieve, in which bit n of byte v stops a frame whose byte n is v; whether a screen follows
  *   5 each    up to CANC_SCREENS screens: value and mask of bytes 0 to 3, and of 4 to 7; whether another follows
  *   7 or 1    a rate: 1 + its pattern's place; value and mask of the ID, and of the header; span; more_than. Or 0.
  * Normal frames do fit a rate's pattern, so the gate counts them itself. It changes nothing for a frame that it stops. */
@@ -80,6 +80,11 @@ static inline bool canc_is_too_many(canc_progress *progress, uint32_t span, uint
   return false;
 }
 
+#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && \
+    !defined(__ARM_BIG_ENDIAN)
+#include "canc_gate_thumb.h"
+#else
+
 static inline bool canc_sieve_stops(const uint8_t *sieve, uint32_t low, uint32_t high) {
   uint32_t found = 0u;
   for (uint32_t byte = 0u; byte < 4u; byte++) {
@@ -97,7 +102,8 @@ static inline bool canc_gate_stops(const uint32_t *gate, canc_progress *progress
     if (CANC_RARELY(canc_sieve_stops((const uint8_t *)next, low, high))) {
       return true;
     }
-    next = &next[CANC_SIEVE_WORDS];
+    more = next[CANC_SIEVE_WORDS];
+    next = &next[CANC_SIEVE_WORDS + 1u];
   }
   for (uint32_t screen = 0u; screen < CANC_SCREENS && more != 0u; screen++) {
     if (CANC_RARELY((low & next[1]) == next[0] && (high & next[3]) == next[2])) {
@@ -109,5 +115,7 @@ static inline bool canc_gate_stops(const uint32_t *gate, canc_progress *progress
   return next[0] != 0u && (frame->id & next[2]) == next[1] && (canc_header(frame) & next[4]) == next[3] &&
          canc_is_too_many(&progress[next[0] - 1u], next[5], next[6], frame->time_us);
 }
+
+#endif
 
 #endif

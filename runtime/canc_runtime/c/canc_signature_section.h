@@ -101,7 +101,7 @@ static inline uint32_t canc_section_gate(canc_section_reader *reader, const canc
   const uint32_t rate = canc_section_below(reader, 2u, table->pattern_count + 1u);
   const uint32_t sieves = canc_section_below(reader, 1u, 2u);
   const uint32_t screens = canc_section_below(reader, 1u, CANC_SCREENS + 1u);
-  const uint32_t end = start + CANC_HEAD_WORDS + sieves * CANC_SIEVE_WORDS + screens * CANC_SCREEN_WORDS +
+  const uint32_t end = start + CANC_HEAD_WORDS + sieves * (CANC_SIEVE_WORDS + 1u) + screens * CANC_SCREEN_WORDS +
                        (rate != 0u ? CANC_RATE_WORDS : 1u);
   canc_section_require(reader, length <= table->pattern_count && first + length <= table->list_count);
   canc_section_require(reader, end <= table->word_count && (root & free_bits) == 0u);
@@ -112,17 +112,20 @@ static inline uint32_t canc_section_gate(canc_section_reader *reader, const canc
   uint32_t *next = &table->words[start];
   next[0] = first | length << 16;
   next[1] = sieves;
-  next[2] = screens != 0u ? 1u : 0u;
+  next[2] = sieves == 0u ? screens : 0u;
   next = &next[CANC_HEAD_WORDS];
-  for (uint32_t word = 0u; word < sieves * CANC_SIEVE_WORDS; word++) {
-    *next++ = canc_section_take(reader, 4u);
+  if (sieves != 0u) {
+    for (uint32_t word = 0u; word < CANC_SIEVE_WORDS; word++) {
+      *next++ = canc_section_take(reader, 4u);
+    }
+    *next++ = screens;
   }
   for (uint32_t screen = 1u; screen <= screens; screen++) {
     static const canc_payload_bits stop_all = {{0u, 0u}, {0u, 0u}};
     const uint32_t number = canc_section_below(reader, 2u, table->pattern_count + 1u);
     const canc_payload_bits *const bits = number != 0u ? &table->patterns[number - 1u].payload : &stop_all;
     next = canc_put_masked(next, &bits->low, &bits->high);
-    *next++ = screen < screens ? 1u : 0u;
+    *next++ = screens - screen;
   }
   *next++ = rate;
   if (rate != 0u) {
