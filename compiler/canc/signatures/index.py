@@ -78,7 +78,7 @@ def build_index(keys: Sequence[Key], capacity: int) -> Index:
 
     # A gate's roots are those that reach all of its patterns, so one with more patterns must come later.
     sets.sort(key=len)
-    spare_words = 14 * capacity + 15 - _LEAST_GATE_WORDS * len(sets)  # as in CANC_SIGNATURE_TABLE, like the lists' room
+    spare_words = 14 * capacity + 16 - _LEAST_GATE_WORDS * len(sets)  # as in CANC_SIGNATURE_TABLE, like the lists' room
     gates, lists = [], _Lists(len(keys), 4 * capacity)
     for places in sets:
         own = [cubes[place] for place in places if not common[place]]

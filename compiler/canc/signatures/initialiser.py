@@ -11,17 +11,21 @@ from canc.emit.c_text import block
 from canc.signatures.index import ROOTS, STOP_ALL, Gate
 from canc.signatures.rows import Row, Table
 
+_FIRST_ROOT = 1024  # CANC_FIRST_ROOT
+
 
 def initialiser(table: Table) -> list[str]:
-    words, roots = [table.index.shift], np.zeros(ROOTS, int)
+    words: list[int] = []
+    roots = np.zeros(ROOTS, int)
     for gate in table.index.gates:
-        roots[np.arange(ROOTS) & gate.roots.mask == gate.roots.value] = len(words)
+        roots[np.arange(ROOTS) & gate.roots.mask == gate.roots.value] = _FIRST_ROOT + len(words)
         words += _gate_words(gate, table.rows)
     # A row of zeros is never reached, and C has no empty initialiser.
     rows = [f"{_braced(row)}," for row in table.rows] or ["{.signature = 0u}"]
     return [
+        f".roots.shift = {table.index.shift}u,",
+        _member("roots.by_id", (f"[0x{bits:03X}]={gate}," for bits, gate in enumerate(roots.tolist()) if gate)),
         _member("words", (f"{_braced(word)}," for word in words)),
-        _member("roots", (f"[0x{bits:03X}]={gate}," for bits, gate in enumerate(roots.tolist()) if gate)),
         block(".patterns =", rows) + ",",
         _member("lists", (f"{place}," for place in table.index.lists)),
     ]
@@ -33,7 +37,7 @@ def _gate_words(gate: Gate, rows: list[Row]) -> list[int]:
     words.append(len(gate.screens))
     for number, place in enumerate(gate.screens, 1):
         low, high = ((0, 0), (0, 0)) if place == STOP_ALL else rows[place].payload
-        words += [*low, *high, len(gate.screens) - number]
+        words += [len(gate.screens) - number, *low, *high]
     if gate.rate is None:
         return [*words, 0]
     rate = rows[gate.rate]

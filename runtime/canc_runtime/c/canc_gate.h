@@ -3,7 +3,7 @@
  * It is a run of words:
  *   3         its list (start | length << 16); whether a sieve follows; whether a screen does
  *   65 or 0   the sieve, in which bit n of byte v stops a frame whose byte n is v; whether a screen follows
- *   5 each    up to CANC_SCREENS screens: value and mask of bytes 0 to 3, and of 4 to 7; whether another follows
+ *   5 each    up to CANC_SCREENS screens: whether another follows; value and mask of bytes 0 to 3, and of 4 to 7
  *   7 or 1    a rate: 1 + its pattern's place; value and mask of the ID, and of the header; span; more_than. Or 0.
  * Normal frames do fit a rate's pattern, so the gate counts them itself. It changes nothing for a frame that it stops. */
 #ifndef CANC_GATE_H
@@ -11,6 +11,8 @@
 
 #include "canc_finding.h"
 
+#define CANC_ROOTS 2048u
+#define CANC_FIRST_ROOT 1024u /* the words that the roots themselves take */
 #define CANC_SCREENS 5u
 #define CANC_HEAD_WORDS 3u
 #define CANC_SIEVE_WORDS 64u
@@ -23,11 +25,21 @@ typedef struct {
   uint32_t value, mask;
 } canc_masked;
 
+/* Eleven bits of the ID, from bit `shift` up, choose a root: CANC_FIRST_ROOT + the place of a gate, or 0 for none. */
+typedef struct {
+  uint32_t shift;
+  uint16_t by_id[CANC_ROOTS];
+} canc_roots;
+
 /* One for each pattern: a rate's open window, or the latest attempt at a sequence that got this far. */
 typedef struct {
   uint64_t opened_us; /* CANC_LEAD ahead of its first frame */
   uint32_t left;      /* 0 if never opened. For a rate, 1 + the frames that the window still allows. */
 } canc_progress;
+
+static inline uint32_t canc_root(const canc_roots *roots, const canc_frame *frame) {
+  return roots->by_id[(frame->id >> roots->shift) % CANC_ROOTS];
+}
 
 static inline uint32_t canc_header(const canc_frame *frame) {
   return frame->bus | (uint32_t)frame->flags << 8 | (uint32_t)frame->length << 16;
@@ -94,7 +106,13 @@ static inline bool canc_sieve_stops(const uint8_t *sieve, uint32_t low, uint32_t
   return found != 0u;
 }
 
-static inline bool canc_gate_stops(const uint32_t *gate, canc_progress *progress, const canc_frame *frame) {
+static inline bool canc_gate_stops(const canc_roots *roots, const uint32_t *words, canc_progress *progress,
+                                   const canc_frame *frame) {
+  const uint32_t root = canc_root(roots, frame);
+  if (root == 0u) {
+    return false;
+  }
+  const uint32_t *const gate = &words[root - CANC_FIRST_ROOT];
   const uint32_t *next = &gate[CANC_HEAD_WORDS];
   uint32_t low, high, more = gate[2];
   canc_first_words(frame, &low, &high);
@@ -106,10 +124,10 @@ static inline bool canc_gate_stops(const uint32_t *gate, canc_progress *progress
     next = &next[CANC_SIEVE_WORDS + 1u];
   }
   for (uint32_t screen = 0u; screen < CANC_SCREENS && more != 0u; screen++) {
-    if (CANC_RARELY((low & next[1]) == next[0] && (high & next[3]) == next[2])) {
+    if (CANC_RARELY((low & next[2]) == next[1] && (high & next[4]) == next[3])) {
       return true;
     }
-    more = next[4];
+    more = next[0];
     next = &next[CANC_SCREEN_WORDS];
   }
   return next[0] != 0u && (frame->id & next[2]) == next[1] && (canc_header(frame) & next[4]) == next[3] &&

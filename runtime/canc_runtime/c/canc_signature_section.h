@@ -12,14 +12,14 @@ typedef enum { CANC_TABLE_LOADED, CANC_TABLE_MALFORMED, CANC_TABLE_OVER_CAPACITY
 /* The table may hold anything before, and must not be used after a refusal. Labels are below `classes`. */
 #define CANC_LOAD_SIGNATURES(table, section, size, classes)                                                      \
   canc_load_signatures(                                                                                          \
-      (canc_table_parts){(table)->words, (table)->roots, (table)->patterns, (table)->lists,                      \
+      (canc_table_parts){&(table)->roots, (table)->words, (table)->patterns, (table)->lists,                     \
                          CANC_COUNT_OF((table)->words), CANC_COUNT_OF((table)->patterns),                        \
                          CANC_COUNT_OF((table)->lists)},                                                         \
       section, size, classes)
 
 typedef struct {
+  canc_roots *roots;
   uint32_t *words;
-  uint16_t *roots;
   canc_pattern *patterns;
   uint16_t *lists;
   uint32_t word_count, pattern_count, list_count; /* the room at first, and then what is filled of the last two */
@@ -124,8 +124,8 @@ static inline uint32_t canc_section_gate(canc_section_reader *reader, const canc
     static const canc_payload_bits stop_all = {{0u, 0u}, {0u, 0u}};
     const uint32_t number = canc_section_below(reader, 2u, table->pattern_count + 1u);
     const canc_payload_bits *const bits = number != 0u ? &table->patterns[number - 1u].payload : &stop_all;
-    next = canc_put_masked(next, &bits->low, &bits->high);
     *next++ = screens - screen;
+    next = canc_put_masked(next, &bits->low, &bits->high);
   }
   *next++ = rate;
   if (rate != 0u) {
@@ -137,7 +137,7 @@ static inline uint32_t canc_section_gate(canc_section_reader *reader, const canc
 
   uint32_t bits = 0u;
   do { /* through every setting of the free bits */
-    table->roots[root | bits] = (uint16_t)start;
+    table->roots->by_id[root | bits] = (uint16_t)(CANC_FIRST_ROOT + start);
     bits = (bits - free_bits) & free_bits;
   } while (bits != 0u);
   return end;
@@ -148,7 +148,7 @@ CANC_SELDOM static canc_table_result canc_load_signatures(canc_table_parts table
   canc_section_reader reader = {section, size, true};
   const uint32_t patterns = canc_section_take(&reader, 2u), listed = canc_section_take(&reader, 2u);
   const uint32_t gates = canc_section_take(&reader, 2u);
-  table.words[0] = canc_section_below(&reader, 2u, 19u);
+  table.roots->shift = canc_section_below(&reader, 2u, 19u);
   if (reader.sound && patterns > table.pattern_count) {
     return CANC_TABLE_OVER_CAPACITY;
   }
@@ -157,7 +157,7 @@ CANC_SELDOM static canc_table_result canc_load_signatures(canc_table_parts table
   table.list_count = listed;
 
   for (uint32_t root = 0u; root < CANC_ROOTS; root++) {
-    table.roots[root] = 0u;
+    table.roots->by_id[root] = 0u;
   }
   for (uint32_t place = 0u; place < patterns && reader.sound; place++) {
     canc_section_pattern(&reader, &table, place, classes);
@@ -165,7 +165,7 @@ CANC_SELDOM static canc_table_result canc_load_signatures(canc_table_parts table
   for (uint32_t entry = 0u; entry < listed && reader.sound; entry++) {
     table.lists[entry] = (uint16_t)canc_section_below(&reader, 2u, patterns);
   }
-  uint32_t filled = 1u;
+  uint32_t filled = 0u;
   for (uint32_t gate = 0u; gate < gates && reader.sound; gate++) {
     filled = canc_section_gate(&reader, &table, filled);
   }

@@ -7,28 +7,29 @@
 
 #include "canc_gate.h"
 
-#define CANC_ROOTS 2048u
 #define CANC_NO_MATCH 0u
 
-/* Eleven bits of the ID, from bit `words[0]` up, choose a root: the place in `words` of the frame's gate, or 0 for none.
- * Each gate has a stretch of `lists`, with the places of the patterns that its frames could fit, highest first. */
+/* The gates lie in `words`. Each has a stretch of `lists`, with the places of the patterns that its frames could fit,
+ * highest first. */
 #define CANC_SIGNATURE_TABLE(capacity)      \
   struct {                                  \
+    canc_roots roots;                       \
     uint32_t words[14u * (capacity) + 16u]; \
-    uint16_t roots[CANC_ROOTS];             \
     canc_pattern patterns[capacity];        \
     uint16_t lists[4u * (capacity)];        \
   }
 
 #define CANC_COUNT_OF(array) ((uint32_t)(sizeof(array) / sizeof((array)[0])))
-#define CANC_ROOT(table, frame) ((table)->roots[((frame)->id >> (table)->words[0]) % CANC_ROOTS])
 
-/* CANC_NO_MATCH, or a number for the two macros below. */
-#define CANC_MATCH_SIGNATURES(table, progress, frame)                                                              \
-  (CANC_RARELY(canc_must_walk((table)->words, CANC_ROOT(table, frame), progress, frame))                           \
-       ? canc_walk((table)->words[CANC_ROOT(table, frame)], (table)->lists, (table)->patterns,                     \
-                   CANC_COUNT_OF((table)->patterns), progress, frame)                                              \
-       : CANC_NO_MATCH)
+/* Every frame goes through the first, and through the second only if that is true. The second gives CANC_NO_MATCH, or
+ * a number for the two macros below. */
+#define CANC_GATE_STOPS(table, progress, frame) canc_gate_stops(&(table)->roots, (table)->words, progress, frame)
+#define CANC_WALK(table, progress, frame)                                                        \
+  canc_walk((table)->words[canc_root(&(table)->roots, frame) - CANC_FIRST_ROOT], (table)->lists, \
+            (table)->patterns, CANC_COUNT_OF((table)->patterns), progress, frame)
+
+#define CANC_MATCH_SIGNATURES(table, progress, frame) \
+  (CANC_GATE_STOPS(table, progress, frame) ? CANC_WALK(table, progress, frame) : CANC_NO_MATCH)
 
 /* The first live and the first shadow signature that the frame completed, each as a word for canc_report_match. */
 #define CANC_LIVE_WORD(table, match) canc_match_word((table)->patterns, (match) & 0xFFFFu)
@@ -99,10 +100,11 @@ static inline bool canc_completes(const canc_pattern *pattern, canc_progress *pr
 CANC_SELDOM static uint32_t canc_walk(uint32_t list, const uint16_t *lists, const canc_pattern *patterns,
                                       uint32_t capacity, canc_progress *progress, const canc_frame *frame) {
   const uint16_t *const places = &lists[list & 0xFFFFu];
+  const volatile uint32_t listed = list >> 16; /* or the two tests merge into one, whose bound is not evident */
   uint32_t low, high, live = 0u, shadow = 0u;
   canc_first_words(frame, &low, &high);
   for (uint32_t met = 0u; met < capacity; met++) {
-    if (met >= list >> 16) {
+    if (met >= listed) {
       break;
     }
     const uint32_t place = places[met];
@@ -116,12 +118,7 @@ CANC_SELDOM static uint32_t canc_walk(uint32_t list, const uint16_t *lists, cons
   return live | shadow << 16;
 }
 
-static inline bool canc_must_walk(const uint32_t *words, uint32_t root, canc_progress *progress,
-                                  const canc_frame *frame) {
-  return root != 0u && canc_gate_stops(&words[root], progress, frame);
-}
-
-/* A match as one word, which is 0 for none. One register then carries the finding past the other stages. */
+/* A match as one word, which is 0 for none. */
 static inline uint32_t canc_match_word(const canc_pattern *patterns, uint32_t number) {
   return number == 0u ? 0u : patterns[number - 1u].signature | (uint32_t)patterns[number - 1u].label << 16;
 }
