@@ -186,7 +186,7 @@ def test_later_releases_keep_new_limits(command, server, approved, sign, write_s
         updates {{ variant = "{VARIANT}", keys = ["{key_folder()}/root.pub"], limits = true }}""")
     command("build", spec, "-o", "built")
     profile = json.loads((tmp_path / "built/profiles/rules.json").read_text())
-    profile["messages"][0]["period"] *= 2
+    profile["messages"][0]["period"] += 1000
     (tmp_path / "newer.json").write_text(json.dumps(profile))
     assert "Limits      NEW, from newer.json" in sign("--limits", "newer.json", built="built").out
     approved(f'{HORN}\n{DOOR}\nsignature "third" {{ class = spoof, id = 3 }}')
@@ -200,7 +200,7 @@ def test_later_releases_keep_new_limits(command, server, approved, sign, write_s
 
 def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monkeypatch):
     def upload(*ids):
-        reports = batch(*ids, frames=20, bus=bus, id="100")
+        reports = batch(*ids, bus=bus)
         for report in reports["reports"]:
             forged = {"bus": bus, "id": USUAL_ID, "length": 1, "data": "ff"}
             report["frames"] = [forged | {"time_us": 100_000 * at} for at in range(20)]
