@@ -186,7 +186,7 @@ def test_later_releases_keep_new_limits(command, server, approved, sign, write_s
         updates {{ variant = "{VARIANT}", keys = ["{key_folder()}/root.pub"], limits = true }}""")
     command("build", spec, "-o", "built")
     profile = json.loads((tmp_path / "built/profiles/rules.json").read_text())
-    profile["messages"][0]["period"] += 1000
+    profile["messages"][0]["period"] -= 100
     (tmp_path / "newer.json").write_text(json.dumps(profile))
     assert "Limits      NEW, from newer.json" in sign("--limits", "newer.json", built="built").out
     approved(f'{HORN}\n{DOOR}\nsignature "third" {{ class = spoof, id = 3 }}')
@@ -210,6 +210,7 @@ def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monk
     [bus] = built.manifest["buses"]
     upload("r1")
     assert fleet("mine", built.folder, "--normal", normal).out.startswith("#1  candidate")
+    assert "spoof" in fleet("list", "reports").out
     fleet("reject", 1, "--reason", "a test drive")
     upload("r2")
     with Fleet(server.url, server.operator_file) as operator:

@@ -47,11 +47,15 @@ class Fleet(Client):
         return self._list(m.LIST_TERMINALS, m.VariantQuery, variant=variant)
 
     def reports(
-        self, variant: str | None = None, since: int | None = None, candidate: int | None = None
+        self,
+        variant: str | None = None,
+        kind: Literal["alarm", "status"] | None = None,
+        since: int | None = None,
+        candidate: int | None = None,
     ) -> Iterator[m.StoredReport]:
-        """Alarms, newest first: those received `since`, and those behind a `candidate`."""
-        wanted = {"variant": variant, "since": since, "candidate": candidate}
-        return self._list(m.LIST_REPORTS, m.ReportQuery, kind="alarm", newest_first=True, **wanted)
+        """Newest first. `since` is when they were received, and `candidate` picks the evidence for one."""
+        wanted = {"variant": variant, "kind": kind, "since": since, "candidate": candidate}
+        return self._list(m.LIST_REPORTS, m.ReportQuery, newest_first=True, **wanted)
 
     def newest_report(self, variant: str) -> int:
         """The number of the newest alarm, or 0."""
@@ -116,8 +120,8 @@ class Fleet(Client):
             raise
         path.write_text(f"{printable(token)}\n", encoding="utf-8")
 
-    def _list(self, route: m.Route, kind: type[m.Paging], **wanted: object) -> Iterator[Any]:
-        query = checked(kind, limit=m.MAX_PAGE, **wanted)
+    def _list(self, route: m.Route, model: type[m.Paging], /, **wanted: object) -> Iterator[Any]:
+        query = checked(model, limit=m.MAX_PAGE, **wanted)
         for _ in range(MAX_PAGES):
             page = self._ask(route, query)
             yield from page.items
@@ -144,10 +148,10 @@ class Fleet(Client):
                 time.sleep(seconds)
 
 
-def checked(kind: type[Request], **fields: object) -> Request:
+def checked(model: type[Request], /, **fields: object) -> Request:
     """A request, or an error that names the field which the server would refuse."""
     try:
-        return kind.model_validate(fields)
+        return model.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
         named = first["loc"][0] in ("name", "variant") and first["type"] == "string_pattern_mismatch"

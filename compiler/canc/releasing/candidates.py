@@ -80,7 +80,7 @@ def mine(fleet: Fleet, artifact: StrPath, normal: Logs, *, days: float = DAYS, *
     approved = [signature for candidate, signature in proposer.held if candidate.state in ("live", "shadow")]
     known = [signature.model_copy(update={"shadow": False}) for signature in built_in + approved]
     revoked = {terminal.name for terminal in fleet.terminals(variant) if terminal.revoked}
-    reports = fleet.reports(variant, since=int(max(0, time.time() - days * 86400)))
+    reports = fleet.reports(variant, "alarm", since=int(max(0, time.time() - days * 86400)))
     mined = mine_reports(
         (each for each in reports if each.terminal not in revoked), normal, artifact, known=known, **settings
     )

@@ -1,4 +1,4 @@
-"""List terminals, candidates, releases, operators or the history."""
+"""List terminals, reports, candidates, releases, operators or the history."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from canc.cli.fleet.options import add_server, connect, headline, say
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from canc_fleet.messages import Candidate, Rank
 
 NAME = "list"
+_REPORTS = 50
 _YEAR_10000 = 253_402_300_800
 
 _COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
@@ -27,6 +29,14 @@ _COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
         "Reports": lambda t: t.reports,
         "Last seen": lambda t: _moment(t.seen_at),
         "Note": lambda t: "revoked" if t.revoked else (t.status and t.status.refusal) or "",
+    },
+    "reports": {
+        "Received": lambda r: _moment(r.received_at),
+        "Terminal": lambda r: r.terminal,
+        "Kind": lambda r: r.event.kind,
+        "ID": lambda r: r.event.id or "-",
+        "Frames": lambda r: r.event.frames,
+        "Event": lambda r: f"{r.event.verdict or r.event.rule}: {r.event.message}",
     },
     "releases": {
         "Release": lambda r: _rank(r.rank),
@@ -55,17 +65,18 @@ _COLUMNS: dict[str, dict[str, Callable[[Any], object]]] = {
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("what", choices=["candidates", *_COLUMNS])
     parser.add_argument("--variant", help="only those of this variant")
-    parser.add_argument("--all", action="store_true", help="rejected and retired candidates too")
+    parser.add_argument("--all", action="store_true", help=f"closed candidates too, and over {_REPORTS} reports")
     parser.add_argument("--json", action="store_true", help="one object a line")
     add_server(parser)
 
 
 def execute(options: Namespace) -> None:
     if options.variant is not None and options.what in ("operators", "history"):
-        raise CancError("--variant is for terminals, candidates and releases")
+        raise CancError("--variant is for terminals, reports, candidates and releases")
     with connect(options) as fleet:
         fetch = getattr(fleet, options.what)
-        items = list(fetch() if options.variant is None else fetch(options.variant))
+        most = _REPORTS if options.what == "reports" and not options.all else None
+        items = list(islice(fetch() if options.variant is None else fetch(options.variant), most))
     if options.what == "candidates" and not options.all:
         items = [item for item in items if item.state not in ("rejected", "retired")]
     if options.json:

@@ -43,19 +43,23 @@ export function reportTable(reports, withFrames) {
     terminal,
     [
       element("strong", event.verdict ?? event.rule),
+      event.kind === "status" && element("span.quiet", " (status)"),
       ` on ${[event.bus, event.id, event.name].filter(Boolean).join(" ")}`,
       element("div.quiet", `${[event.stage, event.rule].filter(Boolean).join(", ")}: ${event.message}`),
     ],
     ...(withFrames ? [frameLines(frames)] : []),
   ]);
-  return table(["Received", "Terminal", "Alarm", ...(withFrames ? ["Frames"] : [])], rows);
+  return table(["Received", "Terminal", "Event", ...(withFrames ? ["Frames"] : [])], rows);
 }
 
 function frameLines(frames) {
-  const lines = frames.slice(0, FRAMES_SHOWN).map(({ bus, id, flags, data }) => {
+  const repeats = new Map();
+  for (const { bus, id, flags, data } of frames) {
     const spelled = id.toString(16).padStart(flags & EXTENDED ? 8 : 3, "0");
-    return `${bus}  ${[spelled, "", ...(data.match(/../g) ?? [])].join(" ").toUpperCase()}`;
-  });
-  const more = frames.length - lines.length;
+    const line = `${bus} ${[spelled, "", ...(data.match(/../g) ?? [])].join(" ").toUpperCase()}`;
+    repeats.set(line, (repeats.get(line) ?? 0) + 1);
+  }
+  const lines = [...repeats].map(([line, count]) => (count > 1 ? `${line} ×${count}` : line));
+  const more = lines.splice(FRAMES_SHOWN).length;
   return [element("pre", lines.join("\n")), more > 0 && element("small.quiet", `and ${more} more`)];
 }

@@ -36,8 +36,8 @@ function card(candidate, decided) {
   const { number, name, label, variant, state, patterns, proposed_at, text, note, reports, terminals } = candidate;
   const reason = Object.assign(element("input"), { placeholder: "Reason (optional)", maxLength: 1000 });
   reason.ariaLabel = `Reason for the decision on candidate ${number}`;
-  const decide = guarded(async (state) => {
-    await decided(await post(`candidates/${number}/decision`, { state, reason: reason.value }));
+  const decide = guarded(async (next) => {
+    await decided(await post(`candidates/${number}/decision`, { state: next, reason: reason.value }));
   });
   const buttons = Object.entries(DECISIONS[state]).map(([next, words]) =>
     // The second click of a double click would land on the next candidate, which has moved up.

@@ -23,7 +23,7 @@ async function fetchAlarms() {
   const [bucket_seconds, buckets] = byId("span").value.split(",");
   return Promise.all([
     get("alarms", { variant, bucket_seconds, buckets }),
-    get("reports", { variant, kind: "alarm", limit: LATEST_REPORTS, newest_first: true }),
+    get("reports", { variant, limit: LATEST_REPORTS, newest_first: true }),
   ]);
 }
 
