@@ -36,13 +36,11 @@ def add_caution(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("evidence that a signature needs")
     group.add_argument("--margin", type=int, metavar="BITS", help="from attack-free payloads; default: 3")
     group.add_argument("--min-frames", type=int, metavar="N", help="that it must cover; default: 5")
-    group.add_argument(
-        "--unseen", action="store_const", const=True, help="also mine alarms on IDs and lengths that no log has"
-    )
+    group.add_argument("--trust", action="store_const", const=True, help="take alarms to be as sure as labels")
 
 
 def caution_options(options: Namespace) -> dict[str, Any]:
-    return {name: value for name in ("margin", "min_frames", "unseen") if (value := getattr(options, name)) is not None}
+    return {name: value for name in ("margin", "min_frames", "trust") if (value := getattr(options, name)) is not None}
 
 
 def execute(options: Namespace) -> int:

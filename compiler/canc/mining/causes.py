@@ -16,9 +16,12 @@ REASONS = {
     "replay": "each byte has a value that attack-free frames have too, as in a replay or in genuine frames that a "
     "timing rule blamed; only timing or context tells them apart",
     "near_normal": "the payloads are so near attack-free ones that another drive could well have them",
+    "new_state": "the payloads are new, but move and keep time as genuine ones do, so they may be a state that the "
+    "attack-free logs lack; if they are surely forged, pass --trust",
     "varied": "the frames have no part in common that attack-free traffic is far from, as in fuzzing",
     "few": "there are too few such frames to tell what they have in common",
-    "unseen_id": "the attack-free logs have too few frames of this ID to tell forged from rare",
+    "unseen_id": "the attack-free logs have too few frames of this ID to tell forged from rare; if these are "
+    "surely forged, pass --trust",
     "unseen_bus": "the attack-free logs have no traffic on this bus",
     "allowance": "a rate lets the first frames of each window pass",
     "no_data": "error and remote frames have no payload to match",
@@ -29,21 +32,25 @@ REASONS = {
 _NAMES = np.array(list(REASONS))
 
 
-def causes_of(frames: Frames, reference: Reference, caution: Caution, rated: Collection[int]) -> NDArray[np.str_]:
-    """A key of `REASONS` for each frame. `rated` are the IDs that have a rate."""
+def causes_of(
+    frames: Frames, reference: Reference, caution: Caution, rated: Collection[int], doubted: Collection[int]
+) -> NDArray[np.str_]:
+    """A key of `REASONS` for each frame. `rated` are the IDs that have a rate, and `doubted` the proposer's."""
     streams, numbers, counts = np.unique(frames.stream, return_inverse=True, return_counts=True)
     causes = np.full(len(frames), "few", _NAMES.dtype)
     scattered = np.count_nonzero(counts < caution.min_frames) > caution.min_frames
     if scattered:
         causes[:] = "varied"
     repeated = counts[numbers] >= caution.min_frames
-    causes[repeated] = "varied" if caution.unseen or scattered else "unseen_id"
+    causes[repeated] = "varied" if caution.trust or scattered else "unseen_id"
     for number in np.flatnonzero(np.isin(streams, np.array(list(reference.messages), np.uint64))):
         message, rows = reference.messages[int(streams[number])], np.flatnonzero(numbers == number)
         seen, distance = _compared(frames.data[rows], frames.length[rows], message)
         if seen.mean() > 0.5:
             causes[rows] = "replay"
-        elif message.frames >= WELL_KNOWN_FRAMES or caution.unseen:
+        elif int(streams[number]) in doubted:
+            causes[rows] = "new_state"
+        elif message.frames >= WELL_KNOWN_FRAMES or caution.trust:
             far = "varied" if scattered or len(rows) >= caution.min_frames else "few"
             causes[rows] = far if np.median(distance) >= caution.margin else "near_normal"
     causes[frames.flags & (ERROR | REMOTE) != 0] = "no_data"

@@ -35,7 +35,7 @@ def mine_reports(
     known: Sequence[Signature] = (),
     margin: int = MARGIN,
     min_frames: int = MIN_FRAMES,
-    unseen: bool = False,
+    trust: bool = False,
     channels: Channels | None = None,
     options: ReadOptions | None = None,
 ) -> Mined[int]:
@@ -44,7 +44,7 @@ def mine_reports(
     Their `evidence` is the reports' numbers, and their `witnesses` the number of distinct terminals.
     """
     vehicle = Vehicle(artifact, channels, options)
-    miner = Miner(vehicle, vehicle.logs(normal), Caution(margin, min_frames, unseen), known)
+    miner = Miner(vehicle, vehicle.logs(normal), Caution(margin, min_frames, trust), known)
     terminals: dict[str, _Quota] = defaultdict(_Quota)
     refused: dict[str, list[int]] = defaultdict(list)
     malformed = 0

@@ -39,15 +39,15 @@ def mine(
     attack: str | None = None,
     margin: int = MARGIN,
     min_frames: int = MIN_FRAMES,
-    unseen: bool | None = None,
+    trust: bool | None = None,
     channels: Channels | None = None,
     options: ReadOptions | None = None,
 ) -> Mined[str]:
     """The fewest signatures that cover the attack frames in `logs` which `known` ones miss, and are quiet on `normal`.
 
     The attack frames are the labelled ones. In a log without labels, or with `alarms`, they are those that the
-    artifact alerts on. `attack` names their class. `unseen` lets an ID or a length that `normal` lacks count as
-    evidence; by default it does unless alarms are mined.
+    artifact alerts on. `attack` names their class. `trust` takes them as surely forged, however
+    genuinely they behave; by default labels are trusted, and alarms are not.
     """
     caution, vehicle = Caution(margin, min_frames), Vehicle(artifact, channels, options)
     attack = None if attack is None else _class(attack)
@@ -58,13 +58,13 @@ def mine(
         raise CancError("mining alarms needs the artifact that raises them")
     witnesses: list[Witness[str]] = []
     refusals: list[Refusal[str]] = []
-    trusted = True
+    labelled = True
     for log in attacked:
         parts = [] if alarms else [own for chunk in log.chunks() if len(own := chunk[chunk.is_attack])]
         if not parts and artifact is not None:
             artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
             parts, events = _alerted(log, artifact)
-            trusted = False
+            labelled = False
             if missing := tuple(dict.fromkeys(event.id or "" for event in events if event.rule == "missing")):
                 refusals.append(Refusal("suppression", "suppression", REASONS["suppression"], 0, missing, (log.name,)))
         if parts:
@@ -75,7 +75,7 @@ def mine(
             refusals.append(Refusal(log.name, "unlabelled", REASONS["unlabelled"], 0, (), (log.name,)))
     if not witnesses and artifact is None:
         warnings.warn("no log has attack labels; to mine a detector's alarms, name its artifact", Note, stacklevel=2)
-    caution = replace(caution, unseen=trusted if unseen is None else unseen)
+    caution = replace(caution, trust=labelled if trust is None else trust)
     mined = Miner(vehicle, clean, caution, known).mine(witnesses)
     return replace(mined, refusals=mined.refusals + refusals)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.mining.reference import Message
-from canc.payload.fields import Payloads
+from canc.payload.fields import Payloads, commonest
 from canc_runtime.frames import CLASSIC_BYTES
 
 _PARTS = (0xFF, 0xF0, 0x0F)
@@ -19,6 +19,7 @@ _COMMON_SHARE = 0.95
 _OVER_CHANCE = 4  # times what random payloads would share
 _SEEDS = 12
 _MISSED_CHANGES = 10  # a byte that should have changed this often, and did not, is held by the attacker
+_BUSY_SHARE = 0.3  # of the frames, in which a byte changes
 
 Bytes = NDArray[np.uint8]
 
@@ -48,6 +49,12 @@ def repeated_payloads(data: Payloads, min_frames: int) -> Iterator[Masked]:
     least = _least(len(data), min_frames) + _by_chance(len(data), 8 * data.shape[1]) * bool(data.shape[1])
     for row in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= least)]:
         yield Masked(payloads[row], np.full(data.shape[1], 0xFF, np.uint8))
+
+
+def freezes_a_byte(data: Payloads, message: Message) -> bool:
+    """Whether these frames hold still a byte that is busy in attack-free ones, be it a signal or a counter."""
+    busy = np.flatnonzero(message.changes[: data.shape[1]] >= _BUSY_SHARE * message.frames)
+    return any(commonest(data[:, byte])[1] >= _COMMON_SHARE for byte in busy)
 
 
 def best_window(part: Masked, message: Message | None) -> Masked:

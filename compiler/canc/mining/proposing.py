@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.mining.payloads import Masked, best_window, forged_parts, repeated_payloads
+from canc.mining.payloads import Masked, best_window, forged_parts, freezes_a_byte, repeated_payloads
 from canc.mining.reference import RATE_WINDOW_US, Message, Reference, recent_counts
 from canc.mining.traffic import Vehicle, steady_times
+from canc.payload.fields import Payloads
 from canc.signatures.model import Pattern, Signature
 from canc_runtime.errors import CancError
 from canc_runtime.frames import ERROR, MAX_EXTENDED_ID, MAX_STANDARD_ID, REMOTE, Frames, format_id, split_stream
@@ -23,6 +24,7 @@ _MOST_AN_ID = 4  # what one gate of the matcher screens
 _SPREAD_IDS, _MASKED_IDS = 8, 16  # fewer IDs than these have a payload or a bit in common by chance
 _MOST_SPREAD = 16
 _RATE_FACTOR = 2
+_CROWDED = 1.5  # times the most that the ID's own sender ever sent
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Caution:
 
     margin: int = MARGIN
     min_frames: int = MIN_FRAMES
-    unseen: bool = False  # whether an ID or a length that attack-free traffic lacks counts as evidence
+    trust: bool = False  # whether the frames are surely attacks, and not genuine ones in a state that no log has
 
     def __post_init__(self) -> None:
         if min(self.margin, self.min_frames) < 1:
@@ -71,18 +73,20 @@ class Proposal:
 class Proposer:
     def __init__(self, reference: Reference, vehicle: Vehicle, caution: Caution) -> None:
         self._reference, self._vehicle, self._caution = reference, vehicle, caution
+        self.doubted: set[int] = set()  # streams with a pattern that only trust would have let through
 
     def propose(self, frames: Frames) -> list[Proposal]:
         """Those with the most frames first. They overlap, and selection keeps the ones that are needed."""
         buses = [bus for bus in self._reference.peaks if bus < len(self._vehicle.buses)]
         frames = frames[np.isin(frames.bus, buses) & (frames.flags & ERROR == 0)]
         streams, with_data = frames.stream, np.flatnonzero(frames.flags & REMOTE == 0)
-        found = list(self._floods(streams, steady_times(frames.time_us)))
+        times = steady_times(frames.time_us)
+        found = list(self._floods(streams, times))
         for _, rows in self._groups(streams >> np.uint64(31) << np.uint64(8) | frames.length, with_data):
             found += self._spread(frames[_thinned(rows)], len(rows))
         for kind, rows in self._groups(streams << np.uint64(8) | frames.length, with_data):
             data = frames.data[_thinned(rows), : kind & 0xFF]
-            for part, length, basis in itertools.islice(self._forgeries(kind >> 8, data), _MOST_AN_ID):
+            for part, length, basis in itertools.islice(self._forgeries(kind >> 8, data, times[rows]), _MOST_AN_ID):
                 covered = len(rows) * int(part.fits(data).sum()) // len(data)
                 found.append(Proposal(self._pattern(kind >> 8, part, length), None, kind >> 40, covered, basis))
         return sorted(found, key=lambda proposal: -proposal.frames)
@@ -103,22 +107,38 @@ class Proposer:
                 basis = f"no attack-free ID sent more than {peak} frames in {RATE_WINDOW_US // 1000} ms"
                 yield Proposal(self._pattern(stream), limit, bus, int(over), basis)
 
-    def _forgeries(self, stream: int, data: NDArray[np.uint8]) -> Iterator[tuple[Masked, int | None, str]]:
+    def _forgeries(
+        self, stream: int, data: Payloads, times: NDArray[np.int64]
+    ) -> Iterator[tuple[Masked, int | None, str]]:
         caution, length = self._caution, data.shape[1]
         message = self._reference.messages.get(stream)
         if message and message.frames >= WELL_KNOWN_FRAMES:
-            if caution.unseen and len(message.lengths) == 1 and length not in message.lengths:
+            if caution.trust and len(message.lengths) == 1 and length not in message.lengths:
                 anything = Masked(*np.zeros((2, length), np.uint8))
                 yield anything, length, f"this ID's attack-free frames all have {min(message.lengths)} bytes"
                 return
-            for part in forged_parts(data, message, caution.margin, caution.min_frames):
+            parts = list(forged_parts(data, message, caution.margin, caution.min_frames))
+            trusted = parts if caution.trust else self._unlike_a_new_state(parts, data, times, message)
+            if len(trusted) < len(parts):
+                self.doubted.add(stream)
+            for part in trusted:
                 yield part, None, _distance_text(message.distance(*part))
-        elif caution.unseen:
+        elif caution.trust:
             for part in (best_window(whole, message) for whole in repeated_payloads(data, caution.min_frames)):
                 if message is None:
                     yield part, length, "no attack-free log has this ID, so check that no ECU or tester sends it"
                 elif (distance := message.distance(*part)) >= caution.margin:
                     yield part, length, _distance_text(distance)
+
+    def _unlike_a_new_state(
+        self, parts: list[Masked], data: Payloads, times: NDArray[np.int64], message: Message
+    ) -> list[Masked]:
+        """A genuine frame can be far from all in the logs, but its busy bytes keep moving and it keeps its pace."""
+        if frozen := [part for part in parts if freezes_a_byte(data[part.fits(data)], message)]:
+            return frozen
+        if parts and np.count_nonzero(recent_counts(times) > _CROWDED * message.peak) >= self._caution.min_frames:
+            return [max(parts, key=lambda part: message.distance(*part))]  # the others may be the real sender's
+        return []
 
     def _spread(self, frames: Frames, total: int) -> Iterator[Proposal]:
         """One payload sent on many IDs, which must be far from the traffic of every ID that the pattern takes."""
@@ -135,9 +155,9 @@ class Proposer:
             pattern = self._pattern(stream, part, length).model_copy(
                 update={"id": int(ids[0]) & shared, "id_mask": shared}
             )
-            rivals: list[Message] = [own for own in self._reference.under(pattern, bus) if length in own.lengths]
+            rivals = [own for own in self._reference.under(pattern, bus) if length in own.lengths]
             distance = min((rival.distance(*part) for rival in rivals), default=None)
-            if self._caution.unseen if distance is None else distance >= self._caution.margin:
+            if self._caution.trust if distance is None else distance >= self._caution.margin:
                 basis = _distance_text(distance) if distance else "no attack-free log has such IDs and lengths"
                 covered = total * int(fitting.sum()) // len(data)
                 yield Proposal(pattern, None, bus, covered, f"one payload on {len(ids):,} IDs; {basis}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -26,6 +26,7 @@ class Message:
 
     def __init__(self) -> None:
         self.frames = 0
+        self.peak = 0  # the most frames within a window
         self.lengths: set[int] = set()
         self.seen = np.zeros((0, 256), np.bool_)  # by byte and value
         self.changes = np.zeros(FD_BYTES, np.int64)  # of each byte, from one frame to the next
@@ -77,7 +78,7 @@ class Message:
 
 class Reference:
     def __init__(self, logs: Iterable[Log]) -> None:
-        self.messages: dict[int, Message] = {}  # by stream
+        self.messages: dict[int, Message] = defaultdict(Message)  # by stream
         self.peaks: Counter[int] = Counter()  # by bus: the most frames that any one ID sent within a window
         self.frames, self.seconds = 0, 0.0
         for log in logs:
@@ -94,10 +95,11 @@ class Reference:
         self.frames += len(chunk)
         self.seconds += int(times[-1] - times[max(start - 1, 0)]) / SECOND
         for stream, rows in frames.rows_by_stream().items():
-            bus = split_stream(stream)[0]
-            self.peaks[bus] = max(self.peaks[bus], int(recent_counts(times[rows]).max()))
+            bus, message = split_stream(stream)[0], self.messages[stream]
+            message.peak = max(message.peak, int(recent_counts(times[rows]).max()))
+            self.peaks[bus] = max(self.peaks[bus], message.peak)
             if len(new := rows[rows >= start]):
-                self.messages.setdefault(stream, Message()).add(frames.data[new], frames.length[new])
+                message.add(frames.data[new], frames.length[new])
         return frames[times >= times[-1] - RATE_WINDOW_US]
 
     def under(self, pattern: Pattern, bus: int | None) -> list[Message]:

@@ -54,7 +54,8 @@ class Miner:
         reference, totals = Reference(self.normal), _classes(witnesses)
         witnesses = self._not_yet_known(witnesses)
         unknown = _classes(witnesses)
-        proposals, passed_over = self._proposals(witnesses, reference, most_each)
+        proposer = Proposer(reference, self.vehicle, self.caution)
+        proposals, passed_over = self._proposals(witnesses, proposer, most_each)
         candidates: list[Candidate[Origin]] = []
         refusals: list[Refusal[Origin]] = []
         if proposals:
@@ -73,7 +74,7 @@ class Miner:
             name: Coverage(totals[name], totals[name] - unknown[name], unknown[name] - left[name])
             for name in sorted(totals)
         }
-        return Mined(candidates, self._explain(witnesses, candidates, reference) + refusals, coverage)
+        return Mined(candidates, self._explain(witnesses, candidates, reference, proposer.doubted) + refusals, coverage)
 
     def _not_yet_known(self, witnesses: list[Witness[Origin]]) -> list[Witness[Origin]]:
         for batch in _batches(self.known) if witnesses else ():
@@ -82,10 +83,10 @@ class Miner:
         return [witness for witness in witnesses if len(witness.frames)]
 
     def _proposals(
-        self, witnesses: list[Witness[Origin]], reference: Reference, most_each: int | None
+        self, witnesses: list[Witness[Origin]], proposer: Proposer, most_each: int | None
     ) -> tuple[list[Proposal], int]:
         """In the order in which they get to claim frames, and the number left out."""
-        proposer, groups = Proposer(reference, self.vehicle, self.caution), [own.frames for own in witnesses]
+        groups = [own.frames for own in witnesses]
         known = [(own.patterns, own.more_than) for own in self.known]
         lists = [
             [own for own in proposer.propose(frames) if ([own.pattern], own.more_than) not in known]
@@ -123,13 +124,17 @@ class Miner:
         return candidates, [witness[~kept[own]] for witness, own in zip(witnesses, winners, strict=True)]
 
     def _explain(
-        self, witnesses: list[Witness[Origin]], candidates: list[Candidate[Origin]], reference: Reference
+        self,
+        witnesses: list[Witness[Origin]],
+        candidates: list[Candidate[Origin]],
+        reference: Reference,
+        doubted: set[int],
     ) -> list[Refusal[Origin]]:
         signatures = [*self.known, *(candidate.signature for candidate in candidates)]
         rated = [own.patterns[0].id for own in signatures if own.more_than]
         groups: dict[tuple[str, str], list[Witness[Origin]]] = defaultdict(list)
         for witness in witnesses:
-            frames, causes = witness.frames, causes_of(witness.frames, reference, self.caution, rated)
+            frames, causes = witness.frames, causes_of(witness.frames, reference, self.caution, rated, doubted)
             for label, cause in set(zip(frames.label.tolist(), causes.tolist(), strict=True)):
                 groups[frames.classes[label], cause].append(witness[(frames.label == label) & (causes == cause)])
         refusals = [_refusal(*key, group) for key, group in sorted(groups.items())]
