@@ -1,4 +1,4 @@
-"""The default canc_verify on every shipped target: whether it is right, and what it costs. docs/storage.md has the table.
+"""The default canc_verify on every shipped target: whether it is right, and what it costs. See docs/storage.md.
 
 Run it from the repository's root as `python -m benchmarks.verifier`.
 """
