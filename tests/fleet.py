@@ -1,4 +1,4 @@
-"""Fleet servers for tests and benchmarks, all on loopback: in a thread, in a process, and a PostgreSQL to go under them.
+"""Fleet servers for tests and benchmarks, on loopback: in a thread or a process, on SQLite or a real PostgreSQL.
 
 with in_thread(tmp_path) as fleet:  # or `in_process`, which runs `canc fleet serve`
     token = fleet.enrol("a")  # also written to fleet.token_file("a"); the operator's is in fleet.operator_file
@@ -38,7 +38,7 @@ class Fleet:
         self.http = httpx.Client(base_url=url, trust_env=False, verify=trust, timeout=60)
 
     def send(self, route, request=None, *, token=None, **parts):
-        """The raw response. `request` is a message, a dict or bytes, and the token is the operator's if none is given."""
+        """The raw response. `request` is a message, a dict or bytes, and the default token is the operator's."""
         if isinstance(request, messages.Message):
             request = request.model_dump(mode="json", exclude_none=True)
         where = "params" if route.method == "GET" else "json" if isinstance(request, dict) else "content"
@@ -144,7 +144,8 @@ class PostgreSQL:
 
     PASSWORD = "s3cret-of-the-test"
 
-    def __init__(self, folder):
+    def __init__(self, folder, fsync):
+        self._settings = ["-c", f"fsync={fsync}", "-c", "lc_messages=C"]
         self._folder, self._programs, self._count = folder, postgresql_programs(), 0
         (folder / "password").write_text(self.PASSWORD)
         self._as_owner = {"cwd": folder}
@@ -158,7 +159,7 @@ class PostgreSQL:
             self.port = probe.getsockname()[1]
 
     def start(self):
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-c", "lc_messages=C"]
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", "", *self._settings]
         self._process = subprocess.Popen(
             [self._programs / "postgres", *options], stderr=subprocess.PIPE, text=True, **self._as_owner
         )
@@ -193,10 +194,11 @@ class PostgreSQL:
 
 
 @contextmanager
-def postgresql():
+def postgresql(fsync=True):
+    """Without `fsync` it is much quicker, and still outlives its own crash, though not the machine's."""
     # Not under pytest's folder, which only its owner can enter.
     with tempfile.TemporaryDirectory(prefix="canc-postgresql-") as folder:
-        server = PostgreSQL(Path(folder))
+        server = PostgreSQL(Path(folder), fsync)
         server.start()
         try:
             yield server

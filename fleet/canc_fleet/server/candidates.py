@@ -86,7 +86,7 @@ def _check_move(call: Call, old: messages.Candidate, state: str) -> None:
         raise Refusal(HTTPStatus.CONFLICT, f"candidate {old.number} is not approved, so it cannot be retired")
     if state in _APPROVED and old.state not in _APPROVED:
         names = select(candidates.c.name, candidates.c.number).where(*_approved_for(old.variant))
-        approved = {name: number for name, number in call.connection.execute(names)}
+        approved = {row.name: row.number for row in call.connection.execute(names)}
         if old.name in approved:
             raise Refusal(HTTPStatus.CONFLICT, f"candidate {approved[old.name]} has the same name; retire it first")
         if len(approved) >= messages.MAX_APPROVED:
