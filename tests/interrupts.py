@@ -15,6 +15,8 @@ import unicorn
 from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
 from canc_runtime.events import EVENT
+from canc_runtime.frames import Frames
+from canc_runtime.replay import VERDICT
 from canc_targets import toolchain
 from canc_targets.target import find_target
 from tests.sanitized import RECORD, detector_files
@@ -50,6 +52,9 @@ class _Processor(Emulator):
         yield
         self._cpu.hook_del(hook)
         self._forget_translations(first, last)
+
+    def make_true(self, function: str) -> None:
+        self._patch([self._functions[function].start], [b"\x01\x20\x70\x47"])  # movs r0, #1; bx lr
 
     def _forget_translations(self, first: int, last: int) -> None:
         self._cpu.ctl_remove_cache(first, last + 1)
@@ -133,3 +138,39 @@ class InterruptedDetector:
         events, verdicts = self._counts.tolist()
         found = self._memory[_EVENTS_AT : _EVENTS_AT + events * EVENT.itemsize].view(EVENT)
         return Outcome(self._memory[_JOURNAL_AT + 8 :][: 8 * verdicts].tobytes(), tuple(sorted(found.tolist())))
+
+
+def during_load(artifact: Artifact, earlier: list[bytes], pack: bytes, probe: Frames) -> list[tuple[bool, ...]]:
+    """Which frames of `probe` alert, as they interrupt one load before each of its instructions, and a few times after.
+
+    The verifier touches no state, and is replaced by one that agrees at once.
+    """
+    memory = np.zeros(_SHARED_BYTES, np.uint8)
+    task, handler = (_Processor(artifact.folder / "detector.elf", artifact.manifest["emulator"]) for _ in range(2))
+    task.share(memory)
+    handler.share(memory)
+    task.make_true("canc_verify")
+    slots = range(_SCRIPTS_AT, _SHARED_BYTES, 4096)
+    for at, column in zip(slots, (probe.time_us, probe.id, probe.bus, probe.flags, probe.length), strict=False):
+        memory[at : at + column.nbytes] = column.view(np.uint8)
+    *columns, data, verdicts, unused = (_SHARED + at for at in slots[:8])
+    labels = memory[verdicts - _SHARED :].view(VERDICT)["label"][: len(probe)]
+    seen: list[tuple[bool, ...]] = []
+
+    def interrupt(*_: object) -> None:  # the frames' time stands still, so the harness never polls
+        handler.call("canc_replay", _SHARED, len(probe), *columns, data, 0, verdicts, unused, unused, unused)
+        seen.append(tuple(labels != 0))
+
+    def load(offered: bytes) -> None:
+        assert task.call("canc_replay_load", _SHARED, np.frombuffer(offered, np.uint8), len(offered)) == 0
+
+    for offered in earlier:
+        load(offered)
+        interrupt()
+        interrupt()
+    seen.clear()
+    with task.watching(0, task.code_end, interrupt):
+        load(pack)
+    for _ in range(4):
+        interrupt()
+    return seen

@@ -18,6 +18,7 @@ from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
 from canc_runtime.frames import ERROR, EXTENDED, NORMAL, SECOND, format_id, spells_extended
+from canc_runtime.loading import Packs
 from canc_runtime.replay import Modes
 from canc_runtime.rules import RULES
 from canc_runtime.windows import read_by
@@ -111,6 +112,7 @@ def explain(
     options: ReadOptions | None = None,
     channels: Channels | None = None,
     modes: Modes | None = None,
+    packs: Packs | None = None,
 ) -> Explanation:
     """Explain the log's `alarm`th alarm, or the one nearest to `time`, among those on `id` if that is given."""
     loaded = artifact if isinstance(artifact, Artifact) else canc_runtime.load(artifact)
@@ -119,7 +121,7 @@ def explain(
         raise CancError(f"{log} is not a plain file, and explaining reads it twice; save the log first")
 
     def results() -> Iterator[Result]:
-        return loaded.stream(canc_runtime.read_chunks(log, options), channels, modes)
+        return loaded.stream(canc_runtime.read_chunks(log, options), channels, modes, packs=packs)
 
     alarms = [event for result in results() for event in result.alarms]
     numbers = [n for n, event in enumerate(alarms) if id is None or (event.id and int(event.id, 16) == id)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any
 
@@ -19,7 +19,7 @@ from canc_runtime.packs import MAX_COUNTER, MAX_PACK_BYTES, Pack, PackError, Ran
 
 PackSource = bytes | StrPath
 # Packs to load in turn before the first frame, or each at its time, in seconds on the log's clock.
-Packs = PackSource | Iterable[PackSource] | Mapping[float, PackSource]
+Packs = PackSource | Sequence[PackSource] | Mapping[float, PackSource]
 
 # In the order of canc_pack_status in canc_pack.h.
 STATUSES = {

@@ -12,6 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     which.add_argument("--time", type=float, metavar="SECONDS", help="the alarm nearest to this time")
     parser.add_argument("--id", type=hexadecimal, help="only alarms on this ID, in hex")
     add_replay(parser)
+    parser.add_argument("--pack", action="append", default=[], metavar="FILE", help="the packs that the run had")
 
 
 def hexadecimal(text: str) -> int:
@@ -28,5 +29,6 @@ def execute(options: Namespace) -> None:
         options=reading_options(options),
         channels=channel_options(options),
         modes=dict(options.mode),
+        packs=options.pack,
     )
     print(explanation)

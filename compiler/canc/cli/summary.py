@@ -22,12 +22,21 @@ def summarise(artifact: Artifact) -> str:
     manifest = artifact.manifest
     rows = [*_detection(manifest.get("validation")), *_quantization(manifest)]
     rows += _cost(manifest["cost"], manifest["budget"], manifest["kind"])
+    rows += _updates(artifact)
     if unused := manifest.get("unused_stages"):
         rows.append(("Left out", f"{', '.join(unused)}: not in the cascade"))
     rows += [("Warning", f"`{line}` can never alert: normal frames score as high") for line in _dead_lines(artifact)]
     rows.append(("Files", f"{artifact.folder}: {manifest['binary']}, src/{manifest['prefix']}.h, manifest.json"))
     tables = [line for stage, own in manifest["cost"]["stages"].items() for line in _layer_table(stage, own)]
     return "\n".join([*tables, f"Built for {manifest['target']}", *(f"  {label:13}{text}" for label, text in rows)])
+
+
+def _updates(artifact: Artifact) -> Iterator[tuple[str, str]]:
+    if updates := artifact.manifest.get("updates"):
+        limits = f", and the limits of {', '.join(updates['limits'])}" if updates["limits"] else ""
+        yield "Updates", f"packs for {updates['variant']}: up to {updates['capacity']} patterns{limits}"
+        flash, stack = (_size(artifact.manifest["cost"][key]) for key in ("verifier_flash_bytes", "load_stack_bytes"))
+        yield "", f"not counted above: {flash} of flash for the default verifier, and {stack} of stack in load"
 
 
 def _dead_lines(artifact: Artifact) -> list[str]:
