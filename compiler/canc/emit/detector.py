@@ -209,8 +209,11 @@ class _Emitter:
         definitions += map(self._judge, self._window_lines)
         definitions += [self._updates.definitions()] if self._updates else []
         events = [*(f"(({poll}) && {admit})" for poll in polls if poll), *self._shadow_events(paced=True)]
+        step_head, matchers = self._step_functions()
         return render(
             "detector.c",
+            step_head=step_head,
+            matchers=matchers,
             prefix=self._prefix,
             buses=len(detector.buses),
             definitions="\n".join(definitions),
@@ -221,6 +224,13 @@ class _Emitter:
             poll=" ||\n    ".join(events) or "false",
             start=f"\n{lines(self._updates.start())}" if self._updates else "",
         )
+
+    def _step_functions(self) -> tuple[str, str]:
+        """How the function with the cascade starts, and the functions of the signature stages, which go before it."""
+        names = [*(f"{self._prefix}_{stage}_onward" for stage in self._signatures), f"{self._prefix}_step"]
+        heads = [*(f"CANC_APART static canc_verdict {name}" for name in names[:-1]), f"canc_verdict {names[-1]}"]
+        wrappers = zip(self._signatures.values(), names, heads[1:], strict=False)
+        return heads[0], "".join(f"\n{code.ahead_of(inner, head)}" for code, inner, head in wrappers)
 
     def _allow_for_loss(self) -> list[str]:
         codes = [*self._profiles.values(), *(self._windows[line.stage] for line in self._window_lines)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 from canc.detector import Detector
@@ -30,7 +31,8 @@ class StepCode:
 
     def _observe(self) -> list[str]:
         detector, step = self.detector, []
-        for stage, code in self.profiles.items():
+        # Signatures are matched already. Read last, their result holds no register while the other stages work.
+        for stage, code in sorted(self.profiles.items(), key=lambda entry: self._is_matcher(entry[0])):
             start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self.stages[stage]});"]
             step += [*start, *code.observe(self.stages[stage])]
             step += [f"canc_apply_mode(&state->alarms, &{stage}_finding);"] if detector.modes else []
@@ -48,7 +50,7 @@ class StepCode:
             else:
                 owed[stage] = code.keep()
         scored: set[str] = set()
-        for line in self.detector.cascade:
+        for line, unless in self._lines():
             if line.stage in self.windows:
                 step += ["", f"/* {line} */", owed.pop(line.stage)] if line.stage in owed else []
                 continue
@@ -59,8 +61,25 @@ class StepCode:
                 step += self._score(line.stage)
                 scored.add(line.stage)
             leave = [*(owed.values() if line.action == "pass" else ()), "return verdict;"]
-            step.append(self._model_line(line, leave) if line.stage in self.models else self._rule_line(line, leave))
+            is_model = line.stage in self.models
+            step.append(self._model_line(line, leave) if is_model else self._rule_line(line, leave, unless))
         return step
+
+    def _is_matcher(self, stage: str) -> bool:
+        return isinstance(self.profiles.get(stage), SignatureCode)
+
+    def _lines(self) -> list[tuple[Line, str]]:
+        """The cascade's lines in the order of their code, each with a further condition, if it has one.
+
+        Rules that follow signatures go first and yield to them. The compiler then skips their test for a sound frame.
+        """
+        lines = [(line, "") for line in self.detector.cascade]
+        for place, (first, second) in enumerate(itertools.pairwise(self.detector.cascade)):
+            are_rules = second.stage in self.profiles and not self._is_matcher(second.stage)
+            if self._is_matcher(first.stage) and are_rules and first.action == second.action == "alert":
+                unless = f" && {first.stage}_finding.alert.rule == CANC_RULE_NONE"
+                lines[place : place + 2] = (second, unless), (first, "")
+        return lines
 
     def _score(self, stage: str) -> list[str]:
         model = self.detector.models[stage]
@@ -97,7 +116,7 @@ class StepCode:
         unless = " && !canc_is_waived(&state->alarms, CANC_RULE_SCORE)" if line.action == "alert" else ""
         return _if(f"{stage}_score {line.comparison} {threshold}{unless}", [*decide, *leave])
 
-    def _rule_line(self, line: Line, leave: list[str]) -> str:
+    def _rule_line(self, line: Line, leave: list[str], unless: str) -> str:
         finding, decided = f"{line.stage}_finding", f"verdict.stage = {self.stages[line.stage]};"
         if line.action == "pass":
             return _if(f"canc_is_clean(&{finding})", [decided, *leave])
@@ -116,7 +135,7 @@ class StepCode:
             _if(f"{finding}.blames_back == 0u", blame_this),
             f"verdict.blames_back = {finding}.blames_back;",
         ]
-        return _if(f"CANC_RARELY({finding}.alert.rule != CANC_RULE_NONE)", body)
+        return _if(f"CANC_RARELY({finding}.alert.rule != CANC_RULE_NONE){unless}", body)
 
 
 def _if(condition: str, body: list[str]) -> str:

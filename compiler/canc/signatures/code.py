@@ -15,12 +15,14 @@ class SignatureCode:
 
     def __init__(self, signatures: Signatures, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._signatures, self._stage, self._symbol = signatures, stage, f"{prefix}_{stage}"
+        self._prefix = prefix
         self._built_in = table_initialiser(signatures, buses)
         self._live: str | None = None  # the bank that holds the table, if a pack can replace it
         self._trials = len(signatures.signatures) if any(s.shadow for s in signatures.signatures) else 0
 
     def members(self) -> dict[str, str]:
-        return {} if self._live else self._working_memory()
+        word = {f"{self._stage}_word": f"uint32_t {self._stage}_word"}  # 0, except during a step that matches
+        return word if self._live else word | self._working_memory()
 
     def _working_memory(self) -> dict[str, str]:
         stage = self._stage
@@ -36,25 +38,40 @@ class SignatureCode:
     def definitions(self) -> str:
         return block(f"static const {self._symbol}_table {self._symbol}_built_in =", self._built_in) + ";\n"
 
-    def observe(self, stage_constant: str) -> list[str]:
-        stage = self._stage
-        table, match, word = (f"{stage}_{name}" for name in ("table", "match", "word"))
+    def ahead_of(self, inner: str, head: str) -> str:
+        """Functions that match a frame and then call `inner`, which has the arguments of step. `head` starts the outer.
+
+        Inside `inner`, the matcher would take registers from the other stages, at about 20 instructions a frame.
+        """
+        stage, stopped = self._stage, f"{self._symbol}_stopped"
         home = f"{self._live}.{stage}" if self._live else f"state->{stage}"
-        conditions = [f"CANC_RARELY({match} != CANC_NO_MATCH)"]
+        source = f"{home}_table" if self._live else f"{self._symbol}_built_in"
+        table = f"const {self._symbol}_table *const table = &{source};"
+        conditions = ["match != CANC_NO_MATCH"]
         for bus, extended, id in map(split_stream, self._signatures.waived):
             conditions.append(f"!canc_is_on_id(frame, {bus}u, {int(extended)}u, 0x{id:X}u)")
-        matched = [f"{word} = CANC_LIVE_WORD({table}, {match});"]
+        matched = [f"state->{stage}_word = CANC_LIVE_WORD(table, match);"]
         if self._trials:
-            number = f"CANC_SHADOW_WORD({table}, {match}) & 0xFFFFu"
+            number = "CANC_SHADOW_WORD(table, match) & 0xFFFFu"
             matched.append(f"canc_note_shadow({home}_trials, {self._trials}u, {number}, frame);")
-        source = f"{home}_table" if self._live else f"{self._symbol}_built_in"
-        return [
-            f"const {self._symbol}_table *const {table} = &{source};",
-            f"const uint32_t {match} = CANC_MATCH_SIGNATURES({table}, {home}_progress, frame);",
-            f"uint32_t {word} = 0u;",
+        walk = [
+            table,
+            f"const uint32_t match = CANC_WALK(table, {home}_progress, frame);",
             block("if (" + " &&\n    ".join(conditions) + ")", matched),
-            f"canc_report_match({word}, &{stage}_finding);",
+            f"const canc_verdict verdict = {inner}(state, frame);",
+            f"state->{stage}_word = 0u;",
+            "return verdict;",
         ]
+        stops = f"CANC_GATE_STOPS(table, {home}_progress, frame)"
+        gate = [table, block(f"if (CANC_RARELY({stops}))", [f"return {stopped}(state, frame);"])]
+        parameters = f"({self._prefix}_state *state, const canc_frame *frame)"
+        return (
+            f"{block(f'CANC_SELDOM static canc_verdict {stopped}{parameters}', walk)}\n\n"
+            f"{block(head + parameters, [*gate, f'return {inner}(state, frame);'])}\n"
+        )
+
+    def observe(self, stage_constant: str) -> list[str]:
+        return [f"canc_report_match(state->{self._stage}_word, &{self._stage}_finding);"]
 
     def poll(self, stage_constant: str) -> None:
         return None
@@ -77,7 +94,8 @@ class SignatureCode:
     def take_packs(self, live: str) -> list[str]:
         """Read the table from the bank `live` from now on. Gives the members that each bank needs."""
         self._live, self._trials = live, self._signatures.capacity
-        return [f"{self._symbol}_table {self._stage}_table", *self._working_memory().values()]
+        progress, *trials = self._working_memory().values()
+        return [progress, f"{self._symbol}_table {self._stage}_table", *trials]  # both within one addition of the start
 
     def built_in_table(self) -> str:
         return f"bank->{self._stage}_table = {self._symbol}_built_in;"
