@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
@@ -27,6 +28,10 @@ def block(head: str, body: Iterable[str]) -> str:
 
 def c_float(value: float) -> str:
     return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
+
+
+def c_bytes(data: bytes) -> str:
+    return block("", textwrap.wrap(", ".join(f"0x{byte:02X}u" for byte in data), 112)).lstrip()
 
 
 def constants(prefix: str, kind: str, names: Sequence[str]) -> list[str]:

@@ -172,9 +172,10 @@ class _Emitter:
             f"canc_clock clocks[{len(detector.buses) + 1}]",
             *([updates.pointer()] if updates else []),
             *(["bool wants_exact_scores"] if self._screens else []),
-            *(member for own in self._members().values() for member in own.values()),
+            *(member for own in self._members().values() for name, member in own.items() if name != "banks"),
             "canc_limiter limiter",
             f"canc_losses losses[{len(detector.buses) + 1}]",
+            *([updates.members()["banks"]] if updates else []),  # last, or the rest would lie past a short offset
         ]
         return render(
             "detector.h",

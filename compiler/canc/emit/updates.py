@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping
 
 from canc.detector import Detector
-from canc.emit.c_text import block, lines, render
+from canc.emit.c_text import block, c_bytes, lines, render
 from canc.emit.profile import ProfileCode
 from canc.rule_stage import StageCode
 from canc.signatures.code import SignatureCode
@@ -52,8 +51,8 @@ class UpdatesCode:
     def definitions(self) -> str:
         entry = self._entry
         variant = entry["variant"].encode().ljust(VARIANT_BYTES, b"\0")
-        trust = [block(".roots =", (f"{_bytes(bytes.fromhex(key))}," for key in entry["keys"])) + ","]
-        trust += [f".variant = {_bytes(variant)},", f".layout = {_bytes(bytes.fromhex(entry['layout']))},"]
+        trust = [block(".roots =", (f"{c_bytes(bytes.fromhex(key))}," for key in entry["keys"])) + ","]
+        trust += [f".variant = {c_bytes(variant)},", f".layout = {c_bytes(bytes.fromhex(entry['layout']))},"]
         limits = [
             block(
                 f"if (found->type == CANC_SECTION_LIMITS && found->stage == {self._constants[stage]})",
@@ -75,12 +74,9 @@ class UpdatesCode:
     def start(self) -> list[str]:
         """Statements for init, which has zeroed the state."""
         bank = f"{self._prefix}_bank *const bank = &state->banks[0];"
-        return [bank, self._signatures.built_in_table(), *self._built_in_limits(), "state->live = bank;"]
+        table = f"{self._prefix}_{self.stage}_built_in"
+        read = f"(void){self._prefix}_pack_signatures(bank, {table}, sizeof({table}));"
+        return [bank, read, *self._built_in_limits(), "state->live = bank;"]
 
     def _built_in_limits(self) -> list[str]:
         return [statement for code in self._profiles.values() for statement in code.built_in_limits()]
-
-
-def _bytes(data: bytes) -> str:
-    spelled = textwrap.wrap(", ".join(f"0x{byte:02X}" for byte in data), 96)
-    return "{" + "\n    ".join(spelled) + "}"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from canc.emit.c_text import block
+from canc.emit.c_text import block, c_bytes
 from canc.signatures.model import Signatures
-from canc.signatures.table import table_initialiser
+from canc.signatures.table import encode_table, table_initialiser
 from canc_runtime.frames import split_stream
 
 
@@ -15,8 +15,7 @@ class SignatureCode:
 
     def __init__(self, signatures: Signatures, stage: str, prefix: str, buses: Sequence[str]) -> None:
         self._signatures, self._stage, self._symbol = signatures, stage, f"{prefix}_{stage}"
-        self._prefix = prefix
-        self._built_in = table_initialiser(signatures, buses)
+        self._prefix, self._buses = prefix, buses
         self._live: str | None = None  # the bank that holds the table, if a pack can replace it
         self._trials = len(signatures.signatures) if any(s.shadow for s in signatures.signatures) else 0
 
@@ -36,7 +35,10 @@ class SignatureCode:
         return f"typedef CANC_SIGNATURE_TABLE({self._signatures.capacity}) {self._symbol}_table;\n"
 
     def definitions(self) -> str:
-        return block(f"static const {self._symbol}_table {self._symbol}_built_in =", self._built_in) + ";\n"
+        stage, name = self._signatures, f"{self._symbol}_built_in"
+        if self._live:  # as a pack's section: that is smaller, and the self-test then runs the code that reads one
+            return f"static const uint8_t {name}[] = {c_bytes(encode_table(stage, stage.signatures, self._buses))};\n"
+        return block(f"static const {self._symbol}_table {name} =", table_initialiser(stage, self._buses)) + ";\n"
 
     def ahead_of(self, inner: str, head: str) -> str:
         """Functions that match a frame and then call `inner`, which has the arguments of step. `head` starts the outer.
@@ -96,9 +98,6 @@ class SignatureCode:
         self._live, self._trials = live, self._signatures.capacity
         progress, *trials = self._working_memory().values()
         return [progress, f"{self._symbol}_table {self._stage}_table", *trials]  # both within one addition of the start
-
-    def built_in_table(self) -> str:
-        return f"bank->{self._stage}_table = {self._symbol}_built_in;"
 
     def read_table(self) -> str:
         """An expression of `bank`, `section` and `length` that gives a canc_table_result."""
