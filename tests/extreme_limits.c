@@ -34,7 +34,8 @@ int main(int count, char **names) {
         canc_event event;
         now += any(2u) ? gap : any(gap);
         data[any(8u)] = any(2u) ? 0u : (uint8_t)any(256u);
-        const canc_frame frame = {now, id, 0u, any(8u) ? 0u : (uint8_t)any(16u), any(8u) ? 8u : (uint8_t)any(65u), data};
+        const uint8_t flags = any(8u) ? 0u : (uint8_t)any(16u), length = any(8u) ? 8u : (uint8_t)any(65u);
+        const canc_frame frame = {now, id, 0u, flags, length, data};
         alerts += detector_step(&state, &frame).label != CANC_NORMAL;
         while (detector_poll(&state, now, &event)) {
         }

@@ -1,6 +1,7 @@
 """`canc pack`: what goes into a pack, who may sign it, and a profile's new limits."""
 
 import json
+import platform
 import random
 import shutil
 import struct
@@ -138,6 +139,12 @@ def test_mistakes_are_refused_and_nothing_is_written(pack):
     assert Path("first.key").read_bytes() == key
 
 
+def test_a_live_signature_that_matches_normal_traffic_is_refused(pack):
+    Path("wide.cansig").write_text(f'cansig 1\nsignature "wide" {{ class = spoof, id = {STEADY} }}')
+    assert "`wide` matches 600 attack-free frames" in pack("wide.cansig", "--normal", "old.csv", status=2)
+    pack("new.cansig", "--shadow", "wide.cansig", "--normal", "old.csv")
+
+
 def test_the_counter_rises_by_itself_and_never_falls(pack):
     assert pack("--counter", 5)["counter"] == 5
     assert pack("--counter", 5, output="b.canpack")
@@ -163,6 +170,9 @@ def test_rotation_retires_the_earlier_keys(pack, command):
         matched("a.canpack", "root.canpack")
     assert "retired this key" in pack(status=2)
     assert "endorses the key" in pack("--endorsement", "signer.endorsement", key="stranger.key", status=2)
+    canc.endorse("old", "stranger.pub", root="first.key", epoch=1)
+    with pytest.warns(Note, match="only a higher epoch retires it"):
+        canc.pack("old", key="stranger.key", after="a.canpack")
     forged = Path("signer.endorsement").read_text().replace('"epoch": 1', '"epoch": 2')
     Path("forged").write_text(forged)
     assert "did not endorse" in pack("--endorsement", "forged", key="signer.key", status=2)
@@ -344,9 +354,25 @@ def test_no_limit_in_range_trips_a_sanitizer(with_limits):
     for counter, name in enumerate(names, 1):
         bus = struct.pack("<2I2H", *(either(1, 300 * SECOND) for _ in "ss"), *(either(1, 0xFFFF) for _ in "er"))
         Path(name).write_bytes(sign(bus + b"".join(message() for _ in IDS), counter))
-    options = ["-w", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-DIDS={','.join(map(str, IDS))}"]
-    sources = [Path(__file__).with_name("extreme_limits.c"), "old/src/detector.c"]
-    subprocess.run(["gcc", *options, "-Iold/src", *sources, "-o", "extreme"], check=True)
-    finished = subprocess.run(["./extreme", *names], capture_output=True, text=True)
+    options = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-DIDS={','.join(map(str, IDS))}"]
+    assert int(run_firmware("extreme_limits.c", options, names)) > 1000
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="single-steps with the trap flag")
+def test_step_sees_limits_and_signatures_change_together_wherever_it_interrupts(pack):
+    pack("new.cansig", "--limits", edited_profile(lambda messages: messages[3].update(shortest=4, longest=4)))
+    pack("--after", "a.canpack", "--limits", "old", output="b.canpack")
+    options = ["-O1", "-mno-red-zone", f"-DSIGNED={SLOWER}", f"-DSHORTENED={STEADY}"]
+    runs = [
+        line.split() for line in run_firmware("interrupted_limits.c", options, ["a.canpack", "b.canpack"]).splitlines()
+    ]
+    assert [seen for seen, _ in runs] == ["00", "11", "00"]
+    assert min(int(count) for _, count in runs[:2]) > 1000
+
+
+def run_firmware(name, options, packs):
+    sources = [Path(__file__).with_name(name), "old/src/detector.c"]
+    subprocess.run(["gcc", "-w", *options, "-Iold/src", *sources, "-o", "firmware"], check=True)
+    finished = subprocess.run(["./firmware", *packs], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
-    assert int(finished.stdout) > 1000
+    return finished.stdout

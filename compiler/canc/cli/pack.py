@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from canc.cli.options import add_channels, add_reading, channel_options, reading_options
 from canc.cli.passphrases import add_passphrase_file, read_passphrase
 from canc_runtime.errors import CancError
 from canc_runtime.files import create_file
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from canc.packing.limits import Newer
     from canc.packing.signing import Contents
 
-_FOR_BUILDING = ("key", "endorsement", "shadow", "drop", "drop_all", "limits", "after", "counter")
+_FOR_BUILDING = ("key", "endorsement", "shadow", "drop", "drop_all", "limits", "normal", "after", "counter")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE")
     add_signing(parser)
     parser.add_argument("--shadow", type=Path, action="append", metavar="CANSIG", help="report these, with no alarm")
+    parser.add_argument("--normal", type=Path, nargs="+", metavar="LOG", help="refuse a signature that matches these")
     parser.add_argument("--after", type=Path, metavar="PACK", help="the last pack; default: the one at --output")
     parser.add_argument("--counter", type=int, metavar="N", help="default: the Unix time")
     job = parser.add_mutually_exclusive_group()
@@ -31,6 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     job.add_argument("--attach", type=Path, nargs=2, metavar=("UNSIGNED", "SIGNATURE"), help="make those a pack")
     job.add_argument("--show", type=Path, metavar="PACK", help="print it; with DIR, verify it and try loading it")
     parser.add_argument("--json", action="store_true", help="print the pack as one JSON document")
+    add_channels(parser)
+    add_reading(parser)
 
 
 def add_signing(parser: ArgumentParser) -> None:
@@ -90,6 +94,10 @@ def _built(options: Namespace) -> bytes:
         raise CancError("give --key; `canc keygen` makes one")
     contents = signing_options(options)
     contents.update({"shadow": options.shadow or (), "after": options.after, "counter": options.counter})
+    if options.normal:
+        contents.update(
+            {"normal": options.normal, "channels": channel_options(options), "options": reading_options(options)}
+        )
     if options.unsigned:
         draft = draft_pack(options.artifact, options.signatures, key=options.key, **contents)
         create_file(options.output, draft)

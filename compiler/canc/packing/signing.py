@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from canc.packing.choosing import Given, choose_signatures
 from canc.packing.endorsing import authority
@@ -12,7 +13,7 @@ from canc.packing.limits import Newer, limit_sections
 from canc.packing.ranking import next_counter
 from canc.packing.recipient import Recipient
 from canc.signatures.table import encode_table
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, replacing
 from canc_runtime.packs import (
     SIGNATURE_BYTES,
@@ -32,6 +33,10 @@ from canc_runtime.packs import (
     verify,
 )
 
+if TYPE_CHECKING:
+    from canc_runtime.buses import Channels
+    from canc_runtime.logs import ReadOptions
+
 
 class Contents(TypedDict, total=False):
     shadow: Given  # signatures that report and never alarm
@@ -40,6 +45,9 @@ class Contents(TypedDict, total=False):
     after: StrPath | bytes | Rank | None  # the last pack, which this one must outrank. Its limits are kept.
     counter: int | None  # by default the Unix time, or one more than the last pack's if that is higher
     endorsement: StrPath | None  # by default the file beside the key, if there is one
+    normal: Sequence[StrPath]  # attack-free logs, which no new live signature may match
+    channels: Channels | None  # these two are for reading those logs
+    options: ReadOptions | None
 
 
 def pack(
@@ -101,7 +109,16 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
     signer = authority(recipient, key, key_file, contents.get("endorsement"))
     last = _last(recipient, contents.get("after"))
     counter = next_counter(signer, contents.get("counter"), last.rank if isinstance(last, Pack) else last)
+    if isinstance(last, Pack) and last.rank[:2] == signer[:2] and last.endorsement.key != signer.key:
+        note = f"another key signed the last pack in epoch {signer.epoch}, and only a higher epoch retires it"
+        warnings.warn(note, Note, stacklevel=3)
     chosen = choose_signatures(stage, live, contents.get("shadow", ()), contents.get("drop", False))
+    if normal := contents.get("normal"):
+        from canc.mining.trying import try_signatures
+
+        new = [signature for signature in chosen if not signature.shadow and signature not in stage.signatures]
+        channels, options = contents.get("channels"), contents.get("options")
+        try_signatures(new, normal, recipient.folder, channels=channels, options=options).require_quiet()
     number = recipient.stage_number(updates["stage"])
     sections = [
         Section(SectionType.SIGNATURES, number, encode_table(stage, chosen, recipient.manifest["buses"])),

@@ -150,6 +150,3 @@ def _is_weak(key: bytes) -> bool:
 def _read_pem(path: Path) -> bytes:
     lines = decode(read_within(path, _MOST_BYTES, "so it is no key")).splitlines()
     return "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
-
-
-_create = create_file
