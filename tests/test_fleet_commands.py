@@ -4,6 +4,7 @@ import io
 import json
 import re
 import stat
+import time
 
 import pytest
 
@@ -123,6 +124,13 @@ def test_releases_follow_the_decisions(fleet, server, approved, sign):
     assert len(fleet("list", "releases").out.splitlines()) == 3
 
 
+def test_proposing_again_adds_only_what_differs(fleet, approved):
+    for text in (HORN, HORN.replace("horn", "hooter"), DOOR.replace("door", "horn"), HORN.replace("spoof", "flood")):
+        approved(text)
+    listed = fleet("list", "candidates", "--json").out.splitlines()
+    assert [json.loads(line)["name"] for line in listed] == ["horn", "horn (2)", "horn (3)"]
+
+
 def test_nothing_is_signed_unseen(server, approved, sign, monkeypatch):
     approved(HORN)
     code = sign(answer="", status=1).out.split()[-1]
@@ -136,7 +144,7 @@ def test_nothing_is_signed_unseen(server, approved, sign, monkeypatch):
 
     altering(monkeypatch, b"id = 0x222", b"id = 0x223")
     assert '? live    "horn" { class = "spoof", id = 0x223 }' in sign(answer="", status=1).out
-    altering(monkeypatch, b"id = 0x223", b"\\u001b[2J")
+    altering(monkeypatch, b"id = 0x223", b'id = 1, bus = \\"\\u001b[2J\\"')
     assert sign(status=2).err == "error: candidate #1 is not one valid signature; run `canc fleet retire 1`\n"
 
 
@@ -151,6 +159,14 @@ def test_the_server_can_neither_spend_the_counter_nor_hide_a_release(server, app
     assert f"Follows     release {first}, verified" in out
     assert f"does not offer {first}" in out
     assert 0 < second.counter - first.counter < 600
+
+
+def test_a_release_outranks_those_of_other_layouts(server, sign):
+    ahead = int(time.time()) + 3600
+    server.call(m.SET_KEYS, {"keys": updatable().artifact.manifest["updates"]["keys"]}, variant=VARIANT)
+    server.call(m.PUBLISH, signed_pack(read_private_key(updatable().key), ahead, VARIANT), variant=VARIANT)
+    assert "Follows     no release" in sign().out
+    assert peek_pack(packs(server)[-1]).rank == (0, 0, ahead + 1)
 
 
 def test_a_live_signature_must_be_quiet_on_attack_free_logs(fleet, server, approved, sign):

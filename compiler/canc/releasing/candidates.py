@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from canc.language.checker import SpecError
 from canc.packing.recipient import Recipient
 from canc.signatures.model import Signature
 from canc.signatures.reader import parse_signatures, read_signatures
@@ -41,7 +40,8 @@ def signature_of(candidate: Candidate) -> Signature:
     """Parsed here. The name, class and size that the server states beside the text count for nothing."""
     try:
         signatures = parse_signatures(candidate.text, Path("candidate"))
-    except SpecError:
+        format_signatures(signatures)  # refuses control codes, which a later error could print
+    except CancError:
         signatures = []
     if len(signatures) != 1:
         number = candidate.number
@@ -64,7 +64,7 @@ def propose(fleet: Fleet, variant: str, file: StrPath, note: str = "") -> list[P
     if not signatures:
         raise CancError(f"{file} holds no signature")
     proposer = _Proposer(fleet, variant, built_in=[])
-    return [proposer.post(signature, note) for signature in signatures]
+    return [proposer.post(signature, note, any_class=False) for signature in signatures]
 
 
 def mine(fleet: Fleet, artifact: StrPath, normal: Logs, *, days: float = DAYS, **settings: Any) -> Findings:
@@ -107,9 +107,12 @@ class _Proposer:
         self._fleet, self._variant, self._built_in = fleet, variant, built_in
         self.held = held_candidates(fleet, variant)
 
-    def post(self, signature: Signature, note: str, reports: Sequence[int] = ()) -> Proposed:
+    def post(self, signature: Signature, note: str, reports: Sequence[int] = (), any_class: bool = True) -> Proposed:
         """A pattern that the server has under any name is posted in the same words, so that it only gains evidence."""
-        text = next((candidate.text for candidate, own in self.held if matches_alike(own, signature)), None)
+        alike = [(candidate, own) for candidate, own in self.held if matches_alike(own, signature)]
+        text = next(
+            (candidate.text for candidate, own in reversed(alike) if any_class or own.attack == signature.attack), None
+        )
         taken = {each.name for each in self._built_in} | {own.name for _, own in self.held}
         named = signature.model_copy(update={"name": unused_name(signature.name, taken), "shadow": False})
         new = checked(

@@ -84,7 +84,7 @@ def publish(
             fleet.set_keys(variant, keys)
         elif not _verifies(data, held):
             raise CancError(
-                f"the server has other keys for {variant}; {again} with --replace-keys withdraws the releases under them"
+                f"the server has other keys for {variant}; {again} with --replace-keys withdraws their releases"
             )
         return fleet.publish(variant, data)
     except FleetError as error:
