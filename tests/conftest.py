@@ -16,6 +16,7 @@ def private_cache(tmp_path_factory, request):
     run = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str((run.parent if hasattr(request.config, "workerinput") else run) / "cache"))
+        patch.setenv("XDG_DATA_HOME", str(run / "data"))
         yield
 
 
