@@ -7,7 +7,8 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.mining.proposing import WELL_KNOWN_FRAMES, Caution
+from canc.mining.payloads import forged_parts
+from canc.mining.proposing import WELL_KNOWN_FRAMES, Caution, thinned
 from canc.mining.reference import Message, Reference
 from canc.payload.fields import Payloads
 from canc_runtime.frames import ERROR, REMOTE, Frames
@@ -32,10 +33,8 @@ REASONS = {
 _NAMES = np.array(list(REASONS))
 
 
-def causes_of(
-    frames: Frames, reference: Reference, caution: Caution, rated: Collection[int], doubted: Collection[int]
-) -> NDArray[np.str_]:
-    """A key of `REASONS` for each frame. `rated` are the IDs that have a rate, and `doubted` the proposer's."""
+def causes_of(frames: Frames, reference: Reference, caution: Caution, flooded: Collection[int]) -> NDArray[np.str_]:
+    """A key of `REASONS` for each frame. `flooded` are the streams on which a rate has matched."""
     streams, numbers, counts = np.unique(frames.stream, return_inverse=True, return_counts=True)
     causes = np.full(len(frames), "few", _NAMES.dtype)
     scattered = np.count_nonzero(counts < caution.min_frames) > caution.min_frames
@@ -48,15 +47,21 @@ def causes_of(
         seen, distance = _compared(frames.data[rows], frames.length[rows], message)
         if seen.mean() > 0.5:
             causes[rows] = "replay"
-        elif int(streams[number]) in doubted:
+        elif message.frames < WELL_KNOWN_FRAMES and not caution.trust:
+            continue
+        elif not caution.trust and _has_forged_part(frames[thinned(rows)], message, caution):
             causes[rows] = "new_state"
-        elif message.frames >= WELL_KNOWN_FRAMES or caution.trust:
+        else:
             far = "varied" if scattered or len(rows) >= caution.min_frames else "few"
             causes[rows] = far if np.median(distance) >= caution.margin else "near_normal"
     causes[frames.flags & (ERROR | REMOTE) != 0] = "no_data"
-    causes[np.isin(frames.id, list(rated))] = "allowance"
+    causes[np.isin(frames.stream, np.array(list(flooded), np.uint64))] = "allowance"
     causes[~np.isin(frames.bus, list(reference.peaks))] = "unseen_bus"
     return causes
+
+
+def _has_forged_part(frames: Frames, message: Message, caution: Caution) -> bool:
+    return any(forged_parts(frames.data[:, : frames.length.min()], message, caution.margin, caution.min_frames))
 
 
 def _compared(

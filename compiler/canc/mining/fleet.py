@@ -33,6 +33,7 @@ def mine_reports(
     artifact: StrPath | Artifact,
     *,
     known: Sequence[Signature] = (),
+    rejected: Sequence[Signature] = (),
     margin: int = MARGIN,
     min_frames: int = MIN_FRAMES,
     trust: bool = False,
@@ -42,9 +43,10 @@ def mine_reports(
     """Candidates for what `known` signatures miss in one variant's reports, which may come in any order.
 
     Their `evidence` is the reports' numbers, and their `witnesses` the number of distinct terminals.
+    `rejected` signatures are not proposed again, but hide no frames: a liar's must not bury an honest report.
     """
     vehicle = Vehicle(artifact, channels, options)
-    miner = Miner(vehicle, vehicle.logs(normal), Caution(margin, min_frames, trust), known)
+    miner = Miner(vehicle, vehicle.logs(normal), Caution(margin, min_frames, trust), known, rejected)
     terminals: dict[str, _Quota] = defaultdict(_Quota)
     refused: dict[str, list[int]] = defaultdict(list)
     malformed = 0

@@ -22,7 +22,8 @@ WELL_KNOWN_FRAMES = 50  # fewer say little about an ID's payloads
 _MOST_STUDIED = 4096  # frames of one ID and length
 _MOST_AN_ID = 4  # what one gate of the matcher screens
 _SPREAD_IDS, _MASKED_IDS = 8, 16  # fewer IDs than these have a payload or a bit in common by chance
-_MOST_SPREAD = 16
+_SPREAD_BYTES = 4  # random payloads of fewer repeat
+_MOST_SPREAD, _MOST_STUDIED_ACROSS_IDS = 16, 1 << 16
 _RATE_FACTOR = 2
 _CROWDED = 1.5  # times the most that the ID's own sender ever sent
 
@@ -73,7 +74,6 @@ class Proposal:
 class Proposer:
     def __init__(self, reference: Reference, vehicle: Vehicle, caution: Caution) -> None:
         self._reference, self._vehicle, self._caution = reference, vehicle, caution
-        self.doubted: set[int] = set()  # streams with a pattern that only trust would have let through
 
     def propose(self, frames: Frames) -> list[Proposal]:
         """Those with the most frames first. They overlap, and selection keeps the ones that are needed."""
@@ -82,10 +82,11 @@ class Proposer:
         streams, with_data = frames.stream, np.flatnonzero(frames.flags & REMOTE == 0)
         times = steady_times(frames.time_us)
         found = list(self._floods(streams, times))
-        for _, rows in self._groups(streams >> np.uint64(31) << np.uint64(8) | frames.length, with_data):
-            found += self._spread(frames[_thinned(rows)], len(rows))
+        for kind, rows in self._groups(streams >> np.uint64(31) << np.uint64(8) | frames.length, with_data):
+            if kind & 0xFF >= _SPREAD_BYTES:
+                found += self._spread(frames[thinned(rows, _MOST_STUDIED_ACROSS_IDS)], len(rows))
         for kind, rows in self._groups(streams << np.uint64(8) | frames.length, with_data):
-            data = frames.data[_thinned(rows), : kind & 0xFF]
+            data = frames.data[thinned(rows), : kind & 0xFF]
             for part, length, basis in itertools.islice(self._forgeries(kind >> 8, data, times[rows]), _MOST_AN_ID):
                 covered = len(rows) * int(part.fits(data).sum()) // len(data)
                 found.append(Proposal(self._pattern(kind >> 8, part, length), None, kind >> 40, covered, basis))
@@ -117,11 +118,8 @@ class Proposer:
                 anything = Masked(*np.zeros((2, length), np.uint8))
                 yield anything, length, f"this ID's attack-free frames all have {min(message.lengths)} bytes"
                 return
-            parts = list(forged_parts(data, message, caution.margin, caution.min_frames))
-            trusted = parts if caution.trust else self._unlike_a_new_state(parts, data, times, message)
-            if len(trusted) < len(parts):
-                self.doubted.add(stream)
-            for part in trusted:
+            parts = list(itertools.islice(forged_parts(data, message, caution.margin, caution.min_frames), _MOST_AN_ID))
+            for part in parts if caution.trust else self._unlike_a_new_state(parts, data, times, message):
                 yield part, None, _distance_text(message.distance(*part))
         elif caution.trust:
             for part in (best_window(whole, message) for whole in repeated_payloads(data, caution.min_frames)):
@@ -144,14 +142,13 @@ class Proposer:
         """One payload sent on many IDs, which must be far from the traffic of every ID that the pattern takes."""
         stream, length = int(frames.stream[0]), int(frames.length[0])
         bus, extended, _ = split_stream(stream)
-        data = frames.data[:, :length]
-        for whole in itertools.islice(repeated_payloads(data, self._caution.min_frames), _MOST_SPREAD):
-            fitting = whole.fits(data)
-            ids = np.unique(frames.id[fitting])
-            if len(ids) < _SPREAD_IDS or not length:
-                continue
+        payloads, numbers, counts = np.unique(frames.data[:, :length], axis=0, return_inverse=True, return_counts=True)
+        pairs = np.unique(numbers.ravel() << 32 | frames.id)
+        spread = np.bincount(pairs >> 32)
+        for number in np.argsort(-spread, kind="stable")[: min(np.count_nonzero(spread >= _SPREAD_IDS), _MOST_SPREAD)]:
+            ids = pairs[pairs >> 32 == number] & MAX_EXTENDED_ID
             shared = _whole_id(extended) & ~int(np.bitwise_or.reduce(ids ^ ids[0])) if len(ids) >= _MASKED_IDS else 0
-            part = best_window(whole, None)
+            part = best_window(Masked(payloads[number], np.full(length, 0xFF, np.uint8)), None)
             pattern = self._pattern(stream, part, length).model_copy(
                 update={"id": int(ids[0]) & shared, "id_mask": shared}
             )
@@ -159,7 +156,7 @@ class Proposer:
             distance = min((rival.distance(*part) for rival in rivals), default=None)
             if self._caution.trust if distance is None else distance >= self._caution.margin:
                 basis = _distance_text(distance) if distance else "no attack-free log has such IDs and lengths"
-                covered = total * int(fitting.sum()) // len(data)
+                covered = total * int(counts[number]) // len(frames)
                 yield Proposal(pattern, None, bus, covered, f"one payload on {len(ids):,} IDs; {basis}")
 
     def _pattern(self, stream: int, part: Masked | None = None, length: int | None = None) -> Pattern:
@@ -189,6 +186,6 @@ def _whole_id(extended: bool) -> int:
     return MAX_EXTENDED_ID if extended else MAX_STANDARD_ID
 
 
-def _thinned(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+def thinned(rows: NDArray[np.intp], most: int = _MOST_STUDIED) -> NDArray[np.intp]:
     """At random, since a regular stride could keep in step with a counter."""
-    return rows if len(rows) <= _MOST_STUDIED else np.random.default_rng(0).choice(rows, _MOST_STUDIED, replace=False)
+    return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, replace=False)

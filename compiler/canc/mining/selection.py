@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 import numpy as np
@@ -33,9 +33,15 @@ class Witness(Generic[Origin]):
 
     frames: Frames
     origins: NDArray[np.object_]  # of each frame
+    flooded: frozenset[int] = frozenset()  # the streams from which a rate has taken frames
 
     def __getitem__(self, rows: NDArray[np.bool_]) -> Witness[Origin]:
         return Witness(self.frames[rows], self.origins[rows])
+
+    def without(self, winners: NDArray[np.intp], are_rates: list[bool]) -> Witness[Origin]:
+        """The frames that no signature won."""
+        flooded = np.unique(self.frames.stream[np.array([False, *are_rates])[winners]])
+        return replace(self[winners == 0], flooded=self.flooded.union(flooded.tolist()))
 
     def classes(self) -> Counter[str]:
         counts = np.bincount(self.frames.label, minlength=len(self.frames.classes)).tolist()
@@ -48,6 +54,7 @@ class Miner:
     normal: list[Log]
     caution: Caution
     known: Sequence[Signature]
+    rejected: Sequence[Signature] = ()  # never proposed again, though the frames that they match are mined
 
     def mine(self, witnesses: list[Witness[Origin]], most_each: int | None = None) -> Mined[Origin]:
         """With `most_each`, no witness is trusted: each proposes that many at most, from its own frames alone."""
@@ -74,12 +81,12 @@ class Miner:
             name: Coverage(totals[name], totals[name] - unknown[name], unknown[name] - left[name])
             for name in sorted(totals)
         }
-        return Mined(candidates, self._explain(witnesses, candidates, reference, proposer.doubted) + refusals, coverage)
+        return Mined(candidates, self._explain(witnesses, reference) + refusals, coverage)
 
     def _not_yet_known(self, witnesses: list[Witness[Origin]]) -> list[Witness[Origin]]:
         for batch in _batches(self.known) if witnesses else ():
-            matcher = Matcher(batch, self.vehicle.buses)
-            witnesses = [witness[matcher.match(witness.frames) == 0] for witness in witnesses]
+            matcher, rates = Matcher(batch, self.vehicle.buses), [bool(own.more_than) for own in batch]
+            witnesses = [witness.without(matcher.match(witness.frames), rates) for witness in witnesses]
         return [witness for witness in witnesses if len(witness.frames)]
 
     def _proposals(
@@ -87,7 +94,7 @@ class Miner:
     ) -> tuple[list[Proposal], int]:
         """In the order in which they get to claim frames, and the number left out."""
         groups = [own.frames for own in witnesses]
-        known = [(own.patterns, own.more_than) for own in self.known]
+        known = [(own.patterns, own.more_than) for own in (*self.known, *self.rejected)]
         lists = [
             [own for own in proposer.propose(frames) if ([own.pattern], own.more_than) not in known]
             for frames in (groups if most_each or not groups else [Frames.concatenate(groups)])
@@ -114,27 +121,22 @@ class Miner:
         for witness, own in zip(witnesses, winners, strict=True):
             for winner in np.unique(own[kept[own]]).tolist():
                 backing[winner].append(witness[own == winner])
-        names, candidates = [signature.name for signature in self.known], []
+        names, candidates = [signature.name for signature in (*self.known, *self.rejected)], []
         for winner, backers in sorted(backing.items()):
             proposal, attack = quiet[winner - 1], _agreed_class(backers)
             names.append(unused_name(f"{attack[:24]} {proposal.subject}", names))
             on_id = sum(message.frames for message in reference.under(proposal.pattern, proposal.bus))
             found = (proposal.signature(names[-1], attack), int(wins[winner]), _evidence(backers), len(backers))
             candidates.append(Candidate(*found, reference.frames, on_id, reference.seconds, proposal.basis))
-        return candidates, [witness[~kept[own]] for witness, own in zip(witnesses, winners, strict=True)]
+        rates = [bool(proposal.more_than) for proposal in quiet]
+        return candidates, [
+            witness.without(own * kept[own], rates) for witness, own in zip(witnesses, winners, strict=True)
+        ]
 
-    def _explain(
-        self,
-        witnesses: list[Witness[Origin]],
-        candidates: list[Candidate[Origin]],
-        reference: Reference,
-        doubted: set[int],
-    ) -> list[Refusal[Origin]]:
-        signatures = [*self.known, *(candidate.signature for candidate in candidates)]
-        rated = [own.patterns[0].id for own in signatures if own.more_than]
+    def _explain(self, witnesses: list[Witness[Origin]], reference: Reference) -> list[Refusal[Origin]]:
         groups: dict[tuple[str, str], list[Witness[Origin]]] = defaultdict(list)
         for witness in witnesses:
-            frames, causes = witness.frames, causes_of(witness.frames, reference, self.caution, rated, doubted)
+            frames, causes = witness.frames, causes_of(witness.frames, reference, self.caution, witness.flooded)
             for label, cause in set(zip(frames.label.tolist(), causes.tolist(), strict=True)):
                 groups[frames.classes[label], cause].append(witness[(frames.label == label) & (causes == cause)])
         refusals = [_refusal(*key, group) for key, group in sorted(groups.items())]
