@@ -119,6 +119,8 @@ def test_a_pack_adds_to_the_built_in_signatures_unless_they_are_dropped(pack):
     assert (matched(), matched("a.canpack")) == ({FASTER}, {FASTER, SLOWER})
     pack("new.cansig", "--drop", "built")
     assert matched("a.canpack") == {SLOWER}
+    with pytest.warns(Note, match="removes `new`"):
+        canc.pack("old", (), "a.canpack", key="first.key", drop=True)
     pack("--drop-all")
     assert matched("a.canpack") == set()
 
@@ -190,6 +192,8 @@ def test_openssl_can_endorse_and_sign_and_agrees_with_canc(pack, command):
 
     assert pack("new.cansig", "--counter", 9, "--unsigned", key="signer.pub", output="draft")["state"] == "unsigned"
     openssl("pkeyutl", "-sign", "-rawin", "-inkey", "signer.key", "-in", "draft", "-out", "draft.sig")
+    assert "has no signature" in command("pack", "old", "--show", "draft", status=2).err
+    assert "not signed yet" in command("pack", "--show", "draft").out
     attach = ("pack", "old", "-o", "outside.canpack", "--attach", "draft")
     assert "not this draft's signature" in command(*attach, "second.sig", status=2).err
     assert "does not go with" in command(*attach, "draft.sig", "--drop-all", status=2).err
@@ -222,8 +226,12 @@ def test_changed_periods_alarm_before_the_pack_and_not_after(target):
     data, frames = canc.pack("old", key="first.key", limits="newer"), drive(NEW)
     assert {("early", FASTER), ("missing", SLOWER)} <= alarms(replay_of(folder).run(frames))
 
-    # The release and the pack arrive in mid-drive, with every schedule running.
-    replay, before = replay_of(folder), drive(OLD, 6)
+    # The pack arrives in mid-drive, with every schedule running: with the release, or after it.
+    for periods in (OLD, NEW):
+        check_change_in_mid_drive(replay_of(folder), drive(periods, 6), data, frames)
+
+
+def check_change_in_mid_drive(replay, before, data, frames):
     after = frames[frames.time_us >= 6 * SECOND]
     extra = Frames.of([9 * SECOND + 3 * MS + n * 100 for n in range(3)], FASTER, [0x7F] * 8)
 
@@ -234,8 +242,9 @@ def test_changed_periods_alarm_before_the_pack_and_not_after(target):
 
     results = list(replay.stream(chunks()))
     blamed = np.concatenate([result.frames.time_us[result.alerted] for result in results])
-    assert blamed.tolist() == extra.time_us.tolist()
-    assert set().union(*map(alarms, results)) == {("early", FASTER)}
+    assert blamed[blamed >= 6 * SECOND].tolist() == extra.time_us.tolist()
+    late = [event for result in results for event in result.alarms if event.time >= 7]
+    assert {(event.rule, int(event.id, 16)) for event in late} == {("early", FASTER)}
 
 
 def test_limits_are_carried_on_until_replaced(pack):

@@ -62,6 +62,8 @@ def endorse(
         if not verify(public, bytes_to_endorse(*claim), signature):
             raise CancError(f"that is not {root}'s signature of this key and epoch; sign with plain Ed25519, unhashed")
     path = Path(output) if output else Path(key).with_suffix(SUFFIX)
+    if path.exists():
+        raise CancError(f"{path} exists; a new epoch usually calls for a new key, and otherwise move that file away")
     content = _File(root=claim[0], epoch=epoch, key=claim[2].hex(), signature=signature.hex())
     create_file(path, f"{content.model_dump_json(indent=2)}\n".encode())
     return path

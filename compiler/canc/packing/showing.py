@@ -20,7 +20,10 @@ _STATES = {
 def describe(data: bytes, artifact: StrPath | None = None, *, unsigned: bool = False) -> dict[str, Any]:
     """With an artifact, a signed pack must verify and load, or this raises a PackError."""
     recipient = Recipient(artifact) if artifact else None
-    if unsigned or (not recipient and _is_draft(data)):
+    is_draft = _is_draft(data)
+    if is_draft and recipient and not unsigned:
+        raise PackError("the pack is refused: it has no signature; to read a draft, leave out the artifact")
+    if is_draft:
         pack, state = peek_draft(data), "unsigned"
     else:
         pack, state = (recipient.try_loading(data), "verified") if recipient else (peek_pack(data), "unverified")

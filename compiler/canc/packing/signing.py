@@ -17,6 +17,7 @@ from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, replacing
 from canc_runtime.packs import (
     SIGNATURE_BYTES,
+    Endorsement,
     Named,
     Pack,
     PackError,
@@ -109,10 +110,9 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
     signer = authority(recipient, key, key_file, contents.get("endorsement"))
     last = _last(recipient, contents.get("after"))
     counter = next_counter(signer, contents.get("counter"), last.rank if isinstance(last, Pack) else last)
-    if isinstance(last, Pack) and last.rank[:2] == signer[:2] and last.endorsement.key != signer.key:
-        note = f"another key signed the last pack in epoch {signer.epoch}, and only a higher epoch retires it"
-        warnings.warn(note, Note, stacklevel=3)
     chosen = choose_signatures(stage, live, contents.get("shadow", ()), contents.get("drop", False))
+    if isinstance(last, Pack):
+        _note_surprises(last, signer, {signature.name for signature in chosen})
     if normal := contents.get("normal"):
         from canc.mining.trying import try_signatures
 
@@ -126,6 +126,14 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
         notes_section((Named(each.name, each.attack, each.shadow) for each in chosen), number),
     ]
     return bytes_to_sign(signer, counter, updates["variant"], updates["layout"], sorted(sections))
+
+
+def _note_surprises(last: Pack, signer: Endorsement, names: set[str]) -> None:
+    if (last.rank.root, last.rank.epoch) == (signer.root, signer.epoch) and last.endorsement.key != signer.key:
+        note = f"another key signed the last pack in epoch {signer.epoch}, and only a higher epoch retires it"
+        warnings.warn(note, Note, stacklevel=4)
+    if gone := [f"`{named.name}`" for named in last.notes if named.name not in names]:
+        warnings.warn(f"this pack removes {', '.join(gone)}, which the last one had", Note, stacklevel=4)
 
 
 def _last(recipient: Recipient, after: StrPath | bytes | Rank | None) -> Pack | Rank | None:
