@@ -174,7 +174,7 @@ def test_rotation_retires_the_earlier_keys(pack, command):
     assert "endorses the key" in pack("--endorsement", "signer.endorsement", key="stranger.key", status=2)
     canc.endorse("old", "stranger.pub", root="first.key", epoch=1)
     with pytest.warns(Note, match="only a higher epoch retires it"):
-        canc.pack("old", key="stranger.key", after="a.canpack")
+        canc.pack("old", "new.cansig", key="stranger.key", after="a.canpack")
     forged = Path("signer.endorsement").read_text().replace('"epoch": 1', '"epoch": 2')
     Path("forged").write_text(forged)
     assert "did not endorse" in pack("--endorsement", "forged", key="signer.key", status=2)
