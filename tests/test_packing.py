@@ -222,7 +222,8 @@ def test_changed_periods_alarm_before_the_pack_and_not_after(target):
     folder = "old"
     if target != "x86-64":
         canc.build("old.canspec", target=target, output=(folder := "emulated"))
-        assert canc_runtime.load(folder).manifest["cost"]["poll_instructions_bound"]
+        cost = canc_runtime.load(folder).manifest["cost"]
+        assert all(cost[f"{call}_instructions_bound"] for call in ("step", "poll"))
     data, frames = canc.pack("old", key="first.key", limits="newer"), drive(NEW)
     assert {("early", FASTER), ("missing", SLOWER)} <= alarms(replay_of(folder).run(frames))
 

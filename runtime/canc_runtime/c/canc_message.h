@@ -151,9 +151,12 @@ static inline uint8_t canc_expected_checksum(const canc_guards *guards, const ca
     }
     return (uint8_t)(((nibbles ? total ^ (total >> 4) : total) ^ own ^ guards->constant) & mask);
   }
+  uint32_t high_nibbles = 0u; /* summed whether wanted or not: with a choice inside the loop, no bound is found */
   for (uint32_t index = 0u; index < frame->length; index++) {
-    total += data[index] + (nibbles ? (uint32_t)data[index] >> 4 : 0u);
+    total += data[index];
+    high_nibbles += (uint32_t)data[index] >> 4;
   }
+  total += nibbles ? high_nibbles : 0u;
   return (uint8_t)((guards->method == CANC_SUM ? guards->constant + (total - own) : guards->constant - (total - own)) &
                    mask);
 }
