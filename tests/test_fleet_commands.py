@@ -225,9 +225,8 @@ def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monk
     built, normal = updatable().artifact, key_folder() / "train.log"
     [bus] = built.manifest["buses"]
     upload("r1")
-    assert fleet("mine", built.folder, "--normal", normal).out.startswith("#1  candidate")
+    assert fleet("mine", built.folder, "--normal", normal, "--trust").out.startswith("#1  candidate")
     assert "spoof" in fleet("list", "reports").out
-    fleet("reject", 1, "--reason", "a test drive")
     upload("r2")
     with Fleet(server.url, server.operator_file) as operator:
         newest, outages = operator.newest_report, [Unavailable("down")]
@@ -239,7 +238,14 @@ def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monk
 
         monkeypatch.setattr(operator, "newest_report", failing_once)
         with pytest.warns(Note, match="down; trying again"):
-            [(candidate, is_new)] = next(releasing.watch(operator, built.folder, normal, 0.01)).proposed
-        assert (candidate.number, candidate.state, candidate.reports, is_new) == (1, "rejected", 2, False)
+            [(candidate, is_new)] = next(releasing.watch(operator, built.folder, normal, 0.01, trust=True)).proposed
+        assert (candidate.number, candidate.state, candidate.reports, is_new) == (1, "candidate", 2, False)
+        fleet("reject", 1, "--reason", "a test drive")
+        assert releasing.mine(operator, built.folder, normal, trust=True).proposed == []
+        operator.approve(1)
+        operator.retire(1)
+        assert [
+            each.candidate.state for each in releasing.mine(operator, built.folder, normal, trust=True).proposed
+        ] == ["retired"]
         operator.revoke("car")
-        assert releasing.mine(operator, built.folder, normal).proposed == []
+        assert releasing.mine(operator, built.folder, normal, trust=True).proposed == []

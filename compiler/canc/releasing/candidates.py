@@ -76,13 +76,18 @@ def mine(fleet: Fleet, artifact: StrPath, normal: Logs, *, days: float = DAYS, *
     recipient = Recipient(artifact)
     variant, built_in = recipient.updates["variant"], recipient.signatures().signatures
     proposer = _Proposer(fleet, variant, built_in)
-    # Not the rejected ones: a liar's wide pattern, once rejected, would hide every true one beneath it.
+    rejected = [signature for candidate, signature in proposer.held if candidate.state == "rejected"]
     approved = [signature for candidate, signature in proposer.held if candidate.state in ("live", "shadow")]
     known = [signature.model_copy(update={"shadow": False}) for signature in built_in + approved]
     revoked = {terminal.name for terminal in fleet.terminals(variant) if terminal.revoked}
     reports = fleet.reports(variant, "alarm", since=int(max(0, time.time() - days * 86400)))
     mined = mine_reports(
-        (each for each in reports if each.terminal not in revoked), normal, artifact, known=known, **settings
+        (each for each in reports if each.terminal not in revoked),
+        normal,
+        artifact,
+        known=known,
+        rejected=rejected,
+        **settings,
     )
     return Findings([proposer.post(c.signature, c.summary, c.evidence) for c in mined.candidates], mined.refusals)
 
