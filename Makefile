@@ -1,13 +1,17 @@
 PYTHON ?= python3
+ROAD ?= ../shared/vehicles/road
 CANC := .venv/bin/canc
 
-.PHONY: demo test records lint setup lock
+.PHONY: demo fleet-demo test records lint setup lock
 
 demo: setup
 	$(CANC) build specs/quickstart.canspec --target x86-64
 	$(CANC) build specs/quickstart.canspec --target cortex-m7
 	$(CANC) simulate --seconds 30 --seed 5 --attacks flood spoof suppress -o build/attack.csv
 	$(CANC) run build/quickstart-cortex-m7 build/attack.csv
+
+fleet-demo: setup
+	.venv/bin/python examples/fleet_demo/demo.py "$(ROAD)"
 
 test: setup
 	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
