@@ -66,6 +66,9 @@ class Errand:
                 self._work()
             except CancError as error:
                 failure = error
+            except RuntimeError:  # httpx's word for a client that was closed meanwhile
+                if not self._stopped:
+                    raise
             with self._changed:
                 self._end_turn(failure)
                 self._changed.notify_all()
