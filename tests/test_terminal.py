@@ -8,7 +8,7 @@ import stat
 import threading
 import time
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
@@ -57,8 +57,9 @@ class Handler(BaseHTTPRequestHandler):
             server.check_ins.append(body)
             release = server.pack and {"rank": server.rank, "size": len(server.pack)}
             return self.answer({"name": "a", "variant": VARIANT, "release": release})
+        refuse = server.refuse
         server.uploads.append(time.monotonic())
-        if refusal := server.refuse(body["reports"]):
+        if refusal := refuse(body["reports"]):
             return self.answer({"detail": "no"}, *refusal)
         server.reports += body["reports"]
         return self.answer({"stored": len(body["reports"]), "duplicates": 0})
@@ -68,8 +69,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         if retry_after:
             self.send_header("Retry-After", retry_after)
-        self.end_headers()
-        self.wfile.write(data)
+        with suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(data)
 
     def log_message(self, *_):
         pass
@@ -241,13 +243,17 @@ def test_a_lost_acknowledgement_duplicates_nothing(terminal, tmp_path, monkeypat
         assert len(list(fleet.every(messages.LIST_REPORTS))) == 3
 
 
-def test_a_kill_loses_no_alarm_that_was_shown(run, start_command, server, state, token, tmp_path):
+def test_a_kill_during_an_upload_loses_no_alarm_that_was_shown(run, start_command, server, state, token, tmp_path):
     write_log(alarms(40), tmp_path / "long.log")
-    with socket.create_server(("127.0.0.1", 0)) as mute:  # it keeps the terminal waiting at the end
-        fleet = ["--fleet", f"http://127.0.0.1:{mute.getsockname()[1]}", "--token", token, "--state", state]
-        with start_command("run", updatable().artifact.folder, tmp_path / "long.log", *fleet, "--wait", "1") as process:
-            shown = [process.stdout.readline() for _ in range(40)]
-            process.kill()
+    killed = threading.Event()
+    server.refuse = lambda _: killed.wait(60) and (503,)
+    fleet = ["--fleet", server.url, "--token", token, "--state", state, "--wait", "60"]
+    with start_command("run", updatable().artifact.folder, tmp_path / "long.log", *fleet) as process:
+        shown = [process.stdout.readline() for _ in range(40)]
+        until(lambda: server.uploads)
+        process.kill()
+    killed.set()
+    server.refuse = lambda _: None
     assert process.returncode == -signal.SIGKILL
     run(server.url, drive())
     assert [f"{report['event']['time_us'] / SECOND:.6f}" for report in server.reports] == [s.split()[0] for s in shown]

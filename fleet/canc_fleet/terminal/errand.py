@@ -46,6 +46,10 @@ class Errand:
                 deadline - time.monotonic(),
             )
 
+    def finish(self, deadline: float) -> None:
+        self.hurry()
+        self.wait(deadline)
+
     def stop(self) -> None:
         """A request under way is left to time out by itself."""
         with self._changed:

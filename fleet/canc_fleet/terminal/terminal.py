@@ -102,9 +102,13 @@ class Terminal:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         with self._opened():
             if failure is None:
+                deadline = time.monotonic() + self._wait
+                self._uploading.hurry()
                 if self._replay:
+                    self._checking_in.wait(deadline)  # a pack may be on its way
                     self._attend(self._replay, now=True)
-                self._wait_for(self._checking_in, self._uploading)
+                    self._checking_in.finish(deadline)
+                self._uploading.wait(deadline)
         self._tell()
 
     @property
@@ -139,7 +143,8 @@ class Terminal:
         def between(replay: Replay) -> None:
             if replay is not self._replay:
                 self._attend(replay)
-                self._wait_for(self._checking_in)  # a log is over in a moment, and loses no frame by waiting
+                # A log is over in a moment, and loses no frame by waiting.
+                self._checking_in.finish(time.monotonic() + self._wait)
             self._attend(replay)
             versions.append(self.loaded)
 
@@ -188,13 +193,6 @@ class Terminal:
     def _tell(self) -> None:
         while self._notices:
             warnings.warn(printable(self._notices.popleft()), Note, stacklevel=2)
-
-    def _wait_for(self, *errands: Errand) -> None:
-        deadline = time.monotonic() + self._wait
-        for errand in errands:
-            errand.hurry()
-        for errand in errands:
-            errand.wait(deadline)
 
     # The rest runs in the errands' threads.
 
