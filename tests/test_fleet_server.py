@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -102,7 +103,14 @@ def with_key(fleet, variant):
 # Tokens
 
 
-def test_every_route_refuses_a_bad_token_before_its_body_comes(fleet, variant):
+@pytest.fixture
+def own_fleet(tmp_path):
+    with in_thread(tmp_path) as fleet:
+        yield fleet
+
+
+def test_every_route_refuses_a_bad_token_before_its_body_comes(own_fleet, variant):
+    fleet = own_fleet
     names = [unique("account") for _ in range(3)]
     terminals = [fleet.enrol(name, variant) for name in names]
     operators = [fleet.call(m.ENROL_OPERATOR, {"name": name}).token for name in names]
@@ -202,30 +210,37 @@ def test_reports_are_stored_once_and_only_for_their_sender(fleet, variant):
     assert listed == [(a, 3, None), (b, 1, 7)]
 
 
-def test_alarms_are_counted_by_time_and_class(fleet, variant):
+@pytest.fixture
+def set_day(monkeypatch):
+    """Stops the server's clock at noon of a day."""
+
+    def set_day(day):
+        monkeypatch.setattr("canc_fleet.server.app.time", SimpleNamespace(time=lambda: (day + 0.5) * 86400))
+
+    return set_day
+
+
+def test_alarms_are_counted_by_time_and_class(fleet, variant, set_day):
     name = unique("car")
     token = fleet.enrol(name, variant)
     rare = [report(f"rare{index}", verdict=f"class {index}") for index in range(10)]
-    sent = [*batch("old", "1", "2")["reports"], *rare, report("status", kind="status")]
-    fleet.call(m.UPLOAD_REPORTS, {"reports": sent}, token=token)
-    old = next(fleet.every(m.LIST_REPORTS, terminal=name))
-    age(fleet, [old.number], days=2)
+    for day, sent in [
+        (90, [report("too-old")]),
+        (98, [report("1")]),
+        (100, [report("2"), *rare]),
+        (100, [report("3")]),
+    ]:
+        set_day(day)
+        fleet.call(m.UPLOAD_REPORTS, {"reports": [*sent, report(f"status{day}", kind="status")]}, token=token)
     for chosen in ({"variant": variant}, {"terminal": name}):
-        alarms = fleet.call(m.COUNT_ALARMS, chosen | {"bucket_seconds": 86400, "buckets": 5})
-        today = (old.received_at - alarms.start_at) // 86400
-        assert {at: count for at, count in enumerate(alarms.counts) if count} == {today - 2: 1, today: 12}
-        assert len(alarms.classes) == m.MAX_COUNTED_CLASSES
-        assert (alarms.classes["spoof"][today - 2], alarms.classes["spoof"][today]) == (1, 2)
+        alarms = fleet.call(m.COUNT_ALARMS, chosen | {"bucket_seconds": 86400, "buckets": 4})
+        assert (alarms.start_at, alarms.counts) == (97 * 86400, [0, 1, 0, 12])
+        assert (len(alarms.classes), alarms.classes["spoof"]) == (m.MAX_COUNTED_CLASSES, [0, 1, 0, 2])
     assert fleet.call(m.COUNT_ALARMS, {"terminal": "nobody", "buckets": 2}).counts == [0, 0]
 
 
-def age(fleet, numbers, days):
-    aging = tables.reports.update().where(tables.reports.c.number.in_(numbers))
-    with fleet.database.transaction() as connection:
-        connection.execute(aging.values(received_at=tables.reports.c.received_at - days * 86400))
-
-
-def test_a_full_terminal_keeps_its_reports_until_old_ones_can_go(fleet, variant):
+def test_a_full_terminal_keeps_its_reports_until_old_ones_can_go(fleet, variant, set_day):
+    set_day(200)
     name = unique("chatty")
     token, neighbour = fleet.enrol(name, variant), fleet.enrol(unique("quiet"), variant)
 
@@ -243,15 +258,17 @@ def test_a_full_terminal_keeps_its_reports_until_old_ones_can_go(fleet, variant)
     assert 0.9 < len(page.model_dump_json()) / m.MAX_PAGE_BYTES <= 1
     numbers = [each.number for each in page.items[:32]]
     propose(fleet, variant, "kept", reports=numbers[:1])
-    age(fleet, numbers, days=29)
+    set_day(229)
     assert upload(7).headers["Retry-After"] == "3600"
-    age(fleet, numbers, days=2)
+    set_day(231)
     assert upload(7).json()["stored"] == 16
     first, second = (each.number for each in fleet.call(m.LIST_REPORTS, {"terminal": name, "limit": 2}).items)
     deleted = numbers.index(second) - 1
     assert first == numbers[0]
     assert 0 < deleted <= 16
     assert fleet.call(m.GET_TERMINAL, name=name).reports == 8 * 16 - deleted
+    alarms = fleet.call(m.COUNT_ALARMS, {"variant": variant, "bucket_seconds": 86400})
+    assert sum(alarms.counts) == 9 * 16 - deleted
 
 
 # Candidates and releases

@@ -114,7 +114,8 @@ def _terminal(row: AnyRow, ranks: releases.Ranks) -> messages.Terminal:
     status = messages.CheckIn.model_validate_json(row.status) if row.status else None
     numbers = ranks.get((row.variant, row.layout), {})
     return messages.Terminal(
-        **row._asdict() | {"status": status},
+        **{name: getattr(row, name) for name in ("name", "variant", "enrolled_at", "seen_at", "reports")},
+        status=status,
         revoked=row.token_hash is None,
         release=numbers.get(status.loaded) if status and status.loaded else None,
         newest=max(numbers, default=None),

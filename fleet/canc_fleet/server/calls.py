@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, Row, Select
 
@@ -15,7 +15,8 @@ from canc_fleet.server.limits import Limits
 from canc_runtime.errors import CancError
 
 Item = TypeVar("Item")
-AnyRow = Row[Any]
+AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"  # in quotes, as SQLAlchemy 2.0 cannot evaluate these
+Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
 
 class Refusal(CancError):
@@ -40,14 +41,14 @@ class Call:
     now: int
     limits: Limits
 
-    def one(self, query: Select[Any], missing: str) -> AnyRow:
+    def one(self, query: Query, missing: str) -> AnyRow:
         row = self.connection.execute(query).first()
         if row is None:
             raise Refusal(HTTPStatus.NOT_FOUND, f"there is no {missing}")
         return row
 
     def page(
-        self, query: Select[Any], paging: messages.Paging, item: Callable[[AnyRow], Item], **equal: object
+        self, query: Query, paging: messages.Paging, item: Callable[[AnyRow], Item], **equal: object
     ) -> dict[str, Any]:
         """The fields of a `Page`, of the rows whose columns have the values in `equal` that are not None."""
         rows = self.connection.execute(paged(query, paging, **equal)).all()
@@ -58,7 +59,7 @@ class Call:
         self.connection.execute(tables.history.insert(), entry | {"done_at": self.now, "operator": self.caller.name})
 
 
-def paged(query: Select[Any], paging: messages.Paging, **equal: object) -> Select[Any]:
+def paged(query: Query, paging: messages.Paging, **equal: object) -> Query:
     """One row more than a page, by `number`, so that rows added meanwhile neither repeat nor hide any."""
     columns = query.selected_columns
     query = query.where(*(columns[name] == value for name, value in equal.items() if value is not None))

@@ -7,10 +7,10 @@ from http import HTTPStatus
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
-from sqlalchemy import Select, bindparam, func, select
+from sqlalchemy import bindparam, func, select
 
 from canc_fleet import messages
-from canc_fleet.server.calls import AnyRow, Call, Refusal
+from canc_fleet.server.calls import AnyRow, Call, Query, Refusal
 from canc_fleet.server.tables import releases, terminals, variants
 from canc_runtime.packs import Pack, PackError, Rank, SectionType, fingerprint, read_pack
 
@@ -21,11 +21,11 @@ _RANK = (releases.c.root, releases.c.epoch, releases.c.counter)
 _WITHOUT_PACK = select(*(column for column in releases.c if column is not releases.c.pack))
 
 
-def _newest(query: Select[Any]) -> Select[Any]:
+def _newest(query: Query) -> Query:
     return query.where(~releases.c.withdrawn).order_by(*(part.desc() for part in _RANK)).limit(1)
 
 
-def _offered(query: Select[Any]) -> Select[Any]:
+def _offered(query: Query) -> Query:
     """The variant is the operator's word, so a terminal that lies about its layout still gets only its own."""
     fits = (terminals.c.variant == releases.c.variant) & (terminals.c.layout == releases.c.layout)
     return _newest(query.join(terminals, fits).where(terminals.c.number == bindparam("caller")))
@@ -148,9 +148,8 @@ def publish(call: Call, data: bytes, variant: str) -> messages.Release:
 
 
 def _release(row: AnyRow) -> messages.Release:
-    return messages.Release(
-        **row._asdict() | {"signatures": _SIGNATURES.validate_json(row.signatures)}, rank=_rank(row)
-    )
+    parsed = {"rank": _rank(row), "signatures": _SIGNATURES.validate_json(row.signatures)}
+    return messages.Release.model_validate(row._asdict() | parsed)
 
 
 def get_release(call: Call, number: int) -> messages.Release:

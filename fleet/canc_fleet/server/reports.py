@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from itertools import accumulate
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import bindparam, case, exists, func, select
+from sqlalchemy import bindparam, case, exists, func, select, text
 
 from canc_fleet import messages
 from canc_fleet.server.calls import AnyRow, Call, Refusal, page_of, paged
-from canc_fleet.server.tables import evidence, reports, terminals
+from canc_fleet.server.tables import alarm_counts, evidence, reports, terminals
 
 ROW_BYTES = 256  # charged with each report, for its other columns and its indexes
-_DAY = 86400
+_MINUTE, _DAY = 60, 86400
 _FULL_RETRY_SECONDS = 3600
 _MOST_EXPIRED = 4096  # at a time, which frees more than one batch can need
 
@@ -31,6 +33,13 @@ _CHARGE = (
     .returning(terminals.c.variant, terminals.c.stored_bytes)
 )
 _INSERT = reports.insert()
+_ADD_ALARMS = text(  # the same SQL on both databases, which SQLAlchemy can only build for one at a time
+    "INSERT INTO alarm_counts (received_at, variant, label, alarms) VALUES (:received_at, :variant, :label, :alarms) "
+    "ON CONFLICT (received_at, variant, label) DO UPDATE SET alarms = alarm_counts.alarms + excluded.alarms"
+)
+_DROP_EMPTY = alarm_counts.delete().where(
+    alarm_counts.c.alarms == 0, *(column == bindparam(column.name) for column in alarm_counts.primary_key)
+)
 
 
 def upload(call: Call, batch: messages.ReportBatch) -> messages.Receipt:
@@ -41,7 +50,9 @@ def upload(call: Call, batch: messages.ReportBatch) -> messages.Receipt:
         variant, stored_bytes = _charge(call, len(rows), sum(row["size"] for row in rows))
         if stored_bytes > call.limits.storage_bytes:
             _make_room(call, stored_bytes - call.limits.storage_bytes)
-        call.connection.execute(_INSERT, [row | {"variant": variant} for row in rows])
+        rows = [row | {"variant": variant} for row in rows]
+        call.connection.execute(_INSERT, rows)
+        _tally(call, rows, +1)
     return messages.Receipt(stored=len(rows), duplicates=len(batch.reports) - len(rows))
 
 
@@ -62,10 +73,23 @@ def _charge(call: Call, count: int, size: int) -> AnyRow:
     return call.connection.execute(_CHARGE, {"caller": call.caller.number, "count": count, "bytes": size}).one()
 
 
+def _tally(call: Call, rows: Sequence[Mapping[str, Any]], sign: int) -> None:
+    alarms = (row for row in rows if row["kind"] == "alarm")
+    counts = Counter((row["received_at"] // _MINUTE * _MINUTE, row["variant"], row["label"]) for row in alarms)
+    changes = [
+        {"received_at": minute, "variant": variant, "label": label, "alarms": sign * count}
+        for (minute, variant, label), count in counts.items()
+    ]
+    if changes:
+        call.connection.execute(_ADD_ALARMS, changes)
+        if sign < 0:
+            call.connection.execute(_DROP_EMPTY, changes)
+
+
 def _make_room(call: Call, needed: int) -> None:
     """Delete the caller's oldest reports, if they are old enough and no candidate's evidence."""
     expired = (
-        select(reports.c.number, reports.c.size)
+        select(*reports.c["number", "size", "kind", "received_at", "variant", "label"])
         .where(_OWN, reports.c.received_at <= call.now - call.limits.keep_days * _DAY)
         .where(~exists().where(evidence.c.report == reports.c.number))
         .order_by(reports.c.number)
@@ -81,6 +105,7 @@ def _make_room(call: Call, needed: int) -> None:
         count = len(rows)  # the limit was lowered, and later uploads delete the rest
     call.connection.execute(reports.delete().where(reports.c.number.in_([row.number for row in rows[:count]])))
     _charge(call, -count, -freed[count - 1])
+    _tally(call, [row._asdict() for row in rows[:count]], -1)
 
 
 def _of_terminal(name: str | None) -> list[Any]:
@@ -91,15 +116,12 @@ def _of_terminal(name: str | None) -> list[Any]:
 def list_reports(call: Call, query: messages.ReportQuery) -> dict[str, Any]:
     sender = select(terminals.c.name).where(terminals.c.number == reports.c.terminal).scalar_subquery()
     found = select(reports, sender.label("sender")).where(*_of_terminal(query.terminal))
-    if query.kind is not None:
-        # An expression keeps the planner off the index by time, whose rows it would have to sort.
-        found = found.where(reports.c.kind + "" == query.kind)
     if query.since is not None:
         found = found.where(reports.c.received_at >= query.since)
     if query.candidate is not None:
         behind = select(evidence.c.report).where(evidence.c.candidate == query.candidate)
         found = found.where(reports.c.number.in_(behind))
-    rows = call.connection.execute(paged(found, query, variant=query.variant)).all()
+    rows = call.connection.execute(paged(found, query, variant=query.variant, kind=query.kind)).all()
     fitting = bisect_right(list(accumulate(row.size for row in rows)), messages.MAX_PAGE_BYTES)
     return page_of(rows, min(fitting, query.limit), _stored)
 
@@ -112,18 +134,23 @@ def _stored(row: AnyRow) -> dict[str, Any]:
 def count_alarms(call: Call, query: messages.AlarmQuery) -> messages.AlarmCounts:
     width = query.bucket_seconds
     start = (call.now // width + 1 - query.buckets) * width
-    within = [reports.c.kind == "alarm", reports.c.received_at.between(start, start + width * query.buckets - 1)]
-    within += _of_terminal(query.terminal) + ([reports.c.variant == query.variant] if query.variant else [])
+    rows = alarm_counts.c if query.terminal is None else reports.c  # one terminal's are few enough to count
+    total = func.sum(rows.alarms) if query.terminal is None else func.count()
+    within: list[Any] = [rows.received_at.between(start, start + width * query.buckets - 1)]
+    if query.terminal is not None:
+        within += [rows.kind == "alarm", *_of_terminal(query.terminal)]
+    if query.variant is not None:
+        within.append(rows.variant == query.variant)
     # Terminals choose the classes, so only the commonest are told apart.
-    commonest = select(reports.c.label).where(*within).group_by(reports.c.label)
-    commonest = commonest.order_by(func.count().desc(), reports.c.label).limit(messages.MAX_COUNTED_CLASSES)
+    commonest = select(rows.label).where(*within).group_by(rows.label)
+    commonest = commonest.order_by(total.desc(), rows.label).limit(messages.MAX_COUNTED_CLASSES)
     classes = {label: [0] * query.buckets for label in call.connection.scalars(commonest)}
-    bucket = ((reports.c.received_at - start) // width).label("bucket")
-    common = case((reports.c.label.in_(list(classes)), reports.c.label)).label("common")
+    bucket = ((rows.received_at - start) // width).label("bucket")
+    common = case((rows.label.in_(list(classes)), rows.label)).label("common")
     counts = [0] * query.buckets
-    grouped = select(bucket, common, func.count()).where(*within).group_by("bucket", "common")
+    grouped = select(bucket, common, total).where(*within).group_by("bucket", "common")
     for index, label, count in call.connection.execute(grouped):
-        counts[index] += count
+        counts[index] += int(count)
         if label is not None:
-            classes[label][index] = count
+            classes[label][index] = int(count)
     return messages.AlarmCounts(start_at=start, bucket_seconds=width, counts=counts, classes=classes)

@@ -73,7 +73,16 @@ reports = _numbered(
     UniqueConstraint("terminal", "id"),
     Index("reports_by_terminal", "terminal", "number"),
     Index("reports_by_variant", "variant", "number"),
-    Index("reports_by_time", "kind", "received_at", "variant", "label"),
+)
+
+# How many of `reports` are alarms, so that a chart's cost does not grow with their number.
+alarm_counts = Table(
+    "alarm_counts",
+    metadata,
+    Column("received_at", BigInteger, primary_key=True),  # the start of a minute
+    Column("variant", Text, primary_key=True),
+    Column("label", Text, primary_key=True),
+    *_required(BigInteger, "alarms"),
 )
 
 candidates = _numbered(

@@ -46,7 +46,11 @@ def upgrade() -> None:
     )
     op.create_index("reports_by_terminal", "reports", ["terminal", "number"])
     op.create_index("reports_by_variant", "reports", ["variant", "number"])
-    op.create_index("reports_by_time", "reports", ["kind", "received_at", "variant", "label"])
+    op.create_table(
+        "alarm_counts",
+        *_columns(received_at=big, variant=text, label=text, alarms=big),
+        sa.PrimaryKeyConstraint("received_at", "variant", "label"),
+    )
     _table(
         "candidates",
         *_columns(variant=text, sha256=text, name=text, label=text, text=text, note=text, state=text),
