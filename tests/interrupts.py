@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +15,6 @@ import unicorn
 from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
 from canc_runtime.events import EVENT
-from canc_runtime.frames import Frames
-from canc_runtime.replay import VERDICT
 from canc_targets import toolchain
 from canc_targets.target import find_target
 from tests.sanitized import RECORD, detector_files
@@ -25,6 +23,7 @@ STEP, INIT, POLL, DRAIN, SET_MODE, OVERRUN, CARELESS_POLL = range(7)
 
 _SHARED, _SHARED_BYTES = 0x30000000, 1 << 20
 _JOURNAL_AT, _EVENTS_AT, _SCRIPTS_AT = 1 << 16, (1 << 16) + (8 << 10), 1 << 17
+_FRAME_BYTES = 24
 
 
 class Scenario(NamedTuple):
@@ -140,37 +139,36 @@ class InterruptedDetector:
         return Outcome(self._memory[_JOURNAL_AT + 8 :][: 8 * verdicts].tobytes(), tuple(sorted(found.tolist())))
 
 
-def during_load(artifact: Artifact, earlier: list[bytes], pack: bytes, probe: Frames) -> list[tuple[bool, ...]]:
-    """Which frames of `probe` alert, as they interrupt one load before each of its instructions, and a few times after.
+class ProbedDetector:
+    """A detector that loads packs, with frames of these IDs that interrupt one call before each of its instructions.
 
     The verifier touches no state, and is replaced by one that agrees at once.
     """
-    memory = np.zeros(_SHARED_BYTES, np.uint8)
-    task, handler = (_Processor(artifact.folder / "detector.elf", artifact.manifest["emulator"]) for _ in range(2))
-    task.share(memory)
-    handler.share(memory)
-    task.make_true("canc_verify")
-    slots = range(_SCRIPTS_AT, _SHARED_BYTES, 4096)
-    for at, column in zip(slots, (probe.time_us, probe.id, probe.bus, probe.flags, probe.length), strict=False):
-        memory[at : at + column.nbytes] = column.view(np.uint8)
-    *columns, data, verdicts, unused = (_SHARED + at for at in slots[:8])
-    labels = memory[verdicts - _SHARED :].view(VERDICT)["label"][: len(probe)]
-    seen: list[tuple[bool, ...]] = []
 
-    def interrupt(*_: object) -> None:  # the frames' time stands still, so the harness never polls
-        handler.call("canc_replay", _SHARED, len(probe), *columns, data, 0, verdicts, unused, unused, unused)
-        seen.append(tuple(labels != 0))
+    def __init__(self, artifact: Artifact, ids: list[int]) -> None:
+        self._memory = np.zeros(_SHARED_BYTES, np.uint8)
+        image, processor = artifact.folder / "detector.elf", artifact.manifest["emulator"]
+        self._task, self._handler = (_Processor(image, processor) for _ in range(2))
+        self._task.share(self._memory)
+        self._handler.share(self._memory)
+        self._task.make_true("canc_verify")
+        self._frames = range(_SCRIPTS_AT, _SCRIPTS_AT + _FRAME_BYTES * len(ids), _FRAME_BYTES)
+        self._memory[self._frames.start + 8 : self._frames.stop].view(np.uint32)[:: _FRAME_BYTES // 4] = ids
+        self.seen: list[tuple[bool, ...]] = []  # for each interrupt, which frames alerted
 
-    def load(offered: bytes) -> None:
-        assert task.call("canc_replay_load", _SHARED, np.frombuffer(offered, np.uint8), len(offered)) == 0
+    def interrupt(self, *_: object) -> None:
+        self.seen.append(tuple(map(self._alerts, self._frames)))
 
-    for offered in earlier:
-        load(offered)
-        interrupt()
-        interrupt()
-    seen.clear()
-    with task.watching(0, task.code_end, interrupt):
-        load(pack)
-    for _ in range(4):
-        interrupt()
-    return seen
+    def _alerts(self, frame_at: int) -> bool:
+        self._handler.call("detector_step", _SHARED + _JOURNAL_AT, _SHARED, _SHARED + frame_at)
+        return bool(self._memory[_JOURNAL_AT])
+
+    def interrupted(self) -> AbstractContextManager[None]:
+        return self._task.watching(0, self._task.code_end, self.interrupt)
+
+    def load(self, pack: bytes) -> None:
+        assert self._task.call("canc_replay_load", _SHARED, np.frombuffer(pack, np.uint8), len(pack)) == 0
+
+    def poll(self, time_us: int) -> np.void | None:
+        event = np.zeros(1, EVENT)  # a 64-bit argument takes the third and fourth registers
+        return event[0] if self._task.call("detector_poll", _SHARED, 0, time_us, 0, event) else None

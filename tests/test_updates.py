@@ -32,7 +32,7 @@ from canc_runtime.packs import (
     read_private_key,
     verify,
 )
-from tests.interrupts import during_load
+from tests.interrupts import ProbedDetector
 from tests.signature_sets import detector_of, machine_of
 from tests.updatable import BUILT_IN_ID, CAPACITY, USUAL_ID, VARIANT, key_folder, updatable
 
@@ -214,12 +214,27 @@ def test_a_verifier_that_fails_accepts_nothing(old, monkeypatch):
 def test_step_meets_the_whole_old_or_new_table_at_every_instruction_of_load():
     before = signature("old", OLD) + signature("rate", RATE, "more_than = 1, within = 1 s")
     after = pack(signature("new", NEW) + signature("slower", RATE, "more_than = 3, within = 1 s"), 3)
-    earlier = [first := pack(before), resigned(first, counter=2)]  # so that both banks hold a rate's progress
-    seen = during_load(updatable("cortex-m7").artifact, earlier, after, frames([OLD, NEW, RATE]))
-    runs = [(verdicts, len(list(run))) for verdicts, run in itertools.groupby(seen)]
+    detector = ProbedDetector(updatable("cortex-m7").artifact, [OLD, NEW, RATE])
+    for earlier in (first := pack(before), resigned(first, counter=2)):  # so that both banks hold a rate's progress
+        detector.load(earlier)
+        detector.interrupt()
+    detector.seen.clear()
+    with detector.interrupted():
+        detector.load(after)
+    runs = [(verdicts, len(list(run))) for verdicts, run in itertools.groupby(detector.seen)]
     assert [verdicts for verdicts, _ in runs] == [(True, False, True), (False, True, False), (False, True, True)]
     assert runs[0][1] > 1000
     assert runs[1][1] == 3, "the new rate did not start from nothing"
+
+
+def test_no_shadow_match_is_lost_or_told_twice_wherever_step_interrupts_poll():
+    detector = ProbedDetector(updatable("cortex-m7").artifact, [NEW])
+    detector.load(pack(signature("trial", NEW, "shadow = true")))
+    with detector.interrupted():
+        events = [detector.poll(2 * SECOND)]
+    events += [detector.poll(seconds * SECOND) for seconds in (4, 6)]
+    assert [event["id"] for event in events if event] == [NEW, NEW]
+    assert sum(event["frames"] for event in events if event) == len(detector.seen)
 
 
 def test_queued_and_ongoing_alarms_keep_the_names_of_their_own_pack():
