@@ -221,6 +221,8 @@ def test_step_meets_the_whole_old_or_new_table_at_every_instruction_of_load():
     detector.seen.clear()
     with detector.interrupted():
         detector.load(after)
+    for _ in range(4):
+        detector.interrupt()
     runs = [(verdicts, len(list(run))) for verdicts, run in itertools.groupby(detector.seen)]
     assert [verdicts for verdicts, _ in runs] == [(True, False, True), (False, True, False), (False, True, True)]
     assert runs[0][1] > 1000
