@@ -23,7 +23,7 @@ from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND
 from canc_runtime.replay import Replay
 from canc_targets.target import find_target
 from canc_targets.toolchain import compile_objects
-from tests.signature_sets import CROWDED, SETS, added_instructions, detector_of, machine_of
+from tests.signature_sets import CROWDED, SETS, Loadable, Meter, detector_of, machine_of
 
 MS = 1000
 BUSES = ("car", "truck")
@@ -186,14 +186,14 @@ def test_rates_and_sequences_survive_odd_clocks():
 
 
 @pytest.fixture(scope="module")
-def road(shared):
+def meter(shared):
     frames = read_log(shared / "vehicles/road/train/correlated_signal_1.csv.gz")
-    return frames[~frames.is_attack][:1500]
+    return Meter(frames[~frames.is_attack][:1000])
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_64_signatures_add_at_most_60_instructions(road, name):
-    added = added_instructions(SETS[name](road), road)
+def test_64_loaded_signatures_add_at_most_60_instructions(meter, name):
+    added = meter.added(SETS[name], seed=1)
     assert 0 < (added.mean() if name in CROWDED else added.max()) <= 60
 
 

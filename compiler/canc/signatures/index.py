@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 ROOTS = 2048
-SCREENS = 5
+SCREENS = 16
 STOP_ALL = -1  # in place of a pattern: a screen that stops every frame
 
 _ID_BITS, _ROOT_BITS = 29, 11

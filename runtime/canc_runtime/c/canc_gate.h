@@ -13,7 +13,7 @@
 
 #define CANC_ROOTS 2048u
 #define CANC_FIRST_ROOT 1024u /* the words that the roots themselves take */
-#define CANC_SCREENS 5u
+#define CANC_SCREENS 16u
 #define CANC_HEAD_WORDS 3u
 #define CANC_SIEVE_WORDS 64u
 #define CANC_SCREEN_WORDS 5u
@@ -92,8 +92,10 @@ static inline bool canc_is_too_many(canc_progress *progress, uint32_t span, uint
   return false;
 }
 
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && \
-    !defined(__ARM_BIG_ENDIAN)
+/* Older compilers lack an `asm goto` with outputs. */
+#if defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED) && \
+    !defined(__ARM_BIG_ENDIAN) && \
+    ((defined(__GNUC__) && __GNUC__ >= 11) || (defined(__clang_major__) && __clang_major__ >= 16))
 #include "canc_gate_thumb.h"
 #else
 
