@@ -113,7 +113,7 @@ def _spoofs(frames, random, ids, whole=False):
 
 
 def _masked(ids, random):
-    """Two or three masked bytes, as mining gives where no one byte tells: each is from a frame, and no frame has all."""
+    """Two or three masked bytes, as where no one byte tells: each is from a frame, and no frame has them all."""
     for id, payloads in ids:
         payloads = payloads[:, :8]
         width = payloads.shape[1]

@@ -1,11 +1,14 @@
 """Signature files and their matcher, against a reference that shares no code with them."""
 
 import contextlib
+import functools
 import itertools
 import json
 import random
 import re
+import subprocess
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,13 +20,14 @@ import canc_runtime
 from canc.language.checker import SpecError
 from canc.signatures.model import Signatures
 from canc.signatures.reader import read_signatures
+from canc.signatures.table import encode_table
 from canc_runtime import Frames, read_log, write_log
 from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND
 from canc_runtime.replay import Replay
 from canc_targets.target import find_target
 from canc_targets.toolchain import compile_objects
-from tests.signature_sets import CROWDED, SETS, Loadable, Meter, detector_of, machine_of
+from tests.signature_sets import CROWDED, SETS, Loadable, Meter, detector_of, machine_of, signatures_of
 
 MS = 1000
 BUSES = ("car", "truck")
@@ -72,6 +76,7 @@ class Signature:
     patterns: list
     more_than: int = 0
     within: int = 0
+    shadow: bool = False
     window: list = field(default_factory=list)
 
     def __str__(self):
@@ -80,7 +85,7 @@ class Signature:
         parts += [
             f"{name} = {n}{unit}" for name, unit in (("more_than", ""), ("within", " us")) if (n := vars(self)[name])
         ]
-        return ", ".join(parts)
+        return ", ".join(parts + ["shadow = true"] * self.shadow)
 
     def completed_by(self, frames, row):
         frame = frames[row]
@@ -96,13 +101,13 @@ class Signature:
         return new.time - old.time <= self.within
 
 
-def random_frames(rng, ids, count):
+def random_frames(rng, ids, count, values=BYTES):
     frames, time = [], rng.choice([0, (1 << 32) - 200 * MS, 1_700_000_000 * SECOND])
     for _ in range(count):
         time += 1 << 32 if rng.random() < 0.002 else rng.choice([0, 100, 500, MS])
         (id, extended), length = rng.choice(ids), rng.choice([*range(9), 8, 8, 8, 8, 12, 64])
         flags = extended * EXTENDED | (FD if length > 8 else rng.choice([0] * 20 + [REMOTE, ERROR]))
-        frames.append(Frame(time, id, rng.randrange(2), flags, bytes(rng.choices(BYTES, k=length))))
+        frames.append(Frame(time, id, rng.randrange(2), flags, bytes(rng.choices(values, k=length))))
     return frames
 
 
@@ -130,7 +135,7 @@ def random_signatures(rng, frames, capacity, masked):
         patterns = patterns[:1] * steps if rng.random() < 0.3 else patterns
         more_than = rng.randint(1, 4) if steps == 1 and rng.random() < 0.5 else 0
         within = rng.choice([MS, 10 * MS, 100 * MS]) if more_than or steps > 1 else 0
-        yield Signature(rng.choice(CLASSES), patterns, more_than, within)
+        yield Signature(rng.choice(CLASSES), patterns, more_than, within, shadow=rng.random() < 0.1)
         capacity -= steps
 
 
@@ -149,23 +154,117 @@ def random_case(seed, capacity, id_count, masked):
     return list(random_signatures(rng, frames, capacity, masked)), frames
 
 
-@pytest.mark.parametrize("target", ["x86-64", "cortex-m7"])
-@pytest.mark.parametrize(
-    ("capacity", "id_count", "masked"), [(6, 1, 0), (64, 3, 0), (64, 30, 0.1), (64, 12, 0.9), (200, 60, 0.3)]
-)
-def test_random_signatures_match_as_the_reference_does(target, capacity, id_count, masked):
-    signatures, frames = random_case(target, capacity, id_count, masked)
-    completed = [[signature.completed_by(frames, row) for signature in signatures] for row in range(len(frames))]
-    winners = [row.index(True) if any(row) else None for row in completed]
+def sparse_case(seed, id_count, narrow):
+    """Few frames fit any payload, so that a gate which wrongly lets one by is not saved by another pattern."""
+    rng = random.Random(seed)
+    ids = [(rng.getrandbits(29 if n % 2 else 11), n % 2 > 0) for n in range(id_count)]
+    frames = random_frames(rng, ids, 800, range(256))
+    rated = [Pattern({"id": id, "extended": extended, "bus": BUSES[0]}) for id, extended in ids[::2]]
+    signatures = [Signature("flood", [pattern], rng.randint(2, 4), 2 * id_count * MS) for pattern in rated]
+    for frame in rng.sample([frame for frame in frames if frame.data and not frame.flags & REMOTE], 64 - len(rated)):
+        offset = rng.randrange(min(8, len(frame.data)))
+        part = frame.data[offset : offset + (1 if rng.random() < narrow else rng.randint(2, 8))]
+        settings = {"id": frame.id, "extended": bool(frame.flags & EXTENDED), "offset": offset, "payload": part}
+        signatures.insert(0, Signature("spoof", [Pattern(settings | {"payload_mask": b"\xff" * len(part)})]))
+    return signatures, frames
+
+
+@functools.cache
+def completions(make, *arguments):
+    signatures, frames = make(*arguments)
+    rows = range(len(frames))
+    return (
+        signatures,
+        frames,
+        [[n for n, each in enumerate(signatures) if each.completed_by(frames, row)] for row in rows],
+    )
+
+
+def assert_as_the_reference(replay, signatures, frames, completed):
+    winners, on_trial = (
+        [next((n for n in row if signatures[n].shadow == shadow), None) for row in completed]
+        for shadow in (False, True)
+    )
     assert len(set(winners)) > len(signatures) / 4
     assert None in winners
-
-    detector = detector_of(signatures, BUSES, capacity)
-    result = Replay(machine_of(detector, target), detector.interface).run(table_of(frames))
+    result = replay.run(table_of(frames))
     assert result.verdicts.tolist() == ["normal" if n is None else signatures[n].attack for n in winners]
     expected = {(frame.time, BUSES[frame.bus], f"matches {n}") for frame, n in zip(frames, winners, strict=True)}
     assert result.alarms
-    assert {(alarm.time_us, alarm.bus, alarm.message) for alarm in result.alarms} <= expected
+    assert {(alarm.time_us, alarm.bus, alarm.message.split(" of")[0]) for alarm in result.alarms} <= expected
+    told = Counter()
+    for event in result.events:
+        if event.rule == "shadow":
+            told[int(re.findall(r"matched (\d+)", event.message)[0])] += event.frames
+    assert told == Counter(n for n in on_trial if n is not None)
+
+
+TARGETS = pytest.mark.parametrize("target", ["x86-64", "cortex-m7"])
+
+
+@TARGETS
+@pytest.mark.parametrize("case", [(random_case, 0, 6, 1, 0), (random_case, 1, 200, 60, 0.3), (sparse_case, 0, 8, 0.6)])
+def test_built_in_signatures_match_as_the_reference_does(target, case):
+    signatures, frames, completed = completions(*case)
+    detector = detector_of(signatures, BUSES, sum(len(signature.patterns) for signature in signatures))
+    assert_as_the_reference(Replay(machine_of(detector, target), detector.interface), signatures, frames, completed)
+
+
+@functools.cache
+def loadable(target):
+    return Loadable(BUSES, target, CLASSES)
+
+
+@TARGETS
+@pytest.mark.parametrize(
+    "case",
+    [
+        *((random_case, 1, 64, id_count, masked) for id_count, masked in [(3, 0), (30, 0.1), (12, 0.9)]),
+        *((sparse_case, 1, id_count, narrow) for id_count, narrow in [(1, 1), (2, 0), (4, 0), (5, 0.6), (24, 0.3)]),
+    ],
+)
+def test_loaded_signatures_match_as_the_reference_does(target, case):
+    signatures, frames, completed = completions(*case)
+    assert_as_the_reference(loadable(target).loaded(signatures), signatures, frames, completed)
+
+
+def section_of(settings, capacity):
+    stage = Signatures(capacity=capacity, signatures=[], reserved_classes=["a", "b"])
+    return encode_table(stage, signatures_of(f"class = b, {text}" for text in settings), BUSES)
+
+
+def test_a_section_grows_with_its_signatures_and_not_with_the_capacity():
+    settings = [f'id = {id}, payload = "FF"' for id in range(10)]
+    assert section_of(settings, 10) == section_of(settings, 1024)
+    assert len(section_of([], 64)) == 8
+    assert len(section_of(settings, 64)) == 8 + 10 * 44
+    with pytest.raises(CancError, match="have 10 patterns, and the detector has room for 9"):
+        section_of(settings, 9)
+
+
+def test_no_damaged_section_leads_the_matcher_out_of_range(tmp_path):
+    settings = [
+        'within = 1 s, sequence = [pattern(3), pattern(3, length = 8), pattern(2, offset = 20, payload = "00")]',
+        "id = 1, more_than = 2, within = 1 s",
+        *(f'id = 1, offset = {at}, payload = "0{at}"' for at in range(5)),
+        'id = 1, payload = "00 00 00 00 00 00", shadow = true',
+        'id = 0, id_mask = 0x7F0, payload = "00 01"',
+    ]
+    headers, program = Path(canc_runtime.__file__).parent / "c", tmp_path / "damage"
+    flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{headers}"]
+    subprocess.run(["gcc", *flags, Path(__file__).with_name("signature_section.c"), "-o", program], check=True)
+    finished = subprocess.run(program, input=section_of(settings, 16), capture_output=True, check=False)
+    assert finished.returncode == 0, finished.stderr.decode()
+    loaded, malformed, over_capacity, matches = map(int, finished.stdout.split())
+    assert min(loaded, malformed, matches) > 1000
+    assert over_capacity > 0
+
+
+def test_a_stage_needs_no_file_and_can_reserve_classes(tmp_path, write_spec, command):
+    spec = "data {{ train = simulate(5 s) }}\ndetector known = signatures({})"
+    command("check", write_spec(spec.format("")))
+    command("check", write_spec(spec.format('classes = ["Spoof", flood]')))
+    assert "cannot name a class" in command("check", write_spec(spec.format('classes = ["normal"]')), status=2).err
 
 
 def test_rates_and_sequences_survive_odd_clocks():

@@ -21,7 +21,7 @@ STOP_ALL = -1  # in place of a pattern: a screen that stops every frame
 _ID_BITS, _ROOT_BITS = 29, 11
 _HEAD_WORDS, _SIEVE_WORDS, _SCREEN_WORDS, _RATE_WORDS = 3, 65, 5, 7
 _LEAST_GATE_WORDS = _HEAD_WORDS + _SCREEN_WORDS + 1  # one screen, and no rate
-_SIEVE_WORTH = 5  # screens, which take longer than a sieve
+_SIEVE_WORTH = 4  # screens, which take longer than a sieve
 
 
 class Bits(NamedTuple):
@@ -71,14 +71,14 @@ def build_index(keys: Sequence[Key], capacity: int) -> Index:
     # Overlapping ranges of IDs can need more gates than there is room for. The widest then become common to all roots.
     for most_roots in (ROOTS, 64, 8, 1):
         common = reaches.sum(axis=0) > most_roots
-        rows = np.unique(np.packbits(reaches | common, axis=1), axis=0) if keys else []
-        sets = [np.flatnonzero(np.unpackbits(row))[::-1].tolist() for row in rows if row.any()]
+        rows = dict.fromkeys(map(np.ndarray.tobytes, reaches | common))
+        sets = [np.flatnonzero(np.frombuffer(row, bool))[::-1].tolist() for row in rows if any(row)]
         if len(sets) <= capacity + 1:
             break
 
     # A gate's roots are those that reach all of its patterns, so one with more patterns must come later.
     sets.sort(key=len)
-    spare_words = 14 * capacity + 16 - _LEAST_GATE_WORDS * len(sets)  # as in CANC_SIGNATURE_TABLE, like the lists' room
+    spare_words = 18 * capacity + 16 - _LEAST_GATE_WORDS * len(sets)  # as in CANC_SIGNATURE_TABLE, like the lists' room
     gates, lists = [], _Lists(len(keys), 4 * capacity)
     for places in sets:
         own = [cubes[place] for place in places if not common[place]]

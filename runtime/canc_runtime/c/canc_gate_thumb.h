@@ -87,7 +87,9 @@ static inline bool canc_gate_stops(const canc_roots *roots, const uint32_t *word
       CANC_SIFT("6") CANC_SIFT("5") CANC_SIFT("4") CANC_SIFT("3") CANC_SIFT("2") CANC_SIFT("1") CANC_SIFT("0")
       "    lsrs   r5, #1                      \n"
       "    bcs    34b                         \n"
-      "29: ldr    r3, [ip, #256]              \n"
+      "29: ldrd   r3, r4, [ip, #256]          \n"
+      "    orrs   r4, r3                      \n" /* neither a screen nor a rate */
+      "    beq    99f                         \n"
       "    add    ip, ip, #260                \n"
       "    cmp    r3, #0                      \n"
       "    beq    40f                         \n"

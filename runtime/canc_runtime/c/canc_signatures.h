@@ -14,7 +14,7 @@
 #define CANC_SIGNATURE_TABLE(capacity)      \
   struct {                                  \
     canc_roots roots;                       \
-    uint32_t words[14u * (capacity) + 16u]; \
+    uint32_t words[18u * (capacity) + 16u]; \
     canc_pattern patterns[capacity];        \
     uint16_t lists[4u * (capacity)];        \
   }
@@ -28,8 +28,6 @@
   canc_walk((table)->words[canc_root(&(table)->roots, frame) - CANC_FIRST_ROOT], (table)->lists, \
             (table)->patterns, CANC_COUNT_OF((table)->patterns), progress, frame)
 
-#define CANC_MATCH_SIGNATURES(table, progress, frame) \
-  (CANC_GATE_STOPS(table, progress, frame) ? CANC_WALK(table, progress, frame) : CANC_NO_MATCH)
 
 /* The first live and the first shadow signature that the frame completed, each as a word for canc_report_match. */
 #define CANC_LIVE_WORD(table, match) canc_match_word((table)->patterns, (match) & 0xFFFFu)
