@@ -40,10 +40,14 @@ def _alerting(buses, stages, **more):
 
 
 def machine_of(detector, target_name):
+    return _machine_and_binary(detector, target_name)[0]
+
+
+def _machine_and_binary(detector, target_name):
     target = find_target(target_name)
     with tempfile.TemporaryDirectory() as name:
         binary = build_binary(detector_sources(detector, target), target, Path(name), Path(name))
-        return open_machine(binary.path, target.emulator)
+        return open_machine(binary.path, target.emulator), binary.path.read_bytes()
 
 
 class Loadable:
@@ -53,7 +57,7 @@ class Loadable:
         self._key, self._stage = packs.PrivateKey(), Signatures(capacity=64, signatures=[], reserved_classes=classes)
         updates = Updates.model_construct(variant="test", keys=[self._key.public], limits=False)
         self._detector = _alerting(buses, {"known": self._stage, **later}, updates=updates)
-        self.machine = machine_of(self._detector, target_name)
+        self.machine, self.binary = _machine_and_binary(self._detector, target_name)
 
     def loaded(self, settings):
         """A fresh replay that has taken these signatures in a signed pack."""

@@ -25,6 +25,8 @@ from canc_runtime import Frames, read_log, write_log
 from canc_runtime.errors import CancError, Note
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND
 from canc_runtime.replay import Replay
+from canc_targets.bounds.analysis import Analysis
+from canc_targets.bounds.image import Image
 from canc_targets.target import find_target
 from canc_targets.toolchain import compile_objects
 from tests.signature_sets import CROWDED, SETS, Loadable, Meter, detector_of, machine_of, signatures_of
@@ -226,6 +228,16 @@ def loadable(target):
 def test_loaded_signatures_match_as_the_reference_does(target, case):
     signatures, frames, completed = completions(*case)
     assert_as_the_reference(loadable(target).loaded(signatures), signatures, frames, completed)
+
+
+def test_the_bound_on_step_holds_for_the_slowest_table_that_loads():
+    """Each frame is compared in full with all 64 patterns, and fits them all."""
+    built, step = loadable("cortex-m7"), 'pattern(1, offset = 12, payload = "00")'
+    bound = Analysis(Image(built.binary)).bound("detector_step", 3, {}).instructions
+    replay = built.loaded([f"class = spoof, within = 1 s, sequence = [{', '.join([step] * 8)}]"] * 8)
+    with built.machine.counting("detector_step") as counts:
+        replay.run(table_of([Frame(n, 1, 0, FD, bytes(64)) for n in range(10)]))
+    assert bound / 2 < max(counts["detector_step"]) <= bound
 
 
 def section_of(settings, capacity):
