@@ -23,15 +23,17 @@ from canc_runtime.events import EVENT
 from canc_runtime.files import refuse_overwriting_input, replacing
 from canc_runtime.frames import ERROR, REMOTE, SECOND
 from canc_runtime.manifest import Manifest, read_manifest
+from canc_runtime.packs import Pack, read_pack, read_pack_file
 from canc_runtime.replay import ANOMALY, VERDICT
 from canc_runtime.verdicts import write_verdicts
 
-PROTOCOL_VERSION, VERDICT_ROOM = 1, 64  # as in main.c
+PROTOCOL_VERSION, VERDICT_ROOM, PART_BYTES = 2, 64, 64  # as in main.c
+STORE_STATUSES = "LOADED", "EMPTY", "REFUSED", "FELL_BACK", "TOO_LARGE", "FLASH_FAILED", "BAD_PORT"  # canc_store.h's
 REQUEST = struct.Struct("<cBBBIq")
 PATIENCE_SECONDS = 30
 # The board polls when `canc run` would, so that their events are the same.
 TICK, REORDERING, POLLED_GAP = 10_000, 100_000, 60 * SECOND
-LINGER = 2 * SECOND  # after the last frame, for the alarms that are still held back
+LINGER = 3 * SECOND  # after the last frame, for the alarms that are still held back
 CONTROLLER, BUS_OFF, RESTARTED, RECEIVE_OVERFLOW = 0x04, 0x40, 0x100, 0x01  # in SocketCAN's error frames
 NO_BUS = 255
 
@@ -40,7 +42,7 @@ class Board:
     def __init__(self, to_board: IO[bytes], from_board: IO[bytes], on_event: Callable[[tuple[int, ...]], None]) -> None:
         self.verdicts = bytearray()
         self._to_board, self._from_board, self._on_event = to_board, from_board, on_event
-        self._unanswered = 0
+        self._unanswered, self._stored = 0, (0, 0)
         ready, version, outcome = struct.unpack("<Bii", self._read(9))
         if (ready, version) != (ord("R"), PROTOCOL_VERSION):
             raise CancError("the board does not run this example's firmware")
@@ -61,6 +63,16 @@ class Board:
         self.send(b"f", time_us, id, bus, flags, data)
         self._unanswered += 1
 
+    def update(self, pack: bytes) -> None:
+        self.job(b"s", 0)
+        for at in range(0, len(pack), PART_BYTES):
+            self.send(b"p", 0, at, data=pack[at : at + PART_BYTES])
+        self.job(b"u", 0, len(pack))
+        status, refusal = self._stored
+        if status:
+            reason = f", with canc_pack_status {refusal}" if refusal else ""
+            raise CancError(f"the board did not take the pack: CANC_STORE_{STORE_STATUSES[status]}{reason}")
+
     def _receive(self) -> bytes:
         kind = self._read(1)
         if kind == b"V":
@@ -68,6 +80,8 @@ class Board:
             self._unanswered -= 1
         elif kind == b"E":
             self._on_event(np.frombuffer(self._read(EVENT.itemsize), EVENT)[0].item())
+        elif kind == b"S":
+            self._stored = struct.unpack("<ii", self._read(8))
         elif kind != b"D":
             raise CancError("the firmware faulted, or the UART lost a byte")
         return kind
@@ -135,13 +149,16 @@ def feed(options: argparse.Namespace) -> None:
         raise CancError(f"the detector has no mode {options.mode}; it has {', '.join(manifest['modes'])}")
     if options.verdicts:
         refuse_overwriting_input(options.verdicts, options.log)
+    if options.pack and "updates" not in manifest:
+        raise CancError("the detector cannot load packs; add an `updates` block to its spec")
+    pack, loaded = read_pack_file(options.pack) if options.pack else None, list[Pack]()
     buses = BusMap(manifest["buses"], manifest["channels"])
     frames = buses.assign(read_log(options.log))
     if (kept := buses.kept(frames)) is not None:
         frames = frames[kept]
 
     def show(record: tuple[int, ...]) -> None:
-        event = Event.decode(record, manifest, frames.buses)
+        event = Event.decode(record, manifest, frames.buses, loaded)
         if event.rule != "bus_silent" or event.time_us <= frames.time_us[-1]:  # the log's end is no news
             print(json.dumps(event.to_json()) if options.json else event, flush=True)
 
@@ -149,6 +166,9 @@ def feed(options: argparse.Namespace) -> None:
         try:
             assert uart.stdin and uart.stdout
             board = Board(uart.stdin, uart.stdout, show)
+            if pack is not None:
+                board.update(pack)  # `play` starts the detector afresh, which then loads it from the store
+                loaded.append(read_pack(pack, manifest["updates"]["keys"]))
             play(board, frames, manifest["modes"].index(options.mode) if options.mode else None)
         finally:
             uart.kill()
@@ -165,6 +185,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("log", type=Path, metavar="LOG")
     parser.add_argument("command", nargs="+", metavar="COMMAND", help="write -- before it")
     parser.add_argument("--verdicts", type=Path, metavar="OUT.csv")
+    parser.add_argument("--pack", type=Path, metavar="FILE", help="a signed pack for the board to store and load first")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--mode", help="the vehicle's mode from the start")
     try:

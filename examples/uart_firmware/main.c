@@ -1,9 +1,15 @@
 /* A detector in a firmware: the receive interrupt calls step, and the background loop calls poll.
  * A UART stands in for the CAN controller and for the timer, so feed.py can play a log on the log's own clock. */
+#include <string.h>
+
 #include "board.h"
 #include "detector.h"
 
-#define PROTOCOL_VERSION 1
+#ifdef CANC_PACK_H /* the spec has an `updates` block */
+#include "canc_store.h"
+#endif
+
+#define PROTOCOL_VERSION 2
 #define VERDICT_ROOM 64u /* the host sends no more frames than this ahead of their verdicts */
 
 /* From the host, little-endian: the first 16 bytes, and then `length` bytes of data. */
@@ -18,10 +24,12 @@ enum request_kind {
   FRAME = 'f',   /* value: the ID */
   OVERRUN = 'o', /* value: frames lost, or 0 if unknown */
   BUS_OFF = 'b', /* value: 1 when the controller goes off the bus, and 0 when it is back */
+  PART = 'p',    /* value: where in a pack the data goes */
   /* These are for the background loop. The host waits for DONE after each. */
   START = 's',
   MODE = 'm', /* value: the mode */
-  TICK = 't'
+  TICK = 't',
+  UPDATE = 'u' /* value: the size of the pack whose parts have come */
 };
 
 /* To the host: one of these bytes, and then what the comment says. */
@@ -29,6 +37,7 @@ enum reply_kind {
   READY = 'R',   /* two int32_t: PROTOCOL_VERSION and the self-test's result */
   VERDICT = 'V', /* a canc_verdict */
   EVENT = 'E',   /* a canc_event */
+  STORED = 'S',  /* two int32_t: a canc_store_status and a canc_pack_status */
   DONE = 'D',
   FAULT = 'F'
 };
@@ -53,6 +62,42 @@ void on_fault(void) {
   }
 }
 
+#ifdef CANC_PACK_H
+static canc_store store;
+static uint8_t incoming[BOARD_SLOT_BYTES];
+
+static canc_pack_status check_pack(const uint8_t *pack, size_t size, canc_rank *rank) {
+  return detector_check(&detector, pack, size, rank);
+}
+
+static canc_pack_status load_pack(const uint8_t *pack, size_t size) { return detector_load(&detector, pack, size); }
+
+static void reply_stored(canc_store_status status) {
+  const int32_t outcome[] = {(int32_t)status, (int32_t)store.refusal};
+  reply(STORED, outcome, sizeof(outcome));
+}
+
+static void load_stored_pack(void) {
+  static const canc_store_port port = {
+      BOARD_SLOT_BYTES, BOARD_UNIT_BYTES, board_read_slot, board_erase_slot, board_program_slot, check_pack, load_pack};
+  reply_stored(canc_store_boot(&store, &port));
+}
+
+static void take_part(const request *in) {
+  if (in->value <= sizeof(incoming) - in->length) {
+    memcpy(&incoming[in->value], in->data, in->length);
+  }
+}
+
+static void update(size_t size) {
+  reply_stored(size <= sizeof(incoming) ? canc_store_update(&store, incoming, size) : CANC_STORE_TOO_LARGE);
+}
+#else
+static void load_stored_pack(void) {}
+static void take_part(const request *in) { (void)in; }
+static void update(size_t size) { (void)size; }
+#endif
+
 /* What a CAN controller's interrupt does. A gateway would drop or forward the frame by its verdict. */
 static void on_request(const request *in) {
   if (in->kind == FRAME && verdicts_made - verdicts_sent < VERDICT_ROOM) {
@@ -63,7 +108,9 @@ static void on_request(const request *in) {
     detector_report_overrun(&detector, in->bus, in->value, in->time_us);
   } else if (in->kind == BUS_OFF) {
     detector_report_bus_off(&detector, in->bus, in->value != 0u, in->time_us);
-  } else if ((in->kind == START || in->kind == MODE || in->kind == TICK) && job_kind == 0u) {
+  } else if (in->kind == PART && job_kind == 0u) {
+    take_part(in);
+  } else if ((in->kind == START || in->kind == MODE || in->kind == TICK || in->kind == UPDATE) && job_kind == 0u) {
     job_value = in->value;
     job_time_us = in->time_us;
     job_kind = in->kind;
@@ -88,6 +135,9 @@ void on_byte(uint8_t byte) {
 static void do_job(uint8_t kind, uint32_t value, uint64_t now_us) {
   if (kind == START) {
     detector_init(&detector, now_us);
+    load_stored_pack();
+  } else if (kind == UPDATE) {
+    update(value);
   } else if (kind == MODE) {
     detector_set_mode(&detector, value, now_us);
   } else {

@@ -68,3 +68,20 @@ void board_sleep_unless(bool (*has_work)(void)) {
   }
   __asm__ volatile("cpsie i" ::: "memory");
 }
+
+/* The MPS2 has no flash that its processor can write, so RAM that start-up leaves alone stands in for it. */
+__attribute__((section(".noinit"))) static uint8_t slots[2][BOARD_SLOT_BYTES];
+
+const uint8_t *board_read_slot(uint32_t slot) { return slots[slot]; }
+
+bool board_erase_slot(uint32_t slot) {
+  memset(slots[slot], 0xFF, BOARD_SLOT_BYTES);
+  return true;
+}
+
+bool board_program_slot(uint32_t slot, size_t offset, const uint8_t *unit) {
+  for (size_t index = 0u; index < BOARD_UNIT_BYTES; index++) {
+    slots[slot][offset + index] &= unit[index];
+  }
+  return true;
+}

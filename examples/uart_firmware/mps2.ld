@@ -8,6 +8,7 @@ SECTIONS {
   .ARM.exidx : { *(.ARM.exidx*) } > FLASH
   .data : { data_start = .; *(.data*) data_end = .; } > RAM AT > FLASH
   .bss (NOLOAD) : { bss_start = .; *(.bss*) *(COMMON) bss_end = .; } > RAM
+  .noinit (NOLOAD) : { *(.noinit*) } > RAM
 }
 data_in_flash = LOADADDR(.data);
 stack_top = ORIGIN(RAM) + LENGTH(RAM);
