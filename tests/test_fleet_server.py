@@ -64,10 +64,10 @@ def variant():
     return unique("variant")
 
 
-def head_only(fleet, method, path, *headers):
+def head_only(fleet, method, path, *headers, ending="\r\n"):
     """Send a request's head and no body, and give the open connection."""
     connection = socket.create_connection(("127.0.0.1", httpx.URL(fleet.url).port), timeout=30)
-    connection.sendall("\r\n".join([f"{method} {path} HTTP/1.1", "Host: test", *headers, "", ""]).encode("latin-1"))
+    connection.sendall("\r\n".join([f"{method} {path} HTTP/1.1", "Host: test", *headers, ending]).encode("latin-1"))
     return connection
 
 
@@ -303,13 +303,15 @@ def test_a_candidate_keeps_its_evidence_and_its_history(fleet, variant):
     assert [each.number for each in fleet.every(m.LIST_CANDIDATES, variant=variant, state="live")] == [namesake]
 
 
-def test_the_selection_fits_the_capacity_by_its_rule(fleet, variant):
+def test_the_selection_fits_the_capacity_by_its_rule(fleet, variant, monkeypatch):
     with_key(fleet, variant)
     listed = [("trial", 1, "shadow", 9), ("old", 2, "live", 0), ("wide", 5, "live", 0), ("new", 1, "live", 0)]
     for name, patterns, state, priority in [*listed, ("urgent", 2, "live", 1), ("bad", 1, "rejected", 9)]:
         number = propose(fleet, variant, name, patterns).number
         fleet.call(m.DECIDE, {"state": state, "priority": priority}, number=number)
-    propose(fleet, variant, "undecided")
+    undecided = propose(fleet, variant, "undecided").number
+    monkeypatch.setattr(m, "MAX_APPROVED", 5)
+    assert "at most 5" in fleet.send(m.DECIDE, {"state": "live"}, number=undecided).text
 
     def select(capacity):
         selection = fleet.call(m.SELECT, {"capacity": capacity}, variant=variant)
@@ -436,6 +438,7 @@ def test_sizes_are_limited_whether_or_not_they_are_declared(fleet, variant):
     full = json.dumps(batch("1")).encode().ljust(m.MAX_BODY_BYTES)
     assert [upload(full), upload(iter([full])), upload(iter([full, b" "]))] == [200, 200, 413]
     assert status_of(start_upload(fleet, token, m.MAX_BODY_BYTES + 1)) == 413
+    assert status_of(head_only(fleet, "GET", "/", "X-Long: " + "x" * 20_000, ending="")) == 400
     assert [upload(batch(*map(str, range(count)))) for count in (0, 100, 101)] == [422, 200, 422]
     assert [upload(batch("2", frames=65)), upload(batch("2", message="x" * 1001))] == [422, 422]
     nested = [batch("3") | {"unknown": json.loads("[" * depth + "]" * depth)} for depth in (7, 8)]
@@ -509,6 +512,15 @@ def test_a_database_that_is_not_ours_is_refused_untouched(tmp_path, command, scr
     assert reason in command("fleet", "serve", *options, status=2).err
     assert (path.read_bytes(), path.stat().st_mode) == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_newer_postgresql_database_is_refused(postgres):
+    url = postgres.new_database()
+    with Database(url) as database, database.transaction() as connection:
+        connection.exec_driver_sql(f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
+    with pytest.raises(CancError, match="a newer canc") as refusal:
+        Database(url)
+    assert postgres.PASSWORD not in str(refusal.value)
 
 
 def test_the_password_is_never_printed(postgres):
