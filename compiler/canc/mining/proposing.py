@@ -123,10 +123,8 @@ class Proposer:
                 yield part, None, _distance_text(message.distance(*part))
         elif caution.trust:
             for part in (best_window(whole, message) for whole in repeated_payloads(data, caution.min_frames)):
-                if message is None:
-                    yield part, length, "no attack-free log has this ID, so check that no ECU or tester sends it"
-                elif (distance := message.distance(*part)) >= caution.margin:
-                    yield part, length, _distance_text(distance)
+                if message is None or message.distance(*part) >= caution.margin:
+                    yield part, length, "attack-free logs have little or none of this ID, so check that no ECU sends it"
 
     def _unlike_a_new_state(
         self, parts: list[Masked], data: Payloads, times: NDArray[np.int64], message: Message
@@ -161,7 +159,7 @@ class Proposer:
 
     def _pattern(self, stream: int, part: Masked | None = None, length: int | None = None) -> Pattern:
         bus, extended, id = split_stream(stream)
-        used = np.flatnonzero(part.mask) if part else []
+        used = np.flatnonzero(part.mask if part else [])
         start, stop = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
         start = start if stop > 8 else 0  # in a classic frame, `??` reads more easily than an offset
         value, mask = (own[start:stop].tobytes().hex() for own in part) if part else ("", "")

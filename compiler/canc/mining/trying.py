@@ -65,7 +65,8 @@ def run_trial(signatures: Sequence[Signature], logs: Sequence[Log], buses: Seque
     while True:
         left = [place for place in range(len(signatures)) if place not in matches]
         matcher = Matcher([signatures[place] for place in left], buses)
-        counts, firsts, frames, micros = np.zeros(1 + len(left), np.int64), {}, 0, 0
+        counts, frames, micros = np.zeros(1 + len(left), np.int64), 0, 0
+        firsts: dict[int, tuple[str, float]] = {}
         for log in logs:
             for chunk, winners in matcher.winners(log.clean_chunks()):
                 frames, micros = frames + len(chunk), micros + int(steady_times(chunk.time_us)[-1])
