@@ -46,10 +46,10 @@ cascade {
 BUS_BYTES, MESSAGE_BYTES = 12, 60
 
 
-def drive(periods, seconds=12):
+def drive(periods):
     chance, parts = np.random.default_rng(0), []
     for id, period in {GUARDED: 20 * MS, STEADY: 20 * MS, **periods}.items():
-        times = np.arange(0, seconds * SECOND, period)
+        times = np.arange(0, 12 * SECOND, period)
         data = np.zeros((len(times), 8), np.uint8)
         if id == GUARDED:
             data[:, :4] = chance.integers(0, 256, (len(times), 4))
@@ -229,11 +229,12 @@ def test_changed_periods_alarm_before_the_pack_and_not_after(target):
 
     # The pack arrives in mid-drive, with every schedule running: with the release, or after it.
     for periods in (OLD, NEW):
-        check_change_in_mid_drive(replay_of(folder), drive(periods, 6), data, frames)
+        check_change_in_mid_drive(replay_of(folder), drive(periods), data, frames)
 
 
 def check_change_in_mid_drive(replay, before, data, frames):
-    after = frames[frames.time_us >= 6 * SECOND]
+    change = 6 * SECOND + 5 * MS  # just after a frame, so that the next comes before its old place
+    before, after = before[before.time_us < change], frames[frames.time_us >= change]
     extra = Frames.of([9 * SECOND + 3 * MS + n * 100 for n in range(3)], FASTER, [0x7F] * 8)
 
     def chunks():
@@ -243,7 +244,7 @@ def check_change_in_mid_drive(replay, before, data, frames):
 
     results = list(replay.stream(chunks()))
     blamed = np.concatenate([result.frames.time_us[result.alerted] for result in results])
-    assert blamed[blamed >= 6 * SECOND].tolist() == extra.time_us.tolist()
+    assert blamed[blamed >= change].tolist() == extra.time_us.tolist()
     late = [event for result in results for event in result.alarms if event.time >= 7]
     assert {(event.rule, int(event.id, 16)) for event in late} == {("early", FASTER)}
 
