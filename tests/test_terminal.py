@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 import socket
 import stat
@@ -19,7 +20,8 @@ import pytest
 from canc_fleet import messages
 from canc_fleet.client import Client, Unavailable
 from canc_fleet.terminal import Shelf, Terminal, errand
-from canc_runtime import CancError, Frames, write_log
+from canc_fleet.terminal.evidence import Evidence
+from canc_runtime import CancError, Event, Frames, Result, write_log
 from canc_runtime.errors import Note
 from canc_runtime.frames import SECOND
 from canc_runtime.packs import PrivateKey, peek_pack
@@ -206,6 +208,29 @@ def test_reports_hold_each_alerted_frame_once_and_no_other(terminal, server, chu
     assert [(f["time_us"], f["id"], f["data"]) for f in given] == [(t, BUILT_IN_ID, "ba" * 8) for t in times]
 
 
+@pytest.mark.parametrize(
+    ("rule", "id", "expected"),
+    [("score", "001", [1]), ("score", "00000001", []), ("unknown_id", "001", [1, 4]), ("window", None, [1, 4, 5])],
+)
+def test_evidence_is_of_the_alarms_own_cause(rule, id, expected):
+    rows = [  # time, ID, bus, label, stage
+        (-3 * SECOND, 1, 0, 1, 0),
+        (0, 1, 0, 0, 0),
+        (1, 1, 0, 1, 0),
+        (2, 1, 0, 2, 0),
+        (3, 1, 0, 1, 1),
+        (4, 2, 0, 1, 0),
+        (5, 1, 1, 1, 0),
+        (7, 1, 0, 1, 0),
+    ]
+    time_us, ids, bus, label, stage = np.array(rows).T
+    frames = Frames.of(time_us, ids, FORGED, bus=bus, buses=("body", "chassis"))
+    result = Result(frames, label.astype("u1"), stage.astype("u1"), label, [], ("normal", "anomaly", "spoof"))
+    event = Event(6, "alarm", rule, "body", id, "\0\ud800" * 200, "first", "anomaly", 0, 0, "", 1, "x" * 2000)
+    (report,) = Evidence(["first", "second"], 32).reports([event], [], [result], None)
+    assert [frame.time_us for frame in report.frames] == expected
+
+
 def test_evidence_can_be_withheld(run, server):
     run(server.url, alarms(2), "--evidence-frames", 0)
     assert [report["frames"] for report in server.reports] == [[], []]
@@ -324,11 +349,12 @@ def test_a_full_disk_stops_neither_detection_nor_an_update(terminal, server, sta
     assert Shelf(state).newest() == {"loaded": (0, 0, 1)}
 
 
-def test_a_folder_has_one_terminal_and_a_version(run, terminal, offline, state):
+def test_a_folder_has_one_terminal_and_a_version(run, terminal, offline, state, token):
     state.mkdir()
     (state / "thesis.tex").touch()
     assert "holds other files" in run(offline, drive(), status=2).err
     (state / "thesis.tex").unlink()
+    run(offline, drive(), "--token", shutil.copy(token, state))
     with terminal(offline):
         assert "another terminal is running" in run(offline, drive(), status=2).err
     (state / "reports.sqlite").write_bytes(np.random.default_rng(0).bytes(8192))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from canc_fleet.messages import MAX_LABEL, MAX_SENTENCE, Report, ReportedEvent, ReportedFrame
 from canc_runtime.events import Event
-from canc_runtime.frames import SECOND, Frames
+from canc_runtime.frames import EXTENDED, SECOND, Frames, spells_extended
 from canc_runtime.packs import Rank
 from canc_runtime.replay import ANOMALY, Result
 from canc_runtime.rules import RULE_NAMES, WAIVABLE
@@ -107,6 +107,7 @@ class Evidence:
             rows = rows[np.array([name == event.bus for name in frames.buses])[frames.bus[rows]]]
         if event.id and event.rule not in _ON_ANY_ID:
             rows = rows[frames.id[rows] == int(event.id, 16)]
+            rows = rows[(frames.flags[rows] & EXTENDED != 0) == spells_extended(event.id)]
         return rows
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ _MARKER, _LOCK, _PARTIAL = "terminal.json", "terminal.lock", ".*.partial"
 
 
 @contextmanager
-def occupied(folder: Path) -> Iterator[None]:
-    """Make the folder if need be, close it to other users, and keep other terminals out."""
+def occupied(folder: Path, own: Iterable[Path]) -> Iterator[None]:
+    """Make the folder if need be, close it to other users, and keep other terminals out. `own` may be in it."""
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise CancError(f"cannot make the terminal's folder {folder}: {error.strerror}") from None
-    names = {path.name for path in folder.iterdir()}
+    expected = {path.resolve() for path in (*own, folder / "lost+found")}
+    names = {path.name for path in folder.iterdir() if path.resolve() not in expected}
     if names and not names & {_MARKER, _LOCK}:
         raise CancError(f"{folder} holds other files; give the terminal a new or empty folder")
     folder.chmod(0o700)

@@ -56,7 +56,9 @@ class Outbox:
             say(f"{self._path} is damaged, and the reports in it are lost; it is kept as {_FILE}.damaged")
             self._path.replace(f"{self._path}.damaged")
             self._database = self._open()
-        self._count()
+        rows = self._database.execute("SELECT kind, sum(length(body)), count(*) FROM reports GROUP BY kind").fetchall()
+        self._bytes: Counter[str] = Counter({kind: size for kind, size, _ in rows})
+        self.waiting: int = sum(count for *_, count in rows)
 
     def close(self) -> None:
         with self._lock:
@@ -136,11 +138,6 @@ class Outbox:
                 self._bytes, self.waiting = before
                 raise CancError(f"cannot write {self._path}: {error}") from None
             self._unwritten = 0
-
-    def _count(self) -> None:
-        rows = self._database.execute("SELECT kind, sum(length(body)), count(*) FROM reports GROUP BY kind").fetchall()
-        self._bytes: Counter[str] = Counter({kind: size for kind, size, _ in rows})
-        self.waiting: int = sum(count for *_, count in rows)
 
     def _insert(self, reports: list[Report]) -> None:
         for report in reports:

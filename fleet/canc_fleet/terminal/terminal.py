@@ -74,6 +74,7 @@ class Terminal:
         self._artifact, self._folder, self._hold, self._wait = artifact, Path(folder), hold, wait
         self._evidence_frames, self._queue_bytes, self._interval = evidence_frames, queue_bytes, check_in
         self._connect: Callable[[], Client] = lambda: Client(url, token, ca)
+        self._own_files = [Path(path) for path in (token, ca) if path]
         self._notices: deque[str] = deque(maxlen=_MOST_NOTICES)
         self._resources: ExitStack | None = None
         self._fetched: tuple[messages.Offer | None, float] = None, -math.inf
@@ -86,7 +87,7 @@ class Terminal:
         say = self._notices.append
         with ExitStack() as stack:
             self._client = stack.enter_context(self._connect())
-            stack.enter_context(occupied(self._folder))
+            stack.enter_context(occupied(self._folder, self._own_files))
             self._updates = Updates(self._folder, self._artifact, self._hold, say)
             self._outbox = Outbox(self._folder, self._queue_bytes, say)
             stack.callback(self._outbox.close)
