@@ -279,14 +279,14 @@ def test_a_stage_needs_no_file_and_can_reserve_classes(tmp_path, write_spec, com
     assert "cannot name a class" in command("check", write_spec(spec.format('classes = ["normal"]')), status=2).err
 
 
-def test_rates_and_sequences_survive_odd_clocks():
+@TARGETS
+def test_rates_and_sequences_survive_odd_clocks(target):
     sequence = "class = probe, within = 1 s, sequence = [pattern(0x1), pattern(0x2)]"
-    detector = detector_of(["class = flood, id = 0x3, more_than = 2, within = 10 ms", sequence], BUSES)
-    machine = machine_of(detector, "x86-64")
+    settings = ["class = flood, id = 0x3, more_than = 2, within = 10 ms", sequence]
 
     def alerted(*sent):
         frames = table_of([Frame(time, id, 0, 0, b"") for time, id in sent])
-        return np.flatnonzero(Replay(machine, detector.interface).run(frames).alerted).tolist()
+        return np.flatnonzero(loadable(target).loaded(settings).run(frames).alerted).tolist()
 
     assert alerted((0, 3), (5 * MS, 3), (10 * MS, 3)) == [2]
     assert alerted((0, 3), (5 * MS, 3), (10 * MS + 1, 3)) == []
@@ -294,6 +294,8 @@ def test_rates_and_sequences_survive_odd_clocks():
     assert alerted((60 * SECOND, 3), (60 * SECOND, 3), (SECOND, 3)) == [], "a reset ends the window"
     assert alerted((0, 1), (1 << 32, 2)) == [], "32 bits of microseconds would wrap"
     assert alerted((-MS, 2), (0, 2), (1, 1), (2, 2)) == [3], "no step is taken at the start"
+    assert alerted((0, 1), (SECOND, 1), (2 * SECOND, 2)) == [2], "the latest first step counts"
+    assert alerted((SECOND, 1), (SECOND - 0x20000, 1), (2 * SECOND, 2)) == [], "even one that is out of order"
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
     id: Bits
     payload: Bits  # the first eight bytes, with the first lowest
-    is_plain_rate: bool  # with no payload
+    is_plain_rate: bool  # or the first step of a sequence, with no payload
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def build_table(stage: Signatures, signatures: Sequence[Signature], buses: Seque
 
 def _key(row: Row) -> Key:
     payload = Bits(*(low | high << 32 for low, high in zip(*row.payload, strict=True)))
-    return Key(row.id, payload, row.role == Role.COUNTED and not row.reach)
+    return Key(row.id, payload, row.role in (Role.COUNTED, Role.FIRST_STEP) and not row.reach)
 
 
 def _row(signature: Signature, step: int, number: int, label: int, buses: Sequence[str]) -> Row:
@@ -71,15 +71,18 @@ def _row(signature: Signature, step: int, number: int, label: int, buses: Sequen
         raise CancError(f"signature `{signature.name}`: there is no bus `{pattern.bus}`; {suggest(pattern.bus, buses)}")
     value, mask = (bytes(pattern.offset) + bytes.fromhex(text) for text in (pattern.payload, pattern.payload_mask))
     always_zero = MAX_EXTENDED_ID - MAX_STANDARD_ID if pattern.extended is False else 0
+    role = _role(signature, step)
+    # To a gate, a first step is a rate whose window has no length: each frame opens it anew.
+    opens_only = role == Role.FIRST_STEP
     return Row(
         payload=_payload_words(value[:CLASSIC_BYTES], mask[:CLASSIC_BYTES]),
         id=Bits(pattern.id, pattern.id_mask | always_zero),
         header=_header(pattern, buses),
-        span=(signature.within_us or 0) + _LEAD,
-        more_than=signature.more_than or 0,
+        span=0 if opens_only else (signature.within_us or 0) + _LEAD,
+        more_than=1 if opens_only else signature.more_than or 0,
         signature=number,
         label=label,
-        role=_role(signature, step),
+        role=role,
         shadow=signature.shadow,
         reach=len(value),
         far=_payload_words(value[-CLASSIC_BYTES:], mask[-CLASSIC_BYTES:]),
