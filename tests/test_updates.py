@@ -212,11 +212,11 @@ def test_a_verifier_that_fails_accepts_nothing(old, monkeypatch):
 
 
 def test_step_meets_the_whole_old_or_new_table_at_every_instruction_of_load():
-    before = signature("old", OLD) + signature("rate", RATE, "more_than = 1, within = 1 s")
+    rate = signature("rate", RATE, "more_than = 1, within = 1 s")
     after = pack(signature("new", NEW) + signature("slower", RATE, "more_than = 3, within = 1 s"), 3)
     detector = ProbedDetector(updatable("cortex-m7").artifact, [OLD, NEW, RATE])
-    for earlier in (first := pack(before), resigned(first, counter=2)):  # so that both banks hold a rate's progress
-        detector.load(earlier)
+    for counter, id in enumerate([USUAL_ID, OLD], 1):  # the spare bank keeps another table, and progress
+        detector.load(pack(signature("old", id) + rate, counter))
         detector.interrupt()
     detector.seen.clear()
     with detector.interrupted():
