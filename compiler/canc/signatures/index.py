@@ -83,7 +83,8 @@ def build_index(keys: Sequence[Key], capacity: int) -> Index:
     for places in sets:
         own = [cubes[place] for place in places if not common[place]]
         roots = Bits(*(functools.reduce(operator.or_, numbers) for numbers in zip(Bits(0, 0), *own, strict=True)))
-        gate = Gate(roots, *lists.add(places), *_tests(places, keys))
+        first, length = lists.add(places)
+        gate = Gate(roots, first, length, *_tests(places, keys))
         if gate.words - _LEAST_GATE_WORDS > spare_words:
             gate = replace(gate, sieve=b"", screens=(STOP_ALL,), rate=None)
         spare_words -= max(0, gate.words - _LEAST_GATE_WORDS)

@@ -1,11 +1,11 @@
-/* A gate of the signature table: all that a normal frame meets. It lets the frame by, or stops it for a full comparison.
+/* A gate of the signature table: all that a normal frame meets. It lets it by, or stops it to be compared in full.
  *
  * It is a run of words:
  *   3         its list (start | length << 16); whether a sieve follows; whether a screen does
  *   65 or 0   the sieve, in which bit n of byte v stops a frame whose byte n is v; whether a screen follows
  *   5 each    up to CANC_SCREENS screens: whether another follows; value and mask of bytes 0 to 3, and of 4 to 7
  *   7 or 1    a rate: 1 + its pattern's place; value and mask of the ID, and of the header; span; more_than. Or 0.
- * Normal frames do fit a rate's pattern, so the gate counts them itself. It changes nothing for a frame that it stops. */
+ * Normal frames do fit a rate's pattern, so the gate counts them itself. A frame that it stops changes nothing. */
 #ifndef CANC_GATE_H
 #define CANC_GATE_H
 
