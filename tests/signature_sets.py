@@ -76,24 +76,24 @@ class Meter:
     """Counts the instructions that a loaded table adds to `step`, over the same detector with no such stage."""
 
     def __init__(self, frames, ahead_of_profile=True):
-        self._frames = frames
+        self.frames = frames
         later = {"rules": LearnProfile().fit([Capture("", frames)], RuleContext())} if ahead_of_profile else {}
         bare = _alerting(frames.buses, later)
         machine = machine_of(bare, "cortex-m7")
         self._bare, self._verdicts = self._count(machine, Replay(machine, bare.interface))
-        self._loadable = Loadable(frames.buses, "cortex-m7", **later)
+        self.loadable = Loadable(frames.buses, "cortex-m7", **later)
 
     def added(self, make, seed=0):
         """For each frame, with the first 64 signatures that one of the SETS draws."""
-        settings = itertools.islice(make(self._frames, np.random.default_rng(seed)), 64)
-        replay = self._loadable.loaded(f"class = spoof, {text}" for text in settings)
-        counts, verdicts = self._count(self._loadable.machine, replay)
+        settings = itertools.islice(make(self.frames, np.random.default_rng(seed)), 64)
+        replay = self.loadable.loaded(f"class = spoof, {text}" for text in settings)
+        counts, verdicts = self._count(self.loadable.machine, replay)
         assert verdicts == self._verdicts, "no signature may match"
         return counts - self._bare
 
     def _count(self, machine, replay):
         with machine.counting("detector_step") as counts:
-            verdicts = replay.run(self._frames).verdicts.tolist()
+            verdicts = replay.run(self.frames).verdicts.tolist()
         return np.array(counts["detector_step"]), verdicts
 
 

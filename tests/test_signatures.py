@@ -310,6 +310,14 @@ def test_64_loaded_signatures_add_at_most_60_instructions(meter, name):
     assert 0 < (added.mean() if name in CROWDED else added.max()) <= 60
 
 
+def test_a_signature_goes_before_the_profile_that_follows_it(meter):
+    times = meter.frames.time_us[0] + np.arange(3)
+    unknown = Frames.of(times, [0x7F1, 0x7F2, 0x7F1], [0], buses=meter.frames.buses)
+    result = meter.loadable.loaded(["class = spoof, id = 0x7F1"]).run(unknown)
+    assert result.verdicts.tolist() == ["spoof", "anomaly", "spoof"]
+    assert {(alarm.id, alarm.rule) for alarm in result.alarms} == {("7F1", "signature"), ("7F2", "unknown_id")}
+
+
 NAME = 'a */ "b" {0} \\ \u00e9 ??/'
 KNOWN = """cansig 1
 signature "{name}" {{ class = "Spoof */", id = 0x100, payload = "?? {byte}" }}

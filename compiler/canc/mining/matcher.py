@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.detector import Detector
 from canc.emit.detector import detector_sources
-from canc.encoding import Column
 from canc.package.host import load_on_host
 from canc.signatures.model import Signature, Signatures
+from canc.signatures.trial import trial_detector
 from canc_runtime.frames import Frames
 from canc_runtime.replay import ANOMALY, Replay
 from canc_targets.target import HOST, find_target
@@ -21,10 +20,10 @@ class Matcher:
     """A frame's winner is 1 + the place of the first signature that it completes, or 0. Shadow ones count too."""
 
     def __init__(self, signatures: Sequence[Signature], buses: Sequence[str]) -> None:
-        live = [each.model_copy(update={"attack": ANOMALY, "shadow": False}) for each in signatures]
-        stage = Signatures(capacity=max(1, sum(len(each.patterns) for each in live)), signatures=live)
-        winner = Column("signature", "(float)trial_finding.alert.detail")
-        self._detector = Detector(tuple(buses), {"trial": stage}, trace=[winner])
+        # One class, as a list of candidates may have more than a detector holds.
+        unclassed = [each.model_copy(update={"attack": ANOMALY}) for each in signatures]
+        stage = Signatures(capacity=max(1, sum(len(each.patterns) for each in unclassed)), signatures=unclassed)
+        self._detector = trial_detector(stage, buses)
         self._machine = load_on_host(detector_sources(self._detector, find_target(HOST), screens=False))
 
     def winners(self, chunks: Iterable[Frames]) -> Iterator[tuple[Frames, NDArray[np.intp]]]:
