@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "canc_signature_section.h"
 #include "detector.h"
 
 enum { MOST_BYTES = 8192, MOST_SEEDS = 16, MOST_SECTIONS = 16, FRAMES = 200, MOST_EVENTS_A_ROUND = 10000 };
@@ -51,7 +52,7 @@ static uint64_t step_frames(const uint8_t *source, size_t size, uint32_t count) 
     if (choice >> 2 & 1u) id = known_ids[next(&random) % (sizeof known_ids / sizeof *known_ids)];
     else if (choice >> 3 & 1u) id = canc_pack_number(source + next(&random) % (size - 4u), choice >> 4 & 1u ? 2u : 4u);
     time_us += next(&random) >> (number % 64u == 63u ? choice >> 27 : 20u);
-    const uint8_t flags = (uint8_t)(choice >> 5 & 7u ? id > 0x7FFu : choice >> 8);
+    const uint8_t flags = (uint8_t)((id > 0x7FFu) ^ (choice >> 5 & 3u ? 0u : 1u << (choice >> 8) % 5u));
     const uint8_t bus = (uint8_t)(choice >> 16 & 7u ? 0u : choice >> 19 & 3u);
     const uint8_t *const data = flags & (CANC_REMOTE | CANC_ERROR) ? NULL : buffers[length];
     const canc_verdict verdict = detector_step(state, &(canc_frame){time_us, id, bus, flags, (uint8_t)length, data});
@@ -64,6 +65,19 @@ static uint64_t step_frames(const uint8_t *source, size_t size, uint32_t count) 
     }
   }
   return digest;
+}
+
+/* The table's arrays are neighbours in the state. Here each has borders of its own, and often too little room. */
+static void expand_apart(const uint8_t *section, size_t size) {
+  uint64_t random = size + canc_pack_number(section + size / 2u, 4u);
+  canc_table_parts table = {.word_count = 1u + next(&random) % 200u, .pattern_count = 1u + next(&random) % 24u};
+  table.list_count = 1u + next(&random) % 48u;
+  table.words = malloc(table.word_count * sizeof *table.words);
+  table.roots = malloc(CANC_ROOTS * sizeof *table.roots);
+  table.patterns = malloc(table.pattern_count * sizeof *table.patterns);
+  table.lists = malloc(table.list_count * sizeof *table.lists);
+  canc_load_signatures(table, section, size, CLASSES);
+  free(table.words), free(table.roots), free(table.patterns), free(table.lists);
 }
 
 /* FIRST_PACK is the file of a good pack, of the lowest rank. What it gives must outlast any refusal. */
@@ -96,6 +110,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   statuses[status]++;
   if (status == CANC_PACK_OK) {
     assert(canc_compare_ranks(&rank, &claimed) == 0);
+    expand_apart(data + CANC_PACK_HEADER_BYTES + 8u, canc_pack_number(data + CANC_PACK_HEADER_BYTES + 4u, 4u));
     step_frames(data + CANC_PACK_HEADER_BYTES - 8u, size - CANC_PACK_HEADER_BYTES, FRAMES);
   } else {
     claimed = canc_claimed_rank(first);
