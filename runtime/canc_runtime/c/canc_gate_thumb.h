@@ -15,7 +15,7 @@
   "ldm ip!, {r3-r6, r8} \n" CANC_COMPARE("lr", "r11") "cbz r4, " stop " \n cbz r3, " last " \n"
 
 /* The shifts bring bit n of the entry for byte n to bit 0. */
-#define CANC_SIFT(byte) "2" byte ": ldrb r4, [r11, #" byte "] \n ldrb r4, [ip, r4] \n orr r5, r4, r5, lsr #1 \n"
+#define CANC_SIFT(label, byte) label " ldrb r4, [r11, #" byte "] \n ldrb r4, [ip, r4] \n orr r5, r4, r5, lsr #1 \n"
 
 static inline bool canc_gate_stops(const canc_roots *roots, const uint32_t *words, canc_progress *progress,
                                    const canc_frame *frame) {
@@ -84,7 +84,8 @@ static inline bool canc_gate_stops(const canc_roots *roots, const uint32_t *word
       "    beq    27b                         \n"
       "    ldrb   r4, [r11, #7]               \n"
       "    ldrb   r5, [ip, r4]                \n"
-      CANC_SIFT("6") CANC_SIFT("5") CANC_SIFT("4") CANC_SIFT("3") CANC_SIFT("2") CANC_SIFT("1") CANC_SIFT("0")
+      CANC_SIFT("26:", "6") CANC_SIFT("25:", "5") CANC_SIFT("24:", "4") CANC_SIFT("23:", "3")
+      CANC_SIFT("22:", "2") CANC_SIFT("21:", "1") CANC_SIFT("20:", "0")
       "    lsrs   r5, #1                      \n"
       "    bcs    34b                         \n"
       "29: ldrd   r3, r4, [ip, #256]          \n"
