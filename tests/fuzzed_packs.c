@@ -73,7 +73,7 @@ static void expand_apart(const uint8_t *section, size_t size) {
   canc_table_parts table = {.word_count = 1u + next(&random) % 200u, .pattern_count = 1u + next(&random) % 24u};
   table.list_count = 1u + next(&random) % 48u;
   table.words = malloc(table.word_count * sizeof *table.words);
-  table.roots = malloc(CANC_ROOTS * sizeof *table.roots);
+  table.roots = malloc(sizeof *table.roots);
   table.patterns = malloc(table.pattern_count * sizeof *table.patterns);
   table.lists = malloc(table.list_count * sizeof *table.lists);
   canc_load_signatures(table, section, size, CLASSES);
