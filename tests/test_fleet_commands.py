@@ -169,6 +169,20 @@ def test_a_release_outranks_those_of_other_layouts(server, sign):
     assert peek_pack(packs(server)[-1]).rank == (0, 0, ahead + 1)
 
 
+def test_the_key_is_checked_and_its_effect_shown_before_the_question(server, sign):
+    assert "Warning" not in sign().out
+    stranger, spare = (("--key", key_folder() / f"{name}.key") for name in ("stranger", "spare"))
+    assert "does not trust" in sign(*stranger, answer="", status=2).err
+    assert "refuses the earlier roots for good" in sign(*spare).out.partition("Sign this?")[0]
+    assert "retired this key" in sign(answer="", status=2).err
+    assert len(packs(server)) == 2
+
+
+def test_proposing_a_shadow_signature_says_how_to_keep_it_one(fleet, tmp_path):
+    (tmp_path / "trial.cansig").write_text(f"cansig 1\n{HORN.replace(' }', ', shadow = true }')}\n")
+    assert "approve `horn` with --shadow" in fleet("propose", "trial.cansig", "--variant", VARIANT).err
+
+
 def test_a_live_signature_must_be_quiet_on_attack_free_logs(fleet, server, approved, sign):
     approved(f'signature "noisy" {{ class = spoof, id = {USUAL_ID} }}')
     refused = sign("--normal", key_folder() / "train.log", status=2)
@@ -193,13 +207,14 @@ def test_an_outside_tool_signs_and_a_refused_upload_is_kept(fleet, server, appro
     assert alarmed(packs(server)[-1]) == ["111", "222"]
 
 
-def test_later_releases_keep_new_limits(command, server, approved, sign, write_spec, tmp_path, monkeypatch):
+def test_later_releases_keep_new_limits(command, fleet, server, approved, sign, write_spec, tmp_path, monkeypatch):
     write_log(Frames.of(range(0, 20_000_000, 10_000), USUAL_ID, [0]), tmp_path / "train.log")
     spec = write_spec(f"""data {{ train = "train.log" }}
         detector known = signatures(capacity = 2, classes = ["spoof"])
         detector rules = profile()
         cascade {{ known: alert if broken, rules: alert if broken }}
-        updates {{ variant = "{VARIANT}", keys = ["{key_folder()}/root.pub"], limits = true }}""")
+        updates {{ variant = "{VARIANT}", limits = true,
+                   keys = ["{key_folder()}/root.pub", "{key_folder()}/spare.pub"] }}""")
     command("build", spec, "-o", "built")
     profile = json.loads((tmp_path / "built/profiles/rules.json").read_text())
     profile["messages"][0]["period"] -= 100
@@ -212,6 +227,11 @@ def test_later_releases_keep_new_limits(command, server, approved, sign, write_s
     assert "no room for 1 of the approved, such as #3" in out
     first, second = ([s for s in peek_pack(data).sections if s.type == 2] for data in packs(server))
     assert first == second != []
+
+    command("pack", "built", "--key", updatable().key, "--counter", int(time.time()) + 60, "-o", "bare.pack")
+    assert "would drop the limits" in fleet("publish", "built", "bare.pack", status=2).err
+    assert len(packs(server)) == 2
+    assert "if that key leaked" in sign("--key", key_folder() / "spare.key", built="built", answer="", status=1).out
 
 
 def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monkeypatch):

@@ -291,6 +291,8 @@ def test_a_candidate_keeps_its_evidence_and_its_history(fleet, variant):
     again = propose(fleet, variant, "spoof", reports=numbers[1:3])
     assert (again.number, again.state, again.reports, again.terminals) == (first.number, "rejected", 3, 2)
     assert [each.number for each in fleet.every(m.LIST_REPORTS, candidate=first.number)] == numbers[:3]
+    fleet.call(m.REVOKE_TERMINAL, name=next(fleet.every(m.LIST_REPORTS, candidate=first.number)).terminal)
+    assert fleet.call(m.GET_CANDIDATE, number=first.number).terminals == 1
     assert [decide(state) for state in ("shadow", "live", "live", "rejected")] == [200, 200, 200, 409]
     namesake = propose(fleet, variant, "spoof", text="another").number
     assert [decide("live", namesake), decide("retired"), decide("live", namesake)] == [409, 200, 200]

@@ -267,6 +267,22 @@ def test_limits_are_carried_on_until_replaced(pack):
     assert (is_quiet_on(NEW), is_quiet_on(OLD)) == (False, True)
 
 
+def test_an_outside_signer_cannot_drop_the_limits_unawares(pack):
+    pack("new.cansig", "--limits", "newer")
+    counter, key = int(time.time()) + 60, read_private_key("first.key")
+    bare = canc.draft_pack("old", key="first.pub", counter=counter)
+    with pytest.raises(CancError, match=r"would drop the limits in a\.canpack"):
+        canc.finish_pack("old", bare, key.sign(bare), "a.canpack")
+    restoring = canc.draft_pack("old", key="first.pub", counter=counter, limits="old")
+    with pytest.warns(Note, match="removes `new`"):
+        canc.finish_pack("old", restoring, key.sign(restoring), "a.canpack")
+
+
+def test_a_spare_root_is_not_used_without_a_word():
+    with pytest.warns(Note, match="refuses the earlier roots for good"):
+        canc.pack("old", key="second.key")
+
+
 def edited_profile(edit):
     profile = json.loads(Path("old/profiles/rules.json").read_text())
     edit(profile["messages"])

@@ -254,7 +254,7 @@ class Candidate(Message):
     priority: int
     proposed_at: int
     reports: int  # how many are behind it; `LIST_REPORTS` with `candidate` gives them
-    terminals: int  # how many terminals those came from
+    terminals: int  # how many terminals those came from, but for revoked ones
 
 
 class CandidateQuery(VariantQuery):

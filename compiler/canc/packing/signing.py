@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from canc.packing.choosing import Given, choose_signatures
 from canc.packing.endorsing import authority
+from canc.packing.following import check_follows, key_changes, note_removed
 from canc.packing.limits import Newer, limit_sections
 from canc.packing.ranking import next_counter
 from canc.packing.recipient import Recipient
@@ -17,7 +18,6 @@ from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, replacing
 from canc_runtime.packs import (
     SIGNATURE_BYTES,
-    Endorsement,
     Named,
     Pack,
     PackError,
@@ -68,7 +68,7 @@ def pack(
     if contents.get("after") is None and _replaced(recipient, output):
         contents["after"] = output
     draft = _draft(recipient, signatures, private.public, key, contents)
-    return finish_pack(artifact, draft, private.sign(draft), output)
+    return _finish(recipient, draft, private.sign(draft), output)
 
 
 def draft_pack(artifact: StrPath, signatures: Given = (), *, key: StrPath, **contents: Unpack[Contents]) -> bytes:
@@ -79,6 +79,13 @@ def draft_pack(artifact: StrPath, signatures: Given = (), *, key: StrPath, **con
 def finish_pack(artifact: StrPath, draft: bytes, signature: bytes, output: StrPath | None = None) -> bytes:
     """Attach the signature, and try the pack on the artifact's compiled code before writing it."""
     recipient = Recipient(artifact)
+    claimed = peek_draft(draft)
+    if (old := _replaced(recipient, output)) and old.rank < claimed.rank:
+        check_follows(old, claimed, output)
+    return _finish(recipient, draft, signature, output)
+
+
+def _finish(recipient: Recipient, draft: bytes, signature: bytes, output: StrPath | None) -> bytes:
     claimed = peek_draft(draft)
     if not verify(claimed.endorsement.signer(recipient.roots), draft, signature):
         raise PackError(
@@ -111,8 +118,11 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
     last = _last(recipient, contents.get("after"))
     counter = next_counter(signer, contents.get("counter"), last.rank if isinstance(last, Pack) else last)
     chosen = choose_signatures(stage, live, contents.get("shadow", ()), contents.get("drop", False))
+    if not isinstance(last, Rank):
+        for change in key_changes(last, signer):
+            warnings.warn(change, Note, stacklevel=3)
     if isinstance(last, Pack):
-        _note_surprises(last, signer, {signature.name for signature in chosen})
+        note_removed(last, (signature.name for signature in chosen))
     if normal := contents.get("normal"):
         from canc.mining.trying import try_signatures
 
@@ -126,14 +136,6 @@ def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, con
         notes_section((Named(each.name, each.attack, each.shadow) for each in chosen), number),
     ]
     return bytes_to_sign(signer, counter, updates["variant"], updates["layout"], sorted(sections))
-
-
-def _note_surprises(last: Pack, signer: Endorsement, names: set[str]) -> None:
-    if (last.rank.root, last.rank.epoch) == (signer.root, signer.epoch) and last.endorsement.key != signer.key:
-        note = f"another key signed the last pack in epoch {signer.epoch}, and only a higher epoch retires it"
-        warnings.warn(note, Note, stacklevel=4)
-    if gone := [f"`{named.name}`" for named in last.notes if named.name not in names]:
-        warnings.warn(f"this pack removes {', '.join(gone)}, which the last one had", Note, stacklevel=4)
 
 
 def _last(recipient: Recipient, after: StrPath | bytes | Rank | None) -> Pack | Rank | None:

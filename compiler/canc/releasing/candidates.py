@@ -63,6 +63,9 @@ def propose(fleet: Fleet, variant: str, file: StrPath, note: str = "") -> list[P
     signatures = read_signatures(Path(file))
     if not signatures:
         raise CancError(f"{file} holds no signature")
+    if trials := [f"`{signature.name}`" for signature in signatures if signature.shadow]:
+        advice = f"a candidate does not keep `shadow = true`; approve {', '.join(trials)} with --shadow"
+        warnings.warn(advice, Note, stacklevel=2)
     proposer = _Proposer(fleet, variant, built_in=[])
     return [proposer.post(signature, note, any_class=False) for signature in signatures]
 

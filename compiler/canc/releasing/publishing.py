@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from platformdirs import user_data_path
 
+from canc.packing.following import check_follows
 from canc.packing.recipient import Recipient
 from canc_fleet.client import FleetError
 from canc_fleet.messages import Release
@@ -68,6 +69,15 @@ def earlier_releases(fleet: Fleet, recipient: Recipient, archive: Archive) -> Ea
     if last and last.data not in served:
         doubts.append(f"the server does not offer {last.pack.rank}: its upload failed, or it is lost or hidden")
     return Earlier(last, _highest(known), doubts)
+
+
+def check_next(fleet: Fleet, artifact: StrPath, data: bytes, *, archive: StrPath | None = None) -> None:
+    """For a pack that was made with no `review`, or long ago: refuse it if it drops the last release's limits."""
+    recipient = Recipient(artifact)
+    pack, kept = recipient.read(data), Archive(recipient, archive)
+    last = earlier_releases(fleet, recipient, kept).last
+    if last and last.pack.rank < pack.rank:
+        check_follows(last.pack, pack, kept.add(last.data))
 
 
 def publish(

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from canc.packing.choosing import choose_signatures
+from canc.packing.endorsing import authority
+from canc.packing.following import key_changes
 from canc.packing.limits import Newer, limit_sections
 from canc.packing.ranking import next_counter
 from canc.packing.recipient import Recipient
@@ -23,7 +25,7 @@ from canc_fleet.client import printable
 from canc_fleet.operator import Fleet
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
-from canc_runtime.packs import Pack, Passphrase, Section, SectionType
+from canc_runtime.packs import Pack, Passphrase, Section, SectionType, fingerprint
 
 if TYPE_CHECKING:
     from canc.mining.traffic import Logs
@@ -58,6 +60,17 @@ class Review:
         """The live signatures that match attack-free frames."""
         matched = (self.signatures[place] for place in (self.trial.matches if self.trial else ()))
         return [signature.name for signature in matched if not signature.shadow]
+
+    def about_key(self, public: bytes, key_file: StrPath, endorsement: StrPath | None = None) -> list[str]:
+        """Lines to show after the rest, on what signing with this key does. It refuses a key that could not sign."""
+        last, highest, _ = self.earlier
+        signer = authority(self.recipient, public, key_file, endorsement)
+        next_counter(signer, None, highest.pack.rank if highest else None)
+        doubts = list(key_changes(highest.pack if highest else None, signer))
+        if last and signer[:2] > last.pack.rank[:2] and any(each in last.pack.sections for each in self.limits):
+            doubts.append("the limits were signed by a key that this retires; if that key leaked, give --limits")
+        lines = [f"Key         {fingerprint(public)}, root {signer.root}, epoch {signer.epoch}"]
+        return lines + [f"Warning     {doubt}" for doubt in doubts]
 
     def sign(self, key: StrPath, passphrase: Passphrase = None, endorsement: StrPath | None = None) -> bytes:
         with warnings.catch_warnings(action="ignore", category=Note):  # `review` gave them

@@ -11,15 +11,19 @@ from sqlalchemy import exists, func, literal, select
 from canc_fleet import messages
 from canc_fleet.server.calls import AnyRow, Call, Refusal
 from canc_fleet.server.releases import variant_row
-from canc_fleet.server.tables import candidates, evidence, history, reports, variants
+from canc_fleet.server.tables import candidates, evidence, history, reports, terminals, variants
 
 _APPROVED = ("live", "shadow")
 _ACTIONS = {"live": "approve", "shadow": "approve in shadow", "rejected": "reject", "retired": "retire"}
 _BEHIND = evidence.c.candidate == candidates.c.number
+_STILL_ENROLLED = evidence.c.terminal.in_(select(terminals.c.number).where(terminals.c.token_hash.is_not(None)))
 _WITH_COUNTS = select(
     candidates,
     select(func.count()).where(_BEHIND).scalar_subquery().label("reports"),
-    select(func.count(evidence.c.terminal.distinct())).where(_BEHIND).scalar_subquery().label("terminals"),
+    select(func.count(evidence.c.terminal.distinct()))
+    .where(_BEHIND, _STILL_ENROLLED)
+    .scalar_subquery()
+    .label("terminals"),
 )
 
 

@@ -23,13 +23,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> None:
     from canc.packing.signing import finish_pack
-    from canc.releasing import publish
+    from canc.releasing.publishing import check_next, publish
     from canc_runtime.packs import read_pack_file, read_signature
 
     data = read_pack_file(options.pack)
     if options.signature:
         data = finish_pack(options.artifact, data, read_signature(options.signature))
     with connect(options) as fleet:
+        check_next(fleet, options.artifact, data, archive=options.archive)
         announce(publish(fleet, options.artifact, data, archive=options.archive, replace_keys=options.replace_keys))
 
 

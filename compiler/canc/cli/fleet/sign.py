@@ -1,6 +1,7 @@
 """Show the approved signatures that fit an artifact, then sign them and release them to its terminals."""
 
 from argparse import ArgumentParser, Namespace
+from functools import cache
 from pathlib import Path
 
 from canc.cli.fleet.options import add_archive, add_artifact, add_logs, add_server, connect, log_options, say
@@ -27,16 +28,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     from canc.releasing import publish, review
+    from canc_runtime.packs import read_private_key, read_public_key
 
     if not options.key:
         raise CancError("give --key; `canc keygen` makes one")
     if bool(options.normal) == options.untried:
         raise CancError("give either --normal LOG..., attack-free logs to try the signatures on, or --untried")
     contents = signing_options(options)
+    passphrase = cache(lambda: read_passphrase(options.passphrase_file, options.key))
+    public = read_public_key(options.key) if options.unsigned else read_private_key(options.key, passphrase).public
     with connect(options) as fleet:
         chosen = {"drop": contents["drop"], "limits": contents["limits"], "archive": options.archive}
         shown = review(fleet, options.artifact, options.normal, **chosen | log_options(options))
         print(shown)
+        say(*shown.about_key(public, options.key, options.endorsement))
         if shown.noisy and not options.allow_matches:
             raise CancError(
                 f"`{shown.noisy[0]}` would raise false alarms; retire it, approve it as shadow, or give --allow-matches"
@@ -49,9 +54,7 @@ def execute(options: Namespace) -> int:
             then = f"canc fleet publish {options.artifact} {options.unsigned} --signature FILE"
             say(f"Wrote {options.unsigned}. Sign it, and run `{then}`.")
         else:
-            data = shown.sign(
-                options.key, lambda: read_passphrase(options.passphrase_file, options.key), options.endorsement
-            )
+            data = shown.sign(options.key, passphrase, options.endorsement)
             announce(publish(fleet, options.artifact, data, archive=options.archive))
     return 0
 

@@ -44,7 +44,8 @@ function card(candidate, decided) {
     button(next === "live" ? "button.primary" : "button", words, (click) => click.detail > 1 || decide(next)),
   );
   const backing = reports ? `${counted(reports, "report")} from ${counted(terminals, "terminal")}` : "no reports";
-  const alone = terminals === 1 && badge("warn", "one terminal's word");
+  const doubt = terminals === 1 ? "one terminal's word" : reports > 0 && !terminals && "only revoked terminals' word";
+  const alone = doubt && badge("warn", doubt);
   const made = element(
     "article",
     element("div.row", element("h3", element("span.quiet", `#${number} `), name), badge(TONES[state], state), alone),
