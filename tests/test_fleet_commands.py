@@ -230,6 +230,8 @@ def test_later_releases_keep_new_limits(command, fleet, server, approved, sign, 
 
     command("pack", "built", "--key", updatable().key, "--counter", int(time.time()) + 60, "-o", "bare.pack")
     assert "would drop the limits" in fleet("publish", "built", "bare.pack", status=2).err
+    command("pack", "built", "--key", updatable().key, "--counter", 1, "-o", "stale.pack")
+    assert fleet("publish", "built", "stale.pack", status=2).err.endswith("raise its counter\n")
     assert len(packs(server)) == 2
     assert "if that key leaked" in sign("--key", key_folder() / "spare.key", built="built", answer="", status=1).out
 

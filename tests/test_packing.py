@@ -198,7 +198,8 @@ def test_openssl_can_endorse_and_sign_and_agrees_with_canc(pack, command):
     assert "not this draft's signature" in command(*attach, "second.sig", status=2).err
     assert "does not go with" in command(*attach, "draft.sig", "--drop-all", status=2).err
     command(*attach, "draft.sig")
-    assert Path("outside.canpack").read_bytes() == canc.pack("old", "new.cansig", key="signer.key", counter=9)
+    with pytest.warns(Note, match="refuses the earlier roots for good"):
+        assert Path("outside.canpack").read_bytes() == canc.pack("old", "new.cansig", key="signer.key", counter=9)
     assert matched("outside.canpack") == {FASTER, SLOWER}
 
 
@@ -276,11 +277,6 @@ def test_an_outside_signer_cannot_drop_the_limits_unawares(pack):
     restoring = canc.draft_pack("old", key="first.pub", counter=counter, limits="old")
     with pytest.warns(Note, match="removes `new`"):
         canc.finish_pack("old", restoring, key.sign(restoring), "a.canpack")
-
-
-def test_a_spare_root_is_not_used_without_a_word():
-    with pytest.warns(Note, match="refuses the earlier roots for good"):
-        canc.pack("old", key="second.key")
 
 
 def edited_profile(edit):

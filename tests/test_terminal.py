@@ -491,3 +491,12 @@ def test_a_new_build_forgets_the_versions_of_the_old(run, server, state):
     said = run(server.url, drive(HORN_ID))
     assert "removed version 0.0.9" in said.err
     assert "matches horn" in said.out
+
+
+def test_a_terminal_of_the_wrong_variant_tells_the_server(tmp_path, state):
+    with in_thread(tmp_path) as fleet:
+        fleet.enrol("a", "mistyped")
+        terminal = Terminal(updatable().artifact, fleet.url, fleet.token_file("a"), state)
+        with pytest.warns(Note, match="no release will fit"), terminal:
+            list(terminal.stream(Frames.of([0], USUAL_ID, [0])))
+        assert "enrolled for the variant mistyped" in fleet.call(messages.GET_TERMINAL, name="a").status.refusal

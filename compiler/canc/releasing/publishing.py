@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,6 +99,8 @@ def publish(
             )
         return fleet.publish(variant, data)
     except FleetError as error:
+        if error.status in (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):  # sending it again cannot help
+            raise
         raise type(error)(f"{error}; the pack is kept, and {again} sends it again", error.status) from None
 
 

@@ -78,7 +78,7 @@ class Terminal:
         self._notices: deque[str] = deque(maxlen=_MOST_NOTICES)
         self._resources: ExitStack | None = None
         self._fetched: tuple[messages.Offer | None, float] = None, -math.inf
-        self._enrolled_as: str | None = None
+        self._misfit: str | None = None
         self._batch_size = messages.MAX_BATCH_REPORTS
 
     def __enter__(self) -> Self:
@@ -202,14 +202,18 @@ class Terminal:
 
     def _check_in(self) -> None:
         status = self._updates.status.model_copy(update={"software": version("canc")})
-        welcome: messages.Welcome = self._ask(messages.CHECK_IN, status)
-        entry = self._artifact.manifest.get("updates")
-        if entry and welcome.variant not in (entry["variant"], self._enrolled_as):
-            self._notices.append(
-                f"the terminal is enrolled for the variant {welcome.variant[:64]}, and its detector is built for "
-                f"{entry['variant']}, so no release will fit"
+        welcome: messages.Welcome = self._ask(messages.CHECK_IN, _refusing(status, self._misfit))
+        entry, misfit = self._artifact.manifest.get("updates"), None
+        if entry and welcome.variant != entry["variant"]:
+            misfit = (
+                f"the terminal is enrolled for the variant {printable(welcome.variant[:64])}, and its detector is "
+                f"built for {entry['variant']}, so no release will fit"
             )
-        self._enrolled_as = welcome.variant
+        if misfit != self._misfit:  # or operators would see a terminal that is up to date
+            if misfit:
+                self._notices.append(misfit)
+            self._misfit = misfit
+            self._ask(messages.CHECK_IN, _refusing(status, misfit))
         offer, (fetched, fetched_at) = welcome.release, self._fetched
         is_due = offer != fetched or time.monotonic() - fetched_at > _CHECK_INS_A_FETCH * self._interval
         if offer and is_due and self._updates.wants(Rank(*offer.rank)):
@@ -237,6 +241,10 @@ class Terminal:
                 else:
                     self._outbox.acknowledge(batch)
                     self._batch_size = min(2 * self._batch_size, messages.MAX_BATCH_REPORTS)
+
+
+def _refusing(status: messages.CheckIn, reason: str | None) -> messages.CheckIn:
+    return status.model_copy(update={"refusal": reason}) if reason else status
 
 
 def _reported(events: Iterable[Event]) -> list[Event]:
