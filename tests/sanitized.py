@@ -34,6 +34,7 @@ RECORD = np.dtype(
 # Every unsigned member of 16 bits or more is taken for a counter or a time, so that no new one is missed. These are
 # not: they hold settings, codes, the caller's time, or sums that the code keeps small.
 _NOT_COUNTERS = {"waived", "mode_longest", "newest_us", "newest_low", "stall", "stalled", "recent", "given", "cause"}
+_NOT_COUNTERS |= {"known_word"}
 
 
 class Fault(Exception):

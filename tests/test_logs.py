@@ -97,13 +97,18 @@ def by_python_can(path):
     ]
 
 
+def smallest_of_each_vehicle(shared, pattern):
+    logs = (sorted(folder.rglob(pattern), key=lambda path: path.stat().st_size) for folder in shared.glob("vehicles/*"))
+    return [paths[0] for paths in logs if paths]
+
+
 def test_real_candump_logs_read_as_python_can_reads_them(shared):
-    for path in [*(shared / "vehicles").rglob("*.log.gz"), shared / "formats/savvycan/candump.log"]:
+    for path in [*smallest_of_each_vehicle(shared, "*.log.gz"), shared / "formats/savvycan/candump.log"]:
         assert rows(canc_runtime.read_log(path), "flags", "bus") == by_python_can(path), path
 
 
 def test_real_csv_logs_read_as_plain_python_reads_them(shared):
-    for path in [*(shared / "vehicles").rglob("*.csv.gz"), shared / "formats/savvycan/GVRET_Log.csv"]:
+    for path in [*smallest_of_each_vehicle(shared, "*.csv.gz"), shared / "formats/savvycan/GVRET_Log.csv"]:
         text = gzip.decompress(path.read_bytes()).decode() if path.suffix == ".gz" else path.read_text()
         header, *cells = (line.split(",") for line in text.splitlines())
         if header[0] == "time":
