@@ -23,7 +23,7 @@ import canc
 from canc.evaluate.alerts import Alerts
 from canc.evaluate.detection import Detection, ratio
 from canc.evaluate.timeline import Timeline
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime import Artifact, read_log, write_log
 from canc_runtime.buses import without_channels
 from canc_runtime.emulator import Emulator

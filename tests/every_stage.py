@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import canc
+from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
-from canc.train.capture import Capture
 from canc_runtime import Frames, write_log
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import BusMap

@@ -17,7 +17,7 @@ from canc.rule_stage import RuleContext
 from canc.signatures.model import Signatures
 from canc.signatures.reader import parse_signatures
 from canc.signatures.table import encode_table
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime import packs
 from canc_runtime.frames import split_stream
 from canc_runtime.machine import open_machine

@@ -14,8 +14,8 @@ from canc.export.sklearn_trees import sklearn_ensemble
 from canc.lower.goals import Goals
 from canc.lower.model import lower_model
 from canc.quantize.model import quantize
+from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
-from canc.train.capture import Capture
 from canc_runtime.machine import open_machine
 from canc_targets import toolchain
 from canc_targets.target import find_target

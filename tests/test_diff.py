@@ -10,8 +10,8 @@ import pytest
 
 import canc
 from canc.diffing.verdicts import compare_on_frames
+from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
-from canc.train.capture import Capture
 from canc_runtime import write_log
 from tests.onnx_models import mlp
 from tests.test_table_specs import CLASSES, FLOWS, flows, save

@@ -13,7 +13,7 @@ from canc.evaluate.baseline import Baseline
 from canc.evaluate.classes import Classification
 from canc.evaluate.detection import measure
 from canc.traffic.attacks import Attack
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime import Event, Frames, Result, write_log
 from canc_runtime.errors import Note
 from canc_runtime.frames import SECOND

@@ -20,9 +20,9 @@ from canc.operators.encoders import Bits
 from canc.operators.generators import Rbm, Vae
 from canc.progress import quiet
 from canc.traffic.arbitration import frame_bits
+from canc.traffic.capture import Capture, Share, fingerprints
 from canc.traffic.simulator import simulate
 from canc.train.augmentation import Augmenter
-from canc.train.capture import Capture, Share, fingerprints
 from canc_runtime import read_log, write_log
 from canc_runtime.errors import ModelError
 from canc_runtime.frames import EXTENDED, REMOTE, Frames

@@ -14,7 +14,7 @@ from canc.language.messages import MessageBlock
 from canc.operators.protocols import JudgeProtocols
 from canc.package.host import HostDetector
 from canc.rule_stage import RuleContext
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime import Frames, read_log, write_log
 from canc_runtime.errors import Note
 from canc_runtime.events import NO_STAGE

@@ -19,8 +19,8 @@ from canc.regression.pinning import Pins
 from canc.regression.record import Origin, RecordedCost, read_record
 from canc.regression.report import Outcome
 from canc.regression.verdicts import Verdicts
+from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
-from canc.train.capture import Capture
 from canc_runtime import read_log, write_log
 
 pytestmark = pytest.mark.filterwarnings("ignore::canc_runtime.errors.Note")

@@ -19,7 +19,7 @@ from canc.package.binary import build_binary
 from canc.payload.dbc import read_dbc
 from canc.rule_stage import RuleContext
 from canc.traffic.attacks import inject
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND, Frames
 from canc_runtime.logs import read_log, write_log

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import canc_runtime
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime import Frames
 from canc_runtime.frames import EXTENDED, SECOND
 from canc_runtime.machine import open_machine

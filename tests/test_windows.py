@@ -15,8 +15,8 @@ import canc
 from canc.evaluate.detection import Detection
 from canc.export.graph import Graph
 from canc.operators.windows import Grid, Mosaic
+from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
-from canc.train.capture import Capture
 from canc.train.examples import Examples
 from canc.train.splits import load_splits
 from canc.train.splits import test_captures as captures_to_test

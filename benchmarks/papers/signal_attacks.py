@@ -9,8 +9,8 @@ from canc.operators.signals import Signals
 from canc.progress import quiet
 from canc.rule_stage import RuleContext
 from canc.signals.catalog import physical_signals
+from canc.traffic.capture import Capture
 from canc.train.augmentation import attack_captures, derive_seed
-from canc.train.capture import Capture
 from canc.train.splits import load_splits, test_captures
 from canc_runtime.frames import SECOND
 

@@ -15,9 +15,9 @@ from canc.evaluate.detection import Detection, measure
 from canc.language.cascade import Line
 from canc.language.spec import Spec
 from canc.progress import quiet
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
+from canc.traffic.truth import window_classes
 from canc.train.splits import load_splits, test_captures
-from canc.train.truth import window_classes
 from canc_runtime import Artifact
 from canspec import syntax
 

@@ -21,9 +21,9 @@ from canc.operators.encoders import Bits
 from canc.operators.generators import LearnedGenerator
 from canc.operators.sources import LogFiles
 from canc.progress import Progress, quiet
+from canc.traffic.capture import Capture, fingerprints
 from canc.train import augmentation
 from canc.train.augmentation import Augmenter, derive_seed
-from canc.train.capture import Capture, fingerprints
 from canc.train.splits import load_splits, test_captures
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, refuse_overwriting_input

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from canc.inspection.wording import counted, duration
+from canc.wording import counted, duration
 
 _IDENTITY = ("bus", "id", "page")
 _LONGEST_VALUE = 70

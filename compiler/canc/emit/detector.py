@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
+from canc.cache import Arrays, cached
 from canc.detector import Detector
 from canc.emit.c_text import constants, lines, render
 from canc.emit.profile import ProfileCode
@@ -20,7 +21,6 @@ from canc.language.messages import ModeBlock
 from canc.lower.goals import Goals
 from canc.lower.lowered import LoweredModel
 from canc.signatures.code import SignatureCode
-from canc.train.cache import Arrays, cached
 from canc_targets.target import Target
 
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from canc.evaluate.alerts import Alerts
 from canc.evaluate.classes import Classification, ratio
 from canc.evaluate.timeline import Timeline
-from canc.train.capture import Capture
-from canc.train.truth import window_classes
+from canc.traffic.capture import Capture
+from canc.traffic.truth import window_classes
 from canc_runtime.errors import Note
 from canc_runtime.frames import NORMAL, SECOND, Frames
 from canc_runtime.replay import Result

@@ -15,7 +15,7 @@ from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.text import render
 from canc.inspection.watch import watch_clock
 from canc.tables.evaluation import TableEvaluation, evaluate_tables
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels, without_channels
 from canc_runtime.errors import ArtifactError, CancError, Note

@@ -11,7 +11,7 @@ import numpy as np
 
 from canc.evaluate.classes import ratio
 from canc.evaluate.detection import HOUR, Detection
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.events import NO_STAGE
 from canc_runtime.frames import SECOND
 from canc_runtime.replay import Result

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import BaseModel
 
-from canc.train.capture import Capture, fingerprints
+from canc.traffic.capture import Capture, fingerprints
 from canc_runtime.frames import Frames
 
 SEEN_FILE = "seen.json"

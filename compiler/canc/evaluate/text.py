@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from canc.inspection.wording import counted, duration
+from canc.wording import counted, duration
 from canc_runtime.frames import SECOND
 
 Json = dict[str, Any]

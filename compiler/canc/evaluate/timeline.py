@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.evaluate.alerts import Alerts
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.frames import SECOND
 from canc_runtime.replay import Result
 

@@ -10,14 +10,14 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.cache import Arrays, cached
 from canc.generation.bits import BitReader, decode
 from canc.generation.weaving import Weaver, bursts
 from canc.language.operator import Pipeline
 from canc.operators.encoders import Bits
 from canc.operators.generators import LearnedGenerator
 from canc.progress import Progress
-from canc.train.cache import Arrays, cached
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import ERROR, NORMAL, Frames
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.generation.bits import Decoded
+from canc.traffic.capture import Capture
 from canc.traffic.placement import Bus
-from canc.train.capture import Capture
 from canc_runtime.errors import ModelError
 from canc_runtime.frames import SECOND, Frames
 

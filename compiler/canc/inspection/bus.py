@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from canc.inspection.bins import BINS, LOWER_EDGES, bin_of, quantile_bin
 from canc.inspection.clock import RESTART_US, BusClock, Finding
 from canc.inspection.results import BusReport, IdReport
-from canc.inspection.wording import counted, duration
 from canc.traffic.arbitration import frame_bits
+from canc.wording import counted, duration
 from canc_runtime.frames import ERROR, FD, SECOND, Frames
 
 ENOUGH_FRAMES = 200

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.inspection.wording import counted, duration
+from canc.wording import counted, duration
 from canc_runtime.frames import Frames
 
 RESTART_US = 250_000  # no driver's queue delays a frame this long, so a longer step back is the clock's doing

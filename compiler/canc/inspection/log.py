@@ -12,8 +12,8 @@ from canc.inspection.bus import BusTally
 from canc.inspection.clock import Finding, rows_by_bus
 from canc.inspection.results import BusReport, LogReport
 from canc.inspection.streams import StreamTable
-from canc.inspection.wording import counted
 from canc.payload.database import Message, MessageKey
+from canc.wording import counted
 from canc_runtime.errors import LogError
 from canc_runtime.frames import MAX_NAMES, Frames, recode
 

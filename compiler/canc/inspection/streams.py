@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.inspection.diagnostic import SHAPES, is_diagnostic, shapes
 from canc.inspection.results import IdReport, Kind
 from canc.inspection.signals import SignalRanges
 from canc.inspection.timing import ENOUGH_GAPS, GapTable
 from canc.payload.database import Message
+from canc.protocols.diagnostic import SHAPES, is_diagnostic, shapes
 from canc_runtime.frames import ERROR, FD, FD_BYTES, MAX_NAMES, REMOTE, Frames, split_stream
 
 MAX_STREAMS = 16_384

@@ -9,7 +9,7 @@ from canc.inspection.bus import ENOUGH_FRAMES
 from canc.inspection.clock import Finding
 from canc.inspection.results import BusReport, IdReport, LogReport, Report, SignalReport
 from canc.inspection.streams import MAX_STREAMS
-from canc.inspection.wording import counted, duration
+from canc.wording import counted, duration
 from canc_runtime.frames import CLASSIC_BYTES, format_id
 
 _WIDTH = 120

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from canc.language.blocks import Data
     from canc.operators.windows import Window
     from canc.rule_stage import Learned, RuleContext
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
     from canc.train.examples import Examples, Session
 
 _REGISTRY: dict[str, type[Operator]] = {}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from canc.generation.learning import Model, Parameters
     from canc.progress import Progress
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
 
 AttackKind = Literal["flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress"]
 Generators = Annotated[list[Annotated[Pipeline, reference(Attacks, "a generator")]], OneOrMany]

@@ -12,7 +12,7 @@ from canc.language.types import ProfileFindings
 if TYPE_CHECKING:
     from canc.plausibility.model import Plausibility
     from canc.rule_stage import RuleContext
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
 
 
 class LearnPlausibility(Rules):

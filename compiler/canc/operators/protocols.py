@@ -16,7 +16,7 @@ from canspec.diagnostics import suggest
 if TYPE_CHECKING:
     from canc.protocols.model import Protocols
     from canc.rule_stage import RuleContext
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
 
 _READS = "reads"
 _SECONDS_AN_HOUR = 3600

@@ -13,7 +13,7 @@ from canc.language.types import ProfileFindings, Traffic
 if TYPE_CHECKING:
     from canc.profile.model import Profile
     from canc.rule_stage import RuleContext
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
 
 
 Grace = Annotated[int, BeforeValidator(DURATION), Field(ge=0, le=300_000_000)]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from canc.export.tensor import Tensor
     from canc.rule_stage import RuleContext
     from canc.signals.recorded import Recorded
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
     from canc.train.examples import Examples, Session
     from canc.train.network import Module
 

@@ -16,7 +16,7 @@ from canc_runtime.errors import CancError, Note
 
 if TYPE_CHECKING:
     from canc.rule_stage import RuleContext
-    from canc.train.capture import Capture
+    from canc.traffic.capture import Capture
 
 MAX_CAPACITY = 1024
 MAX_CLASSES = 100

@@ -20,7 +20,7 @@ from canspec.diagnostics import suggest
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from canc.train.capture import Recording
+    from canc.traffic.capture import Recording
     from canc_runtime.frames import Frames
 
 
@@ -118,7 +118,7 @@ class LogFiles(Source):
         return self.path.identities()
 
     def recordings(self) -> Iterator[Recording]:
-        from canc.train.capture import Recording
+        from canc.traffic.capture import Recording
 
         return (Recording(name, self._chunks(path)) for name, path in self.path.paths.items())
 
@@ -159,8 +159,8 @@ class Simulate(Source):
         return {(self.seed, self.vehicle, self.ecus): f"the simulated drive with seed {self.seed}"}
 
     def recordings(self) -> Iterator[Recording]:
+        from canc.traffic.capture import Capture, Recording
         from canc.traffic.simulator import simulate
-        from canc.train.capture import Capture, Recording
 
         frames = simulate(self.duration / 1e6, self.seed, vehicle=self.vehicle, ecus=self.ecus)
         capture = Capture(f"simulate(seed = {self.seed}, vehicle = {self.vehicle}, ecus = {self.ecus})", frames)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from canc.train.capture import Recording
+    from canc.traffic.capture import Recording
 
 
 def _name(value: object) -> str:

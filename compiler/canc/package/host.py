@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.cache import Arrays, cached
 from canc.detector import Detector
 from canc.emit.detector import detector_sources
 from canc.emit.sources import Sources
 from canc.package.binary import build_binary
-from canc.train.cache import Arrays, cached
 from canc_runtime.frames import Frames
 from canc_runtime.machine import NativeMachine
 from canc_runtime.replay import Replay, Result

@@ -10,7 +10,7 @@ from canc.plausibility.selection import select
 from canc.plausibility.series import Series, find_series, set_stirs
 from canc.profile.model import Profile
 from canc.rule_stage import RuleContext
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.frames import SECOND
 
 _RULES = {Jump: "jump", LoneJump: "jump", Beat: "jump", Freeze: "frozen", Relation: "disagreement"}

@@ -18,7 +18,7 @@ from canc.profile.content import learn_content, mark_certain_checksums
 from canc.profile.model import Format, Message, Profile
 from canc.profile.observation import Observed, bus_limits, observe
 from canc.rule_stage import RuleContext
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.errors import ModelError, Note
 from canc_runtime.frames import FD_BYTES, Frames, format_id, split_stream
 from canc_runtime.rules import RULE_NAMES

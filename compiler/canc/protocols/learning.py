@@ -16,7 +16,7 @@ from canc.protocols.j1939 import learn_j1939
 from canc.protocols.model import BusProtocols, Protocols
 from canc.protocols.recognition import recognise
 from canc.rule_stage import RuleContext
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.frames import Frames, format_id, split_stream
 from canc_runtime.rules import RULE_NAMES
 

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.inspection.diagnostic import CONSECUTIVE, FIRST, FLOW_CONTROL, SHAPES, SINGLE, shapes
 from canc.protocols.addressing import is_reserved_for_diagnostics
+from canc.protocols.diagnostic import CONSECUTIVE, FIRST, FLOW_CONTROL, SHAPES, SINGLE, shapes
 from canc.protocols.services import NEGATIVE_RESPONSE, RESPONSE_BIT, SERVICES
 from canc_runtime.frames import CLASSIC_BYTES, SECOND, Frames, split_stream
 

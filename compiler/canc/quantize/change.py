@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from canc.package.compiled import compile_for_host
 from canc.quantize.calibration import LEAST_ROWS
 from canc.quantize.model import quantize
 from canc.quantize.probe import Floats
 from canc.quantize.stage import describe
-from canc.train.compiled import compile_for_host
 from canc_runtime.errors import CancError, Note
 
 _HELD_OUT = 4  # one sample in so many

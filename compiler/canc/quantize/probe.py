@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.lower.graph import rewired
+from canc.package.compiled import compile_for_host
 from canc.quantize.network import Draft, Network
-from canc.train.compiled import compile_for_host
 
 Floats = NDArray[np.float32]
 

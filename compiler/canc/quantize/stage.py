@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.cache import Arrays, cached
 from canc.progress import Progress
-from canc.train.cache import Arrays, cached
 from canc_runtime.errors import Note
 
 if TYPE_CHECKING:

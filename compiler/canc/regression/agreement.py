@@ -8,9 +8,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from canc.inspection.wording import counted
 from canc.regression.report import AGREEMENT, Outcome
 from canc.regression.verdicts import Verdicts
+from canc.wording import counted
 from canc_runtime.artifact import Artifact
 from canc_runtime.errors import Note
 from canc_runtime.frames import Frames

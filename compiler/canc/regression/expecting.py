@@ -5,12 +5,12 @@ from __future__ import annotations
 from scipy.special import gammaincinv
 
 from canc.evaluate.detection import HOUR, Detection
-from canc.inspection.wording import counted
 from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.expectations import AMOUNT, METRICS, Expectation
 from canc.regression.record import cost_figures
 from canc.regression.report import EXPECT, Outcome
 from canc.tables.measures import Figures
+from canc.wording import counted
 from canc_runtime.manifest import Manifest
 
 _FORMATS = {SHARE.name: "{:.2%}", RATE.name: "{:,.4g}/h", SIZE.name: "{:,} B", AMOUNT.name: "{:.4g}"}

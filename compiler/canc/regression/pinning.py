@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import count
 
-from canc.inspection.wording import counted
 from canc.regression.record import Origin, Recorded, RecordedCost, RecordedVerdicts
 from canc.regression.report import RECORD, Outcome
 from canc.regression.verdicts import Verdicts
+from canc.wording import counted
 
 VERDICTS, COST = "recorded verdicts", "recorded cost"
 _RETRAINED = "this machine trained other weights than the one that recorded"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.inspection.wording import counted
+from canc.wording import counted
 from canc_runtime.artifact import Artifact, predict_inputs
 from canc_runtime.frames import EXTENDED, SECOND, Frames, format_id
 from canc_runtime.replay import Result

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from canc.payload.database import Signal
 from canc.payload.pages import Place, on_page
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.frames import ERROR
 
 

@@ -10,7 +10,7 @@ from canc.detector import Detector
 from canc.encoding import Column
 from canc.package.host import HostDetector
 from canc.signatures.model import Signatures
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 
 
 def trial_detector(stage: Signatures, buses: Sequence[str]) -> Detector:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from canc.evaluate.text import format_figure, format_table
-from canc.inspection.wording import counted
 from canc.tables.labelled import Labelled, labelled, noun
 from canc.tables.measures import Figures, measure_parts
+from canc.wording import counted
 from canc_runtime.artifact import Artifact, predict_inputs
 from canc_runtime.errors import CancError, LogError, Note
 from canc_runtime.table_inputs import Keep, numeric_columns, picked_rows

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from canc.inspection.wording import counted
+from canc.wording import counted
 from canc_runtime.errors import LogError, Note
 from canc_runtime.frames import NORMAL
 from canc_runtime.table_inputs import TableInputs, TableLayout, require_columns, table_inputs

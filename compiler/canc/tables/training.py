@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from canc.cache import Arrays
 from canc.language.operator import Learner
 from canc.language.spec import Spec
 from canc.lower.goals import Goals
@@ -16,7 +17,6 @@ from canc.progress import Progress
 from canc.quantize.stage import StageQuantization, quantize_stage
 from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
-from canc.train.cache import Arrays
 from canc.train.examples import Examples, Session
 from canc.train.kept_rows import kept_rows
 from canc.train.stage import fit_stage

@@ -13,7 +13,7 @@ from canc.language.operator import Generator, Pipeline, Step
 from canc.operators.generators import LearnedGenerator
 from canc.payload.pages import Place
 from canc.progress import Progress
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc.train.failures import training_of
 from canc_runtime.errors import CancError
 

@@ -13,9 +13,9 @@ from canc.encoding import Column, Encoding
 from canc.operators.windows import Window
 from canc.package.host import HostDetector
 from canc.rule_stage import Learned
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
+from canc.traffic.truth import window_classes
 from canc.train.examples import Examples, Session
-from canc.train.truth import window_classes
 from canc_runtime.frames import Frames
 from canc_runtime.windows import read_by
 

@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.cache import Arrays
 from canc.export.graph import Graph
 from canc.language.operator import Learner, Pipeline, Step, Transform
 from canc.language.types import Features
 from canc.operators.transforms import Clean, channels, listed
 from canc.operators.trees import DeepForest, TreeLearner
 from canc.operators.windows import Window
+from canc.package.compiled import compile_for_host
 from canc.train.balancing import balanced
-from canc.train.cache import Arrays
-from canc.train.compiled import compile_for_host
 from canc.train.examples import Examples, Session
 from canc_runtime.errors import ModelError
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canc.train.cache import Arrays
+from canc.cache import Arrays
 from canc.train.examples import Examples
 
 _MOST_USUAL_ROWS = 30_000

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from canc.cache import Arrays
 from canc.language.operator import Encoder, Learner, Pipeline
 from canc.rule_stage import RuleContext
 from canc.train.augmentation import Augmenter, derive_seed, generate
-from canc.train.cache import Arrays
 from canc.train.collection import Candidates, Probe, class_counts, collect
 from canc.train.examples import Session
 from canc.train.fitting import fit_steps

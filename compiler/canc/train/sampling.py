@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from canc.progress import Progress
-from canc.train.capture import Capture, Recording
+from canc.traffic.capture import Capture, Recording
 from canc_runtime.errors import Note
 from canc_runtime.frames import Frames
 

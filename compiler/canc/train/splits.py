@@ -18,7 +18,7 @@ from canc.operators.generators import Inject
 from canc.operators.sources import Source
 from canc.progress import Progress
 from canc.rule_stage import RuleContext
-from canc.train.capture import Capture, Recording, Share, fingerprints
+from canc.traffic.capture import Capture, Recording, Share, fingerprints
 from canc.train.sampling import sample
 from canc_runtime.buses import BusMap, without_channels
 from canc_runtime.errors import CancError, LogError, Note

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from canc.cache import Arrays, cached
 from canc.language.operator import Pipeline
 from canc.progress import Progress
-from canc.train.cache import Arrays, cached
 from canc.train.examples import Session
 from canc.train.failures import training_of
 

@@ -11,7 +11,7 @@ from canc.detector import Detector
 from canc.evaluate.detection import counted
 from canc.evaluate.timeline import Timeline
 from canc.package.host import HostDetector
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.frames import SECOND
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.cache import Arrays
 from canc.detector import Detector, Model
 from canc.encoding import Encoding
 from canc.evaluate.detection import Detection, measure
@@ -24,9 +25,8 @@ from canc.package.host import HostDetector
 from canc.progress import Progress
 from canc.quantize.stage import StageQuantization, quantize_stage
 from canc.rule_stage import Learned, RuleContext
+from canc.traffic.capture import Capture
 from canc.train.augmentation import Augmenter, derive_seed, generate
-from canc.train.cache import Arrays
-from canc.train.capture import Capture
 from canc.train.examples import Session
 from canc.train.splits import Splits, load_splits, messages_by_stream
 from canc.train.stage import fit_stage

@@ -13,7 +13,7 @@ from canc.operators.sources import Source
 if TYPE_CHECKING:
     import polars as pl
 
-    from canc.train.capture import Recording
+    from canc.traffic.capture import Recording
 
 _MOST_FRAMES = 4_000_000
 

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from canc.inspection.wording import counted
 from canc.tuning.trial import Trial, ranked
+from canc.wording import counted
 
 _ROWS_SHOWN = 10
 _HEADINGS = {

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.train.capture import Capture
+from canc.traffic.capture import Capture
 from canc_runtime.windows import read_by
 
 
