@@ -35,6 +35,7 @@ class Model:
     sample_probabilities: NDArray[np.float32]
     window: Window | None = None  # a model with one runs in poll, and not in step
     goals: Goals = field(default_factory=Goals)
+    curves: bytes = b"[]"  # see train/curves.py
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from canc.package.artifact import Contents, count_frames, count_inference, model
 from canc.package.cost import Cost
 from canc.quantize.stage import StageQuantization, describe, require_close
 from canc.tables.training import TableModel
+from canc.train.curves import CURVES_FILE, curves_file
 from canc.train.training import Trained
 from canc_runtime.artifact import predict
 from canc_runtime.emulator import Emulator
@@ -50,6 +51,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         BASELINE_FILE: baseline.model_dump_json(indent=2).encode(),
         SEEN_FILE: Seen.of(trained.splits.read).model_dump_json().encode(),
         "spec.canspec": spec.source.encode(),
+        CURVES_FILE: curves_file({stage: model.curves for stage, model in detector.models.items()}),
         **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
         **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.profiles.items()},
     }
