@@ -1,3 +1,5 @@
+import gc
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,6 +10,11 @@ import pytest
 from canc.cli import main
 
 ROOT = Path(__file__).parent.parent
+
+# The workers already fill the cores, so a library's idle threads must not spin. Most objects last to the end.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
