@@ -24,6 +24,7 @@ from canc.quantize.stage import describe
 from canc.tables.evaluation import SEEN_FILE
 from canc.tables.measures import measure_parts
 from canc.tables.training import TableModel
+from canc.train.curves import CURVES_FILE, curves_file
 from canc_runtime.artifact import predict_inputs
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import Machine
@@ -98,6 +99,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
     files = {
         entry["onnx"]: model.onnx,
         "spec.canspec": spec.source.encode(),
+        CURVES_FILE: curves_file({model.name: model.curves}),
         SEEN_FILE: json.dumps({"format_version": 1, "samples": seen}).encode(),
     }
     contents = Contents(

@@ -41,6 +41,7 @@ class TableModel:
     sample_rows: NDArray[np.float32]
     sample_probabilities: NDArray[np.float32]
     goals: Goals
+    curves: bytes  # see train/curves.py
     quantized: StageQuantization | None = None
     float_onnx: bytes | None = None  # where a layer was quantised
 
@@ -72,7 +73,8 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
     arrays = fit_stage(stage, digests, fit, spec.build.seed, progress, reuse)
     samples = arrays["sample_rows"], arrays["sample_probabilities"]
     goals = Goals(spec.build.optimize, arrays["usual_rows"])
-    model = TableModel(stage.name, splits, arrays["onnx"].tobytes(), arrays["classes"].tolist(), *samples, goals)
+    classes, curves = arrays["classes"].tolist(), arrays["curves"].tobytes()
+    model = TableModel(stage.name, splits, arrays["onnx"].tobytes(), classes, *samples, goals, curves)
     if spec.build.precision == "float":
         return model
     rounded, how = quantize_stage(stage.name, model, arrays["calibration_rows"], spec.build.precision, progress, reuse)

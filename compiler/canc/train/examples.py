@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.progress import Progress
+from canc.train.curves import Curve
 
 
 @dataclass(frozen=True)
 class Session:
     seed: int
     progress: Progress
+    record: Callable[[Curve], None] = lambda _: None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -45,6 +46,11 @@ def fit_steps(
     graph = Graph(train.rows.shape[1:], names)
     if binary and not isinstance(learner, TreeLearner):
         graph.mark_as_bits()
+    curves: list[dict[str, object]] = []
+
+    def session_of(step: Step) -> Session:
+        return replace(session, record=lambda curve: curves.append({"step": step.keyword, **curve}))
+
     whole = (train, validation)
     per_row = pipeline.window is not None and steps[0] is not pipeline.window
     if per_row:
@@ -55,7 +61,7 @@ def fit_steps(
             _require_finite(step, (train, validation), graph)
             before = graph.value
             with graph.layer(step.keyword):
-                step.fit(train, validation, graph, session)
+                step.fit(train, validation, graph, session_of(step))
             train, validation = (part.with_rows(graph.evaluate(part.rows, before)) for part in (train, validation))
         elif isinstance(step, Window) and per_row:
             shape = (step.size, *train.rows.shape[1:])
@@ -76,7 +82,8 @@ def fit_steps(
     # A deep forest balances each of its folds by itself.
     balancers = [] if isinstance(learner, DeepForest) else getattr(learner, "balance", [])
     with graph.layer(learner.keyword):
-        predictor = learner.fit(balanced(balancers, train, session.seed, session.progress), validation, graph, session)
+        learned = balanced(balancers, train, session.seed, session.progress)
+        predictor = learner.fit(learned, validation, graph, session_of(learner))
     expected = predictor(train.rows[sample])
     # A predictor masks a row whose result hangs on how a float was rounded.
     checked = ~np.ma.getmaskarray(expected).reshape(len(sample), -1).any(axis=1)
@@ -84,6 +91,7 @@ def fit_steps(
     return {
         "onnx": np.frombuffer(graph.model([len(train.classes) or 1]).SerializeToString(), np.uint8),
         "classes": np.array(train.classes),
+        "curves": np.frombuffer(json.dumps(curves).encode(), np.uint8),
         "sample_rows": raw_sample[checked],
         "sample_probabilities": np.asarray(expected, np.float32)[checked],
     }

@@ -173,7 +173,8 @@ class _Trainer:
         classes = arrays["classes"].tolist()
         _note_unlearned_kinds(stage, classes)
         goals = Goals(self.spec.build.optimize, arrays["usual_rows"])
-        return Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window, goals), arrays["calibration_rows"]
+        model = Model(arrays["onnx"].tobytes(), encoding, classes, *samples, window, goals, arrays["curves"].tobytes())
+        return model, arrays["calibration_rows"]
 
     def _fit(self, stage: Pipeline, captures: list[Capture], fit: Callable[[Session], Arrays]) -> Arrays:
         def announced(session: Session) -> Arrays:
