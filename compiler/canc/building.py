@@ -71,9 +71,9 @@ def table_phases(
     spec: Spec, splits: TableSplits, target: Target, output: Path, progress: Progress, cache: bool
 ) -> Iterator[Any]:
     """The phases from training on, for tables that have been read."""
+    from canc.contents.table import table_contents, table_sources
     from canc.package.artifact import write_artifact
-    from canc.tables.contents import table_contents, table_sources
-    from canc.tables.training import train_on_tables
+    from canc.train.tables import train_on_tables
 
     model = train_on_tables(spec, splits, progress, cache)
     yield model
@@ -86,9 +86,9 @@ def table_phases(
 
 
 def _frame_phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:
+    from canc.contents.detector import detector_contents
     from canc.emit.detector import detector_sources
     from canc.package.artifact import write_artifact
-    from canc.package.contents import detector_contents
     from canc.train.training import train
 
     trained = train(spec, progress, reuse=cache)

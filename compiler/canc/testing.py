@@ -13,6 +13,8 @@ from typing import Any
 
 from canc.building import build, table_phases
 from canc.evaluate.detection import Detection
+from canc.evaluate.table_measures import Figures
+from canc.evaluate.tables import measure_artifact
 from canc.language.checker import check
 from canc.language.spec import Spec
 from canc.package.folder import require_replaceable
@@ -25,8 +27,6 @@ from canc.regression.pinning import Pins
 from canc.regression.record import Origin, RecordedCost, cost_figures, read_record, record_path, update_record
 from canc.regression.report import AGREEMENT, EXPECT, RECORD, Outcome, Report
 from canc.regression.verdicts import Verdicts
-from canc.tables.evaluation import measure_artifact
-from canc.tables.measures import Figures
 from canc.tables.splits import load_table_splits
 from canc.train.splits import load_splits, test_captures
 from canc_runtime.artifact import Artifact

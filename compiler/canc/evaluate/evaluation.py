@@ -12,9 +12,9 @@ from typing import Any
 from canc.evaluate.baseline import BASELINE_FILE, BASELINE_STAGES, Baseline
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.seen import SEEN_FILE, Seen
+from canc.evaluate.tables import TableEvaluation, evaluate_tables
 from canc.evaluate.text import render
 from canc.inspection.watch import watch_clock
-from canc.tables.evaluation import TableEvaluation, evaluate_tables
 from canc.traffic.capture import Capture
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels, without_channels

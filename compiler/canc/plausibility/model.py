@@ -103,7 +103,7 @@ class Plausibility(Learned):
         return [signal for source in self.sources for signal in source.signals]
 
     def code(self, stage: str, prefix: str, buses: Sequence[str]) -> StageCode:
-        from canc.plausibility.tables import PlausibilityCode
+        from canc.plausibility.code import PlausibilityCode
 
         return PlausibilityCode(self, stage, prefix)
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from canc.detector import Detector
 from canc.encoding import Column
 from canc.package.host import HostDetector
+from canc.plausibility.code import PlausibilityCode
 from canc.plausibility.model import Check, Plausibility
 from canc.plausibility.series import BLOCK
-from canc.plausibility.tables import PlausibilityCode
 from canc.rule_stage import Learned, StageCode
 from canc_runtime.frames import Frames
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from canc.payload.fields import Field, Payloads
 from canc.payload.pages import FEWEST_FRAMES, Page, described_pages, learned_pages, on_page, spare_bits
+from canc.plausibility.code import RESTS
 from canc.plausibility.model import Signal, Source
-from canc.plausibility.tables import RESTS
 from canc.profile.model import Message, Profile
 from canc.rule_stage import RuleContext
 from canc_runtime.frames import SECOND, Frames, split_stream

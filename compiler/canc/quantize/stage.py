@@ -19,7 +19,7 @@ from canc_runtime.errors import Note
 if TYPE_CHECKING:
     from canc.detector import Model
     from canc.quantize.model import LayerNames
-    from canc.tables.training import TableModel
+    from canc.train.tables import TableModel
 
 AnyModel = TypeVar("AnyModel", "Model", "TableModel")
 

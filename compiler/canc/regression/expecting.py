@@ -5,11 +5,11 @@ from __future__ import annotations
 from scipy.special import gammaincinv
 
 from canc.evaluate.detection import HOUR, Detection
+from canc.evaluate.table_measures import Figures
 from canc.language.arguments import RATE, SHARE, SIZE
 from canc.language.expectations import AMOUNT, METRICS, Expectation
 from canc.regression.record import cost_figures
 from canc.regression.report import EXPECT, Outcome
-from canc.tables.measures import Figures
 from canc.wording import counted
 from canc_runtime.manifest import Manifest
 

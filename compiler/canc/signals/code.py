@@ -11,7 +11,7 @@ from canc.emit.c_text import block
 from canc.encoding import Column, Encoding
 from canc.payload.fields import Field
 from canc.payload.pages import Place
-from canc.plausibility.tables import c_field
+from canc.plausibility.code import c_field
 from canc.signals.recorded import Recorded
 from canc_runtime.frames import split_stream
 

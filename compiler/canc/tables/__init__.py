@@ -1,1 +1,1 @@
-"""Tables as data: loading, splitting, training, packaging and measuring."""
+"""Tables as data: loading, labelling and splitting."""

@@ -16,8 +16,8 @@ from canc.language.spec import Spec
 from canc.package.artifact import Contents, count_frames, count_inference, model_entries
 from canc.package.cost import Cost
 from canc.quantize.stage import StageQuantization, describe, require_close
-from canc.tables.training import TableModel
 from canc.train.curves import CURVES_FILE, curves_file
+from canc.train.tables import TableModel
 from canc.train.training import Trained
 from canc_runtime.artifact import predict
 from canc_runtime.emulator import Emulator

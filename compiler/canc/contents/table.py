@@ -12,19 +12,19 @@ import numpy as np
 import onnx
 import polars as pl
 
+from canc.contents.detector import require_agreement
 from canc.emit.c_text import constants, lines, render
 from canc.emit.sources import GoldenSamples, Sources, model_sources
+from canc.evaluate.table_measures import measure_parts
+from canc.evaluate.tables import SEEN_FILE
 from canc.language.spec import Spec
 from canc.lower.model import lower_model
 from canc.package.artifact import Contents, count_inference, model_entries
-from canc.package.contents import require_agreement
 from canc.package.cost import Cost
 from canc.package.host import load_on_host
 from canc.quantize.stage import describe
-from canc.tables.evaluation import SEEN_FILE
-from canc.tables.measures import measure_parts
-from canc.tables.training import TableModel
 from canc.train.curves import CURVES_FILE, curves_file
+from canc.train.tables import TableModel
 from canc_runtime.artifact import predict_inputs
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import Machine

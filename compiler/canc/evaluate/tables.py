@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from canc.evaluate.table_measures import Figures, measure_parts
 from canc.evaluate.text import format_figure, format_table
 from canc.tables.labelled import Labelled, labelled, noun
-from canc.tables.measures import Figures, measure_parts
 from canc.wording import counted
 from canc_runtime.artifact import Artifact, predict_inputs
 from canc_runtime.errors import CancError, LogError, Note

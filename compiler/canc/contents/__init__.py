@@ -1,0 +1,1 @@
+"""What a trained detector or table model puts into its artifact."""
