@@ -2,16 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from canc_runtime.errors import CancError
 from canc_runtime.exports import lazy_exports
 
 __all__ = [
+    "EXAMPLES",
+    "Artifact",
     "CancError",
+    "Evaluation",
+    "Event",
+    "Frames",
+    "MissingExtra",
+    "Note",
+    "ReadOptions",
+    "Result",
+    "Spec",
     "SpecError",
+    "__version__",
     "build",
     "build_until",
     "check",
     "compile",
+    "convert",
     "diff",
     "draft_pack",
     "endorse",
@@ -20,42 +31,51 @@ __all__ = [
     "finish_pack",
     "generate",
     "init",
+    "init_example",
     "inspect",
+    "load",
     "measure",
     "mine",
     "mine_reports",
     "pack",
+    "read_chunks",
+    "read_log",
+    "read_table",
+    "simulate",
     "test",
     "try_signatures",
     "tune",
+    "write_log",
 ]
 
 if TYPE_CHECKING:
     from canc.building import build, build_until
     from canc.compiling import compile
+    from canc.converting import convert
     from canc.diffing.difference import diff
-    from canc.evaluate.evaluation import eval
+    from canc.evaluate.evaluation import Evaluation, eval
     from canc.explaining import explain
     from canc.generating import generate
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check
+    from canc.language.spec import Spec
     from canc.mining.fleet import mine_reports
     from canc.mining.logs import mine
     from canc.mining.trying import try_signatures
     from canc.packing.endorsing import endorse
     from canc.packing.signing import draft_pack, finish_pack, pack
+    from canc.simulating import simulate
     from canc.starter import init
+    from canc.starter_examples import EXAMPLES, init_example
     from canc.testing import measure, test
     from canc.tuning.search import tune
+    from canc.versions import __version__
+    from canc_runtime.artifact import Artifact, load
+    from canc_runtime.errors import CancError, MissingExtra, Note
+    from canc_runtime.events import Event
+    from canc_runtime.frames import Frames
+    from canc_runtime.logs import ReadOptions, read_chunks, read_log, write_log
+    from canc_runtime.replay import Result
+    from canc_runtime.tables import read_table
 else:
-    __getattr__ = lazy_exports(
-        __name__,
-        {"compile": "compiling", "init": "starter", "inspect": "inspection.report", "diff": "diffing.difference"}
-        | {"eval": "evaluate.evaluation", "explain": "explaining", "tune": "tuning.search", "generate": "generating"}
-        | {"endorse": "packing.endorsing"}
-        | dict.fromkeys(("draft_pack", "finish_pack", "pack"), "packing.signing")
-        | {"mine": "mining.logs", "mine_reports": "mining.fleet", "try_signatures": "mining.trying"}
-        | dict.fromkeys(("measure", "test"), "testing")
-        | dict.fromkeys(("build", "build_until"), "building")
-        | dict.fromkeys(("SpecError", "check"), "language.checker"),
-    )
+    __getattr__, __dir__ = lazy_exports(__name__)

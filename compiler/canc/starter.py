@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Template
 
 from canc.inspection.watch import watch_clock
+from canc.starter_examples import refuse_losing_edits
 from canc_runtime.buses import without_channels
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, path_list, refuse_overwriting_input, replacing
@@ -34,7 +35,7 @@ def init(
     logs: StrPath | Iterable[StrPath],
     output: StrPath,
     *,
-    dbc: StrPath | Mapping[str, StrPath] | None = None,
+    dbc: StrPath | Mapping[str, StrPath | Sequence[StrPath]] | None = None,
     drop_channels: Sequence[str] = (),
     options: ReadOptions | None = None,
     force: bool = False,
@@ -44,12 +45,12 @@ def init(
     `dbc` is one file for every bus, or a file for each channel name; the name "" stands for all the others.
     """
     paths, output, options = path_list(logs), Path(output), options or ReadOptions()
-    databases = dbc if isinstance(dbc, Mapping) else {"": dbc} if dbc else {}
+    databases = _one_a_channel(dbc if isinstance(dbc, Mapping) else {"": dbc} if dbc else {})
     if not paths:
         raise CancError("name at least one log to learn from")
-    refuse_overwriting_input(output, *paths, *map(Path, databases.values()))
-    if output.exists() and output.stat().st_size and not force:
-        raise CancError(f"{output} exists and may hold your edits; choose another name, or pass --force to replace it")
+    refuse_overwriting_input(output, *paths, *databases.values())
+    if not force:
+        refuse_losing_edits(output)
     surveys = {path: _survey(path, options, drop_channels) for path in paths}
     train = [f"    {_source(path, output.parent, options)},  # {survey}\n" for path, survey in surveys.items()]
     dropping = f"  drop_channels = [{', '.join(map(quote, drop_channels))}]\n" if drop_channels else ""
@@ -59,6 +60,13 @@ def init(
     with replacing(output) as file:
         file.write(text.encode())
     return output
+
+
+def _one_a_channel(dbc: Mapping[str, StrPath | Sequence[StrPath]]) -> dict[str, Path]:
+    listed = {channel: path_list(files) for channel, files in dbc.items()}
+    if any(len(files) != 1 for files in listed.values()):
+        raise CancError("a bus takes one DBC file; give each file its channel, as in --dbc can0=powertrain.dbc")
+    return {channel: file for channel, (file,) in listed.items()}
 
 
 def _survey(log: Path, options: ReadOptions, dropped: Sequence[str]) -> _Survey:
@@ -79,7 +87,7 @@ def _source(log: Path, folder: Path, options: ReadOptions) -> str:
     return f"frames({', '.join([_spell_path(log, folder), *given])})" if given else _spell_path(log, folder)
 
 
-def _bus_blocks(surveys: list[_Survey], databases: Mapping[str, StrPath], folder: Path) -> str:
+def _bus_blocks(surveys: list[_Survey], databases: Mapping[str, Path], folder: Path) -> str:
     channels = sorted({channel for survey in surveys for channel in survey.channels})
     if unknown := [name for name in databases if name and name not in channels]:
         raise CancError(f"the logs have no channel {unknown[0]} for a DBC; they have {', '.join(channels)}")
@@ -92,8 +100,8 @@ def _bus_blocks(surveys: list[_Survey], databases: Mapping[str, StrPath], folder
         if path := next((databases[channel] for channel in (*group, "") if channel in databases), None):
             from canc.payload.dbc import read_dbc
 
-            read_dbc(Path(path))
-            settings.append(f"dbc = {_spell_path(Path(path), folder)}")
+            read_dbc(path)
+            settings.append(f"dbc = {_spell_path(path, folder)}")
         blocks.append(f"bus {name} {{ {', '.join(settings)} }}\n")
     return "".join(blocks)
 

@@ -18,6 +18,8 @@ _LIBRARIES = (
 )
 _OPTIONAL = ("lightgbm",)
 
+__version__ = version("canc")
+
 
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL))}

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from canc_runtime.errors import CancError
 from canc_runtime.exports import lazy_exports
 
 __all__ = [
@@ -10,9 +9,10 @@ __all__ = [
     "CancError",
     "Event",
     "Frames",
+    "MissingExtra",
+    "Note",
     "ReadOptions",
     "Result",
-    "convert",
     "load",
     "read_chunks",
     "read_log",
@@ -22,15 +22,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact, load
+    from canc_runtime.errors import CancError, MissingExtra, Note
     from canc_runtime.events import Event
     from canc_runtime.frames import Frames
-    from canc_runtime.logs import ReadOptions, convert, read_chunks, read_log, write_log
+    from canc_runtime.logs import ReadOptions, read_chunks, read_log, write_log
     from canc_runtime.replay import Result
     from canc_runtime.tables import read_table
 else:
-    __getattr__ = lazy_exports(
-        __name__,
-        {"Event": "events", "Frames": "frames", "Result": "replay", "read_table": "tables"}
-        | dict.fromkeys(("Artifact", "load"), "artifact")
-        | dict.fromkeys(("ReadOptions", "convert", "read_chunks", "read_log", "write_log"), "logs"),
-    )
+    __getattr__, __dir__ = lazy_exports(__name__)

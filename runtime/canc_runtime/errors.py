@@ -27,3 +27,7 @@ class ModelError(CancError):
 
 class BudgetError(CancError):
     """The compiled code does not fit its target."""
+
+
+class MissingExtra(CancError):
+    """An optional part of canc is not installed. The message has the command that installs it."""

@@ -1,16 +1,25 @@
 """Package attributes that are imported on first use, so that a command loads only the libraries that it needs."""
 
+import ast
 import importlib
+import sys
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
 
 
-def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
-    """A module-level `__getattr__`. `modules` gives the submodule that defines each name."""
+def lazy_exports(package: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, for the names that it imports under `if TYPE_CHECKING`."""
+    module = sys.modules[package]
+    homes = {
+        alias.name: node.module
+        for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes()))
+        if isinstance(node, ast.ImportFrom) and node.module
+        for alias in node.names
+    }
 
-    def export(name: str) -> Any:
-        if name not in modules:
+    def export(name: str) -> object:
+        if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+        return getattr(importlib.import_module(homes[name]), name)
 
-    return export
+    return export, lambda: list(module.__all__)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
+import importlib
 import io
 import os
 import signal
@@ -12,52 +12,20 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from canc.cli import (
-    build,
-    check,
-    compile,
-    convert,
-    diff,
-    eval,
-    explain,
-    fleet,
-    generate,
-    init,
-    inspect,
-    keygen,
-    pack,
-    run,
-    signatures,
-    simulate,
-    targets,
-    terminal,
-    test,
-    tune,
-)
+from canc.cli.parser import CommandParser, ShowVersion
 from canc_runtime.errors import CancError, Note
 
-_COMMANDS = (
-    init,
-    check,
-    tune,
-    build,
-    compile,
-    run,
-    explain,
-    eval,
-    test,
-    diff,
-    inspect,
-    convert,
-    signatures,
-    simulate,
-    generate,
-    targets,
-    terminal,
-    keygen,
-    pack,
-    fleet,
-)
+_GROUPS = {
+    "Logs": ("inspect", "convert", "simulate", "generate"),
+    "Specs": ("init", "check", "tune"),
+    "Building": ("build", "compile", "targets"),
+    "Running and measuring": ("run", "explain", "eval", "test", "diff"),
+    "Updates and fleets": ("signatures", "keygen", "pack", "fleet", "terminal"),
+    "Your editor and shell": ("completion",),
+}
+_FIRST_STEPS = """\
+Start with `canc init LOG...`, or without a log, `canc init --example quickstart`.
+`canc COMMAND --help` lists a command's options."""
 _USER_ERROR, _BUG, _INTERRUPTED, _CLOSED_PIPE = 2, 70, 130, 141
 _OBJECTS_BETWEEN_SWEEPS = 200_000
 
@@ -70,16 +38,17 @@ def run_process() -> int:
     return status
 
 
+def command_parser() -> CommandParser:
+    parser = CommandParser(prog="canc", description="A compiler for CAN-bus intrusion detectors.", epilog=_FIRST_STEPS)
+    parser.add_argument("--version", action=ShowVersion, nargs=0, help="show canc's version and exit")
+    parser.add_commands(
+        {title: [importlib.import_module(f"{__name__}.{name}") for name in names] for title, names in _GROUPS.items()}
+    )
+    return parser
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="canc", description="A compiler for CAN-bus intrusion detectors.")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in _COMMANDS:
-        subparser = subparsers.add_parser(
-            command.__name__.rpartition(".")[2], help=command.__doc__, description=command.__doc__
-        )
-        command.add_arguments(subparser)
-        subparser.set_defaults(execute=command.execute)
-    options = parser.parse_args(arguments)
+    options = command_parser().parse_args(arguments)
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) == signal.SIG_DFL:
             signal.signal(ending, signal.default_int_handler)  # so that temporary folders are removed

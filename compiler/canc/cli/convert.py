@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import canc_runtime
+import canc
 from canc.cli.options import add_reading, reading_options, reading_progress
 
 
@@ -14,11 +14,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from canc.inspection.watch import watch_clock
-    from canc_runtime.files import refuse_overwriting_input
-
-    refuse_overwriting_input(options.output, options.log)
     with reading_progress(options.log) as progress:
-        chunks = canc_runtime.read_chunks(options.log, reading_options(options), progress=progress)
-        count = canc_runtime.write_log(watch_clock(chunks, str(options.log)), options.output)
+        count = canc.convert(options.log, options.output, options=reading_options(options), progress=progress)
     print(f"Wrote {count:,} frames to {options.output}")

@@ -11,9 +11,8 @@ _FOR_ENDORSING = ("root", "epoch", "artifact", "unsigned", "signature")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    job = parser.add_mutually_exclusive_group(required=True)
-    job.add_argument("name", type=Path, nargs="?", metavar="NAME", help="write NAME.key and NAME.pub")
-    job.add_argument("--endorse", type=Path, metavar="KEY.pub", help="write KEY.endorsement")
+    parser.add_argument("name", type=Path, nargs="?", metavar="NAME", help="write NAME.key and NAME.pub")
+    parser.add_argument("--endorse", type=Path, metavar="KEY.pub", help="write KEY.endorsement")
     parser.add_argument("--encrypt", action="store_true", help="ask for a passphrase to protect the new key")
     add_passphrase_file(parser)
     endorsing = parser.add_argument_group("endorsing")
@@ -28,6 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
+    if bool(options.name) == bool(options.endorse):
+        raise CancError("give either a NAME for a new key, or --endorse KEY.pub")
     if options.endorse:
         _endorse(options)
     else:

@@ -91,8 +91,7 @@ def _kept(text: str) -> tuple[str, str]:
 
 def add_replay(parser: ArgumentParser, needs_log: bool = True) -> None:
     parser.add_argument("artifact", type=Path, metavar="DIR")
-    # With nargs="?", argparse would refuse an option between DIR and LOG.
-    parser.add_argument("log", type=Path, metavar="LOG" if needs_log else "[LOG]").required = needs_log
+    parser.add_argument("log", type=Path, metavar="LOG", nargs=None if needs_log else "?")
     parser.add_argument(
         "--mode",
         action="append",
@@ -112,10 +111,10 @@ def _mode(text: str) -> tuple[float, str]:
     return float(match[1] or BEFORE_ANY_LOG), match[2].lower()
 
 
-def dbc_files(arguments: list[str]) -> dict[str, Path]:
-    """Each `[CHANNEL=]FILE`, by its channel or by ""."""
-    named = (text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text) for text in arguments)
-    return {channel: Path(file) for channel, file in named}
+def dbc_files(arguments: list[str]) -> dict[str, list[Path]]:
+    """The files of each `[CHANNEL=]FILE`, by channel or by ""."""
+    named = [text.split("=", 1) if "=" in text and not Path(text).exists() else ("", text) for text in arguments]
+    return {channel: [Path(file) for own, file in named if own == channel] for channel, _ in named}
 
 
 def _channel(text: str) -> tuple[str, str]:

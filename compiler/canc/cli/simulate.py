@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import canc_runtime
+import canc
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,14 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from canc.traffic.attacks import inject
-    from canc.traffic.simulator import simulate
-
-    frames = simulate(options.seconds, options.seed, vehicle=options.vehicle)
-    if options.attacks:
-        injection = inject(frames, options.attacks, options.seed, events=1)
-        frames = injection.frames
-        for attack in injection.attacks:
-            print(f"{attack.kind} from {attack.start_us / 1e6:.2f} s to {attack.end_us / 1e6:.2f} s")
-    canc_runtime.write_log(frames, options.output)
+    settings = {name: getattr(options, name) for name in ("seed", "vehicle", "attacks")}
+    frames = canc.simulate(options.seconds, **settings, progress=print)
+    canc.write_log(frames, options.output)
     print(f"Wrote {len(frames):,} frames to {options.output}")
