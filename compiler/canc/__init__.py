@@ -32,6 +32,7 @@ __all__ = [
     "generate",
     "init",
     "init_example",
+    "inject",
     "inspect",
     "load",
     "measure",
@@ -64,7 +65,7 @@ if TYPE_CHECKING:
     from canc.mining.trying import try_signatures
     from canc.packing.endorsing import endorse
     from canc.packing.signing import draft_pack, finish_pack, pack
-    from canc.simulating import simulate
+    from canc.simulating import inject, simulate
     from canc.starter import init
     from canc.starter_examples import EXAMPLES, init_example
     from canc.testing import measure, test

@@ -6,18 +6,19 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from canc_runtime.buses import BusMap, Channels
+from canc_runtime.dataframes import Log, frames_of
 from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.loading import Packs
-from canc_runtime.logs import read_chunks, read_log
+from canc_runtime.logs import read_chunks
 from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
@@ -36,6 +37,14 @@ def load(folder: StrPath) -> Artifact:
     return Artifact(Path(folder))
 
 
+class Footprint(NamedTuple):
+    """The main figures of the manifest's `cost`."""
+
+    flash_bytes: int
+    ram_bytes: int
+    instructions: int | None  # the mean for a frame or an inference, on a target that has an emulator
+
+
 class Artifact:
     """A detector from `canc build` or a model from `canc compile`. Cortex-M code runs in an emulator."""
 
@@ -44,9 +53,14 @@ class Artifact:
         self.manifest = read_manifest(folder)
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
 
+    @property
+    def cost(self) -> Footprint:
+        cost = self.manifest["cost"]
+        return Footprint(cost["flash_bytes"], cost["ram_bytes"], cost.get("instructions"))
+
     def run(
         self,
-        log: StrPath | Frames,
+        log: Log,
         channels: Channels | None = None,
         modes: Modes | None = None,
         *,
@@ -57,13 +71,12 @@ class Artifact:
 
         `packs` are bytes or paths: one or several to load first, or a mapping from seconds on the log's clock.
         """
-        frames = log if isinstance(log, Frames) else read_log(log)
-        (result,) = self.stream(frames, channels, modes, exact_scores=exact_scores, packs=packs)
+        (result,) = self.stream(frames_of(log), channels, modes, exact_scores=exact_scores, packs=packs)
         return result
 
     def stream(
         self,
-        log: StrPath | Frames | Iterable[Frames],
+        log: Log | Iterable[Frames],
         channels: Channels | None = None,
         modes: Modes | None = None,
         *,
@@ -77,7 +90,9 @@ class Artifact:
         `between` is called before each chunk, and may load a pack.
         """
         replay = self.replay(modes, exact_scores, packs)
-        chunks = [log] if isinstance(log, Frames) else read_chunks(log) if isinstance(log, str | PathLike) else log
+        if isinstance(log, Frames | pl.DataFrame):
+            log = [frames_of(log)]
+        chunks = read_chunks(log) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
         return replay.stream(map(buses.assign, chunks), buses.kept, between)
 
@@ -121,7 +136,7 @@ class Artifact:
         prefix, is_detector = self.manifest["prefix"], self.manifest["kind"] == "detector"
         run_self_test(self.machine, prefix, None if is_detector else self.manifest["models"][prefix])
 
-    def predict(self, rows: ArrayLike, stage: str | None = None) -> NDArray[np.float32]:
+    def predict(self, rows: ArrayLike | pl.DataFrame, stage: str | None = None) -> NDArray[np.float32]:
         """Run the compiled model, or the named stage's, on one input or on a batch of them."""
         models = self.manifest["models"]
         if stage is None and len(models) == 1:
@@ -130,7 +145,7 @@ class Artifact:
             raise CancError(f"name one of this artifact's models: {', '.join(models) or 'it has none'}")
         return predict(self.machine, models[stage], rows)
 
-    def classify(self, rows: ArrayLike) -> NDArray[np.uint32]:
+    def classify(self, rows: ArrayLike | pl.DataFrame) -> NDArray[np.uint32]:
         """The index of a tree classifier's class for each input, found without its exact scores."""
         models = [model for model in self.manifest["models"].values() if "classify" in model]
         if not models:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from canc_runtime.errors import LogError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from canc_runtime.read_options import ReadOptions
 
 # The bits of `Frames.flags`. canc.h gives the first four the same values.
 EXTENDED, REMOTE, FD, ERROR, BIT_RATE_SWITCH, ERROR_PASSIVE, TRANSMITTED = 1, 2, 4, 8, 16, 32, 64
@@ -75,6 +80,19 @@ class Frames:
             buses=tuple(buses),
             classes=tuple(classes),
         )
+
+    @staticmethod
+    def from_polars(table: pl.DataFrame, options: ReadOptions | None = None) -> Frames:
+        """Columns are found by name as in a Parquet log: a time, an ID and a payload, at least."""
+        from canc_runtime.dataframes import table_frames
+
+        return table_frames(table, options)
+
+    def to_polars(self) -> pl.DataFrame:
+        """A row for each frame: time_us, bus, id, flags, length, data and label."""
+        from canc_runtime.dataframes import frame_table
+
+        return frame_table(self)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Frames]) -> Frames:

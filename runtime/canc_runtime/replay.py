@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from canc_runtime.dataframes import event_table, verdict_table
 from canc_runtime.errors import CancError
 from canc_runtime.events import EVENT, NO_STAGE, WINDOW_VERDICT, Event
 from canc_runtime.frames import SECOND, Frames
@@ -57,6 +59,14 @@ class Result:
     @property
     def alarms(self) -> list[Event]:
         return [event for event in self.events if event.is_alarm]
+
+    def to_polars(self) -> pl.DataFrame:
+        """The columns of `Frames.to_polars`, and then each frame's verdict, stage and score."""
+        return verdict_table(self)
+
+    def events_to_polars(self) -> pl.DataFrame:
+        """A row for each event, with the fields of `Event`. `id` is a number, as in the other tables."""
+        return event_table(self.events)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from canc.cli.parser import CommandParser, ShowVersion
 from canc_runtime.errors import CancError, Note
 
 _GROUPS = {
-    "Logs": ("inspect", "convert", "simulate", "generate"),
+    "Logs": ("inspect", "convert", "simulate", "inject", "generate"),
     "Specs": ("init", "check", "tune"),
     "Building": ("build", "compile", "targets"),
     "Running and measuring": ("run", "explain", "eval", "test", "diff"),

@@ -1,5 +1,6 @@
 """Write a labelled log of a simulated drive."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -15,7 +16,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    settings = {name: getattr(options, name) for name in ("seed", "vehicle", "attacks")}
-    frames = canc.simulate(options.seconds, **settings, progress=print)
-    canc.write_log(frames, options.output)
-    print(f"Wrote {len(frames):,} frames to {options.output}")
+    write_attacked(canc.simulate(options.seconds, seed=options.seed, vehicle=options.vehicle), options)
+
+
+def write_attacked(frames: "canc.Frames", options: Namespace) -> None:
+    lines: list[str] = []
+    count = canc.write_log(
+        canc.inject(frames, options.attacks, seed=options.seed, progress=lines.append), options.output
+    )
+    if "suppress" in options.attacks:
+        warnings.warn("suppress labels no frame, so `canc eval` counts its alarms as false", canc.Note, stacklevel=1)
+    print(*lines, f"Wrote {count:,} frames to {options.output}", sep="\n")
