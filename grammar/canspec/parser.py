@@ -35,7 +35,7 @@ def parse(source: str) -> tuple[syntax.Document, list[Diagnostic]]:
     diagnostics: list[Diagnostic] = []
     unparsed: list[Token] = []
     open_brace: Token | None = None
-    for line in _logical_lines(source):
+    for line in logical_lines(source):
         if open_brace and _starts_item(line):
             diagnostics.append(_close_block(parser, open_brace))
             open_brace = None
@@ -58,6 +58,11 @@ def parse(source: str) -> tuple[syntax.Document, list[Diagnostic]]:
     return syntax.Document(tuple(item for item in items if item), names), diagnostics
 
 
+def lexemes(source: str) -> Iterator[str]:
+    """Every token, comment and line feed, as it is written."""
+    return (str(token) for token in _grammar().lex(source, dont_ignore=True) if token.type != "SPACE")
+
+
 @functools.cache
 def _grammar() -> Lark:
     text = Path(__file__).with_name("canspec.lark").read_text(encoding="utf-8")
@@ -72,7 +77,7 @@ def _checkpoint(parser: InteractiveParser) -> InteractiveParser:
     return copy
 
 
-def _logical_lines(source: str) -> Iterator[list[Token]]:
+def logical_lines(source: str) -> Iterator[list[Token]]:
     """Lines with their continuations joined, each ending in its newline."""
     physical: list[list[Token]] = [[]]
     for token in _grammar().lex(source + "\n"):

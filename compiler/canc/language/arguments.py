@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
 
+from canc.language.types import Type
 from canspec.diagnostics import suggest
 
 
@@ -33,10 +35,26 @@ class Quantity:
     unit: str
 
 
+@dataclass(frozen=True)
+class Form:
+    """Tells the reference and the editor what an argument with a validator of its own accepts."""
+
+    noun: str
+    words: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    refers_to: tuple[type[Type], ...] = ()
+    default: str | None = None  # as a spec writes it, where the validated value no longer shows that
+
+
 class Arguments(BaseModel):
     """Named, typed arguments. Positional ones fill the fields in order."""
 
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def fields_by_name(cls) -> dict[str, FieldInfo]:
+        """By the names that a spec uses."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +66,20 @@ class Dimension:
     example: str
     whole: bool = False
 
+    def worth(self, unit: str) -> float | None:
+        """Of a unit in the parser's lower case."""
+        return next((worth for own, worth in self.units.items() if own.lower() == unit), None)
+
     def __call__(self, value: Any) -> float:
         if isinstance(value, int | float) and not isinstance(value, bool):
             value = Quantity(value, "")
         if not isinstance(value, Quantity):
             raise Mistake(f"this must be {self.name}", f"write it like `{self.example}`")
-        factors = {unit.lower(): factor for unit, factor in self.units.items()}
-        if value.unit not in factors:
+        if (worth := self.worth(value.unit)) is None:
             if not value.unit:
                 raise Mistake(f"{self.name} needs a unit", f"write it like `{self.example}`")
             raise Mistake(f"`{value.unit}` is not a unit of {self.name}", suggest(value.unit, filter(None, self.units)))
-        amount = value.value * factors[value.unit]
+        amount = value.value * worth
         if abs(amount) > 1e15:
             raise Mistake("this number is too large", f"write it like `{self.example}`")
         return round(amount) if self.whole else round(amount, 12)
@@ -72,6 +93,7 @@ FREQUENCY = Dimension("a frequency", {"Hz": 1, "kHz": 1e3, "MHz": 1e6, "GHz": 1e
 BIT_RATE = Dimension("a bit rate", {"bit/s": 1, "kbit/s": 1e3, "Mbit/s": 1e6}, "500 kbit/s", whole=True)
 COUNT = Dimension("a count", {"": 1}, "5_000")
 DIMENSIONS = (SIZE, DURATION, RATE, SHARE, FREQUENCY, BIT_RATE)
+UNITS = tuple(unit for dimension in DIMENSIONS for unit in dimension.units if unit)
 
 Bytes = Annotated[int, BeforeValidator(SIZE), Field(gt=0)]
 Microseconds = Annotated[int, BeforeValidator(DURATION), Field(gt=0)]

@@ -71,7 +71,7 @@ class Binder:
 
     def bind(self, model: type[Bound], owner: syntax.Name, arguments: Sequence[syntax.Value | syntax.Setting]) -> Bound:
         before = len(self.diagnostics)
-        nodes = self.by_name([spec.alias or name for name, spec in model.model_fields.items()], owner, arguments)
+        nodes = self.by_name(list(model.fields_by_name()), owner, arguments)
         misnamed = len(self.diagnostics) > before
         values = {name: self._value_or_failure(node) for name, node in nodes.items()}
         try:
@@ -145,6 +145,6 @@ def _range_hint(error: ErrorDetails, node: syntax.Value) -> str:
     hint, bounds = error["msg"].replace("Input", "it"), list(error.get("ctx", {}).values())
     if isinstance(node, syntax.Number) and node.unit and len(bounds) == 1 and isinstance(bounds[0], int | float):
         for dimension in DIMENSIONS:
-            if factor := {unit.lower(): worth for unit, worth in dimension.units.items()}.get(node.unit):
+            if factor := dimension.worth(node.unit):
                 return f"{hint.rpartition(' ')[0]} {replace(node, value=float(f'{bounds[0] / factor:g}'))}"
     return hint

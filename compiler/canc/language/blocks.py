@@ -7,7 +7,18 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from canc.language.arguments import SHARE, Arguments, BitsPerSecond, Bytes, Hertz, Mistake, OneOrMany, PerHour, Seed
+from canc.language.arguments import (
+    SHARE,
+    Arguments,
+    BitsPerSecond,
+    Bytes,
+    Form,
+    Hertz,
+    Mistake,
+    OneOrMany,
+    PerHour,
+    Seed,
+)
 from canc.language.data_kinds import require_suited
 from canc.language.operator import Operator, Scope, nested
 from canc.lower.goals import Optimize
@@ -23,14 +34,16 @@ def _channel(value: object) -> object:
     return f"can{value}" if isinstance(value, int) and not isinstance(value, bool) else value
 
 
-ChannelNames = Annotated[list[Annotated[str, BeforeValidator(_channel)]], OneOrMany]
+ChannelNames = Annotated[list[Annotated[str, BeforeValidator(_channel), Form("a name or a number")]], OneOrMany]
 Sources = Annotated[list[SourceArgument], OneOrMany, Field(min_length=1)]
 
 
 class Split(Operator):
     """Takes the test data out of the training sources."""
 
-    test: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.9)] = 0.25
+    test: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.9)] = Field(
+        default=0.25, description="the share that is tested on"
+    )
 
 
 class RandomSplit(Split):
@@ -46,12 +59,22 @@ class TailSplit(Split):
 
 
 class Data(Arguments):
-    train: Sources
-    validate_: Sources = Field([], alias="validate")
-    test: Sources = []
-    drop_channels: ChannelNames = []
-    holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = 0.2
-    split: Annotated[Split | None, nested(Split, "a split such as `random(test = 25%)`")] = None
+    """What is learned from and tested on. The same traffic in two splits is an error."""
+
+    train: Sources = Field(description="what is learned from")
+    validate_: Sources = Field(
+        [],
+        alias="validate",
+        description="what thresholds are set and training is stopped on; else `holdout` of `train`",
+    )
+    test: Sources = Field(default=[], description="what `canc test` measures; no build reads it")
+    drop_channels: ChannelNames = Field(default=[], description="channels of the logs to leave out")
+    holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = Field(
+        default=0.2, description="the share that validates without `validate`: the end of each capture"
+    )
+    split: Annotated[Split | None, nested(Split, "a split such as `random(test = 25%)`")] = Field(
+        default=None, description="takes the test and validation data out of `train`"
+    )
 
     @model_validator(mode="after")
     def _split_stands_alone(self) -> Self:
@@ -128,10 +151,12 @@ class Data(Arguments):
 
 
 class Bus(Arguments):
+    """One bus that the detector watches. Without any, the training logs' channels are the buses."""
+
     channel: ChannelNames = Field([], description="its names in logs, beside its own")
-    dbc: ExistingFile | None = None
-    bit_rate: BitsPerSecond | None = None
-    data_bit_rate: BitsPerSecond | None = Field(None, description="of a CAN FD frame's data phase")
+    dbc: ExistingFile | None = Field(default=None, description="a DBC file that describes its messages")
+    bit_rate: BitsPerSecond | None = Field(default=None, description="the nominal rate, for the estimate of the load")
+    data_bit_rate: BitsPerSecond | None = Field(None, description="the rate of a CAN FD frame's data phase")
 
     @model_validator(mode="after")
     def _data_phase_is_faster(self) -> Self:
@@ -143,17 +168,29 @@ class Bus(Arguments):
 
 
 class Alarm(Arguments):
-    false_alarms: PerHour = 1.0
-    events_per_second: Annotated[int, Field(ge=10, le=10_000)] = 50
+    """How often the detector may raise events."""
+
+    false_alarms: PerHour = Field(default=1.0, description="the budget that `auto` thresholds share")
+    events_per_second: Annotated[int, Field(ge=10, le=10_000)] = Field(
+        default=50, description="the bound on the events that `poll` gives"
+    )
 
 
 class Budget(Arguments):
-    flash: Bytes | None = None
-    ram: Bytes | None = None
-    step_instructions: Annotated[int, Field(gt=0)] | None = None
-    clock: Hertz | None = None
-    load: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=1)] | None = None
-    cycles_per_instruction: Annotated[float, Field(ge=0.5, le=100)] | None = None
+    """Budgets on one target. The build fails above them."""
+
+    flash: Bytes | None = Field(default=None, description="the most code and constants; else the target's own")
+    ram: Bytes | None = Field(default=None, description="the most state and stack; else the target's own")
+    step_instructions: Annotated[int, Field(gt=0)] | None = Field(
+        default=None, description="the most that one `step` may take, on a Cortex-M"
+    )
+    clock: Hertz | None = Field(default=None, description="the processor's, for the estimate of the load")
+    load: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=1)] | None = Field(
+        default=None, description="the most of the processor that saturated buses may take"
+    )
+    cycles_per_instruction: Annotated[float, Field(ge=0.5, le=100)] | None = Field(
+        default=None, description="for the estimate of the load; else the target's own"
+    )
 
     @model_validator(mode="after")
     def _load_has_a_clock(self) -> Self:
@@ -170,7 +207,11 @@ def c_prefix(name: str) -> str:
 
 
 class Build(Arguments):
-    seed: Seed = 0
-    prefix: Annotated[str, AfterValidator(c_prefix)] = "detector"
-    optimize: Optimize = "speed"
-    precision: Precision = "float"
+    """How the detector is trained and compiled."""
+
+    seed: Seed = Field(default=0, description="for everything that is random in training")
+    prefix: Annotated[str, AfterValidator(c_prefix)] = Field(
+        default="detector", description="starts every name in the C"
+    )
+    optimize: Optimize = Field(default="speed", description="what the code of trees and layers is written for")
+    precision: Precision = Field(default="float", description="the numbers that networks compute with")

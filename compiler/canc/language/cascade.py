@@ -12,7 +12,7 @@ from canc.language.types import Findings, Scores, Values
 from canspec import syntax
 from canspec.diagnostics import suggest
 
-_RULE_TESTS = {"alert": "broken", "pass": "clean"}
+RULE_TESTS = {"alert": "broken", "pass": "clean"}
 _SCORE_COMPARISONS = {"alert": (">", ">="), "pass": ("<", "<=")}
 
 
@@ -26,7 +26,7 @@ class Line:
 
     def __str__(self) -> str:
         if self.comparison is None:
-            return f"{self.stage}: {self.action} if {_RULE_TESTS[self.action]}"
+            return f"{self.stage}: {self.action} if {RULE_TESTS[self.action]}"
         threshold = "auto" if self.threshold is None else f"{self.threshold:.7g}"
         return f"{self.stage}: {self.action} if score {self.comparison} {threshold}"
 
@@ -56,14 +56,14 @@ def check_cascade(block: syntax.Block, binder: Binder) -> list[Line]:
 
 def _check_line(rule: syntax.Rule, binder: Binder) -> Line:
     action, test = rule.action.text, rule.test
-    if action not in _RULE_TESTS:
-        raise binder.report(rule.action.span, f"a stage cannot `{action}`", suggest(action, _RULE_TESTS))
+    if action not in RULE_TESTS:
+        raise binder.report(rule.action.span, f"a stage cannot `{action}`", suggest(action, RULE_TESTS))
     if (named := binder.scope.declared.get(rule.stage.text)) and isinstance(named.type, Values):
         raise binder.report(rule.stage.span, f"`{named.name}` predicts a value, not an attack", "remove the cascade")
     with binder.at(rule.stage.span):
         stage = binder.scope.find(Word(rule.stage.text), (Findings, Scores), "a detector")
     if isinstance(stage.type, Findings):
-        if str(test) != _RULE_TESTS[action]:
+        if str(test) != RULE_TESTS[action]:
             hint = f"write `{Line(stage.name, action)}`"
             raise binder.report(test.span, f"`{stage.name}` is a set of rules, and cannot {action} on `{test}`", hint)
         return Line(stage.name, action)

@@ -2,50 +2,36 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-from canc.language.arguments import AlreadyReported, Arguments
+from canc.language.arguments import AlreadyReported
 from canc.language.binding import Binder
-from canc.language.blocks import MAX_BUSES, Alarm, Budget, Build, Bus, Data
-from canc.language.cascade import check_cascade, default_cascade
-from canc.language.expectations import check_expectations
-from canc.language.messages import MAX_MODES, NORMAL_MODE, MessageBlock, ModeBlock, check_message_buses, message_key
-from canc.language.operator import Scope
+from canc.language.block_kinds import BLOCKS, Blocks, check_block
+from canc.language.blocks import Alarm, Build
+from canc.language.cascade import default_cascade
+from canc.language.messages import check_message_buses
+from canc.language.operator import Pipeline, Scope
 from canc.language.pipelines import check_declaration
 from canc.language.ranges import Knob
 from canc.language.space import Point, Space, find_space
 from canc.language.spec import Spec
-from canc.language.updates import Updates, require_updatable
+from canc.language.types import Type
+from canc.language.updates import require_updatable
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
-from canc_targets.target import FOLDER_VARIABLE, find_target, target_names
 from canspec import syntax
-from canspec.diagnostics import Diagnostic, suggest
+from canspec.diagnostics import Diagnostic
 from canspec.parser import parse
 
 LANGUAGE_VERSION = 1
 MAX_SPEC_BYTES = 1 << 20
 
-_SETTINGS: dict[str, type[Arguments]] = {
-    "data": Data,
-    "alarm": Alarm,
-    "build": Build,
-    "target": Budget,
-    "bus": Bus,
-    "message": MessageBlock,
-    "mode": ModeBlock,
-    "updates": Updates,
-}
-_NAMED = ("target", "bus", "message", "mode")
-_BLOCKS = (*_SETTINGS, "cascade", "expect")
 _START = syntax.Span(1, 1, 1, 1)
 
 
@@ -58,6 +44,18 @@ class SpecError(CancError):
 
     def report(self) -> str:
         return str(self)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What is known of a spec, whatever its mistakes. Types are those at its ranges' defaults."""
+
+    document: syntax.Document
+    diagnostics: list[Diagnostic]
+    declared: dict[str, Pipeline]  # the declarations that are sound
+    step_types: dict[syntax.Span, Type]
+    space: Space
+    specs: list[Spec]
 
 
 def check(path: str | PathLike[str]) -> Spec:
@@ -76,23 +74,31 @@ def read_spec(path: Path) -> bytes:
 
 def check_space(path: Path, source: str) -> tuple[Space, list[Spec]]:
     """The spec's ranges, and the spec at their defaults and then with each in turn at each of its extremes."""
+    analysis = analyse(path, source)
+    if analysis.diagnostics:
+        raise SpecError(path, source, analysis.diagnostics)
+    return analysis.space, analysis.specs
+
+
+def analyse(path: Path, source: str) -> Analysis:
+    """Check text that need not be saved, or sound. `path` is what the spec's own paths are relative to."""
     document, diagnostics = parse(source)
     binder, parsed_whole = Binder(Scope(path.parent), diagnostics), not diagnostics
     if not _check_version(document, binder):
-        raise SpecError(path, source, diagnostics[-1:])
+        return Analysis(document, diagnostics[-1:], {}, {}, Space(document), [])
     space = find_space(document, binder)
     specs: list[Spec] = []
+    scopes: list[Scope] = []
     found: dict[Diagnostic, Diagnostic] = {}
     for point, varied in space.extremes():
-        try:
-            specs.append(_check_document(path, source, space.document_at(point), parsed_whole))
-        except SpecError as error:
-            for mistake in error.diagnostics:
-                found.setdefault(mistake, _with_cause(mistake, varied, point) if varied else mistake)
+        scopes.append(Scope(path.parent))
+        own = Binder(scopes[-1], [])
+        with suppress(AlreadyReported):
+            specs.append(_check_document(path, source, space.document_at(point), own, parsed_whole))
+        for mistake in own.diagnostics:
+            found.setdefault(mistake, _with_cause(mistake, varied, point) if varied else mistake)
     diagnostics += [mistake for mistake in found.values() if not _is_noise(mistake, found, space)]
-    if diagnostics:
-        raise SpecError(path, source, diagnostics)
-    return space, specs
+    return Analysis(document, diagnostics, scopes[0].declared, scopes[0].step_types, space, specs)
 
 
 def _with_cause(mistake: Diagnostic, varied: Knob, point: Point) -> Diagnostic:
@@ -109,27 +115,26 @@ def _is_noise(mistake: Diagnostic, others: Iterable[Diagnostic], space: Space) -
     return any(mistake.span in span for span in space.refused)
 
 
-def _check_document(path: Path, source: str, document: syntax.Document, parsed_whole: bool) -> Spec:
-    diagnostics: list[Diagnostic] = []
-    scope = Scope(path.parent, broken=set(document.unparsed_names))
+def _check_document(path: Path, source: str, document: syntax.Document, binder: Binder, parsed_whole: bool) -> Spec:
+    scope = binder.scope
+    scope.broken = set(document.unparsed_names)
     scope.later = {item.name.text for item in document.items if isinstance(item, syntax.Declaration)}
-    binder = Binder(scope, diagnostics)
-    blocks: dict[tuple[str, str], Any] = {}
+    blocks: Blocks = {}
     for item in document.items:
         if isinstance(item, syntax.Declaration):
             check_declaration(item, binder)
         elif isinstance(item, syntax.Block):
             with suppress(AlreadyReported):
-                _check_block(item, binder, blocks)
+                check_block(item, binder, blocks)
 
     detectors = [pipeline for pipeline in scope.declared.values() if pipeline.kind == "detector"]
-    if parsed_whole and ("data", "") not in blocks and all(kind in _BLOCKS for kind, _ in blocks):
+    if parsed_whole and ("data", "") not in blocks and all(kind in BLOCKS for kind, _ in blocks):
         binder.report(_START, "the spec has no `data` block", 'add `data { train = "logs/*.log" }`')
     if parsed_whole and not detectors and not scope.broken:
         binder.report(_START, "the spec declares no detector", "add `detector rules = profile()`")
     check_message_buses(document, binder, [label for kind, label in blocks if kind == "bus"])
-    if diagnostics or not parsed_whole:
-        raise SpecError(path, source, diagnostics)
+    if binder.diagnostics or not parsed_whole:
+        raise AlreadyReported
     spec = Spec(
         path=path,
         source=source,
@@ -148,10 +153,8 @@ def _check_document(path: Path, source: str, document: syntax.Document, parsed_w
     )
     if spec.updates:
         (block,) = (item for item in document.items if isinstance(item, syntax.Block) and item.kind.text == "updates")
-        with suppress(AlreadyReported), binder.at(block.kind.span):
+        with binder.at(block.kind.span):
             require_updatable(spec.updates, spec.stages, spec.cascade)
-    if diagnostics:
-        raise SpecError(path, source, diagnostics)
     return spec
 
 
@@ -170,57 +173,3 @@ def _check_version(document: syntax.Document, binder: Binder) -> bool:
         binder.report(first.span, f"this canc reads language version {LANGUAGE_VERSION}, not {first.number}", hint)
         return False
     return True
-
-
-def _check_block(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
-    kind, label = block.kind.text, str(block.label or "").strip('"')
-    key = (kind, label if kind in _NAMED else "")
-    if kind == "message":
-        key = (kind, message_key(block, binder))
-    if key in blocks:
-        raise binder.report(block.kind.span, f"there are two `{' '.join(key).strip()}` blocks", "merge them")
-    blocks[key] = None
-    if kind not in _BLOCKS:
-        raise binder.report(block.kind.span, f"there is no `{kind}` block", suggest(kind, _BLOCKS))
-    if kind == "target" and label not in target_names():
-        cause = f"there is no target `{label}`" if label else "this block must name its target"
-        own = f"your own target files go in the folder that {FOLDER_VARIABLE} names"
-        binder.report((block.label or block.kind).span, cause, f"{suggest(label, target_names())} ({own})")
-    elif kind == "target":
-        find_target(label)  # a user's file may be wrong
-    elif kind == "bus" and not re.fullmatch(r"[\w.:-]{1,64}", label):
-        binder.report((block.label or block.kind).span, "a bus needs a name", "write it like `bus powertrain {`")
-    elif kind == "mode" and (label == NORMAL_MODE or not isinstance(block.label, syntax.Name)):
-        hint = f"write it like `mode workshop {{`; `{NORMAL_MODE}` is the mode in which every rule applies"
-        binder.report((block.label or block.kind).span, "a mode needs a name of its own", hint)
-    elif kind == "mode" and sum(other == kind for other, _ in blocks) == MAX_MODES + 1:
-        binder.report(block.kind.span, f"a spec holds at most {MAX_MODES} modes", "merge some")
-    elif kind not in _NAMED and block.label:
-        binder.report(block.label.span, f"`{kind}` takes no name", f"write `{kind} {{`")
-
-    if kind == "cascade":
-        blocks[key] = check_cascade(block, binder)
-    elif kind == "expect":
-        blocks[key] = check_expectations(block, binder)
-    else:
-        settings = [entry for entry in block.entries if isinstance(entry, syntax.Setting)]
-        for entry in block.entries:
-            if not isinstance(entry, syntax.Setting):
-                binder.report(entry.span, f"`{kind}` holds only settings", "write `name = value`")
-        if kind == "message" and isinstance(block.label, syntax.Number):
-            settings.append(syntax.Setting(block.label.span, syntax.Name(block.label.span, "id"), block.label))
-        blocks[key] = binder.bind(_SETTINGS[kind], block.kind, settings)
-        _check_channels(block, binder, blocks)
-
-
-def _check_channels(block: syntax.Block, binder: Binder, blocks: dict[tuple[str, str], Any]) -> None:
-    if block.kind.text not in ("bus", "data"):
-        return
-    buses = [(name, bus) for (kind, name), bus in blocks.items() if kind == "bus" and bus]
-    claims = [channel for name, bus in buses for channel in {name, *bus.channel}]
-    claims += set(blocks["data", ""].drop_channels) if blocks.get(("data", "")) else []
-    if twice := [channel for channel in claims if claims.count(channel) > 1]:
-        blocks[block.kind.text, str(block.label or "").strip('"')] = None
-        binder.report(block.kind.span, f"channel {twice[0]} is claimed twice", "give it to one bus, or drop it")
-    if len(buses) == MAX_BUSES + 1:
-        binder.report(block.kind.span, f"a detector watches at most {MAX_BUSES} buses", "split it in two")

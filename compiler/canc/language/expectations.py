@@ -24,6 +24,7 @@ AMOUNT = Dimension("a number in the label's own unit", {"": 1}, "0.05")
 class Metric:
     """Read from the manifest's cost, or else measured on the test data."""
 
+    meaning: str
     dimension: Dimension
     cost_key: str | None = None
     measure: Callable[[Detection, Any], float | None] | None = None
@@ -45,25 +46,82 @@ def _of_class(key: str) -> Callable[[dict[str, Any], str | None], float | None]:
 
 
 METRICS = {
-    "events_caught": Metric(SHARE, measure=lambda found, name: found.share_caught(name), takes_class=True),
-    "recall": Metric(
-        SHARE, measure=lambda found, name: found.recall(name), takes_class=True, on_tables=_of_class("recall")
+    "events_caught": Metric(
+        "The share of attacks that raised an alarm",
+        SHARE,
+        measure=lambda found, name: found.share_caught(name),
+        takes_class=True,
     ),
-    "precision": Metric(SHARE, measure=lambda found, _: found.precision, on_tables=_of_class("precision")),
-    "f1": Metric(SHARE, measure=lambda found, _: found.f1, on_tables=_of_class("f1")),
-    "accuracy": Metric(SHARE, measure=lambda found, _: found.classification.accuracy, on_tables=_overall("accuracy")),
-    "macro_f1": Metric(SHARE, measure=lambda found, _: found.classification.macro_f1, on_tables=_overall("macro_f1")),
-    "mae": Metric(AMOUNT, on_tables=_overall("mae")),
-    "window_precision": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.precision),
-    "window_recall": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.recall),
-    "window_f1": Metric(SHARE, measure=lambda found, _: found.last_windows.any_attack.f1),
-    "window_accuracy": Metric(SHARE, measure=lambda found, _: found.last_windows.accuracy),
-    "false_alarms": Metric(RATE, measure=lambda found, _: found.false_alarms_per_hour),
-    "flash": Metric(SIZE, "flash_bytes"),
-    "ram": Metric(SIZE, "ram_bytes"),
-    "instructions": Metric(COUNT, "instructions"),
-    "step_bound": Metric(COUNT, "step_instructions_bound", absent="the build found no bound on {target}"),
-    "load": Metric(SHARE, "load_share", absent="it needs a bound, a `clock` for {target} and each bus's `bit_rate`"),
+    "recall": Metric(
+        "The share of attack frames or rows that were found",
+        SHARE,
+        measure=lambda found, name: found.recall(name),
+        takes_class=True,
+        on_tables=_of_class("recall"),
+    ),
+    "precision": Metric(
+        "The share of flagged frames or rows that are attacks",
+        SHARE,
+        measure=lambda found, _: found.precision,
+        on_tables=_of_class("precision"),
+    ),
+    "f1": Metric(
+        "The harmonic mean of `precision` and `recall`",
+        SHARE,
+        measure=lambda found, _: found.f1,
+        on_tables=_of_class("f1"),
+    ),
+    "accuracy": Metric(
+        "The share of frames or rows with the right class",
+        SHARE,
+        measure=lambda found, _: found.classification.accuracy,
+        on_tables=_overall("accuracy"),
+    ),
+    "macro_f1": Metric(
+        "The mean of the classes' F1",
+        SHARE,
+        measure=lambda found, _: found.classification.macro_f1,
+        on_tables=_overall("macro_f1"),
+    ),
+    "mae": Metric(
+        "The mean absolute error of a predicted value, in the label's unit", AMOUNT, on_tables=_overall("mae")
+    ),
+    "window_precision": Metric(
+        "`precision`, of the last window stage's windows",
+        SHARE,
+        measure=lambda found, _: found.last_windows.any_attack.precision,
+    ),
+    "window_recall": Metric(
+        "`recall`, of the last window stage's windows",
+        SHARE,
+        measure=lambda found, _: found.last_windows.any_attack.recall,
+    ),
+    "window_f1": Metric(
+        "`f1`, of the last window stage's windows", SHARE, measure=lambda found, _: found.last_windows.any_attack.f1
+    ),
+    "window_accuracy": Metric(
+        "`accuracy`, of the last window stage's windows", SHARE, measure=lambda found, _: found.last_windows.accuracy
+    ),
+    "false_alarms": Metric(
+        "False alarms over time. With `(confidence = 95%)`, the rate that the test data supports",
+        RATE,
+        measure=lambda found, _: found.false_alarms_per_hour,
+    ),
+    "flash": Metric("The artifact's code and constants", SIZE, "flash_bytes"),
+    "ram": Metric("The artifact's state and stack", SIZE, "ram_bytes"),
+    "instructions": Metric("The mean for a frame or an inference, counted in the emulator", COUNT, "instructions"),
+    "step_bound": Metric(
+        "The most instructions that one `step` can take",
+        COUNT,
+        "step_instructions_bound",
+        absent="the build found no bound on {target}",
+    ),
+    "load": Metric(
+        "The estimated share of the processor that saturated buses take",
+        SHARE,
+        "load_share",
+        absent="it needs a bound, a `clock` for {target} and each bus's `bit_rate`",
+    ),
 }
 
 

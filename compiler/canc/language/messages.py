@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from canc.language.arguments import Arguments, Microseconds, Mistake, OneOrMany
+from canc.language.arguments import Arguments, Form, Microseconds, Mistake, OneOrMany
 from canc.language.binding import Binder
 from canc.language.operator import nested
 from canc.operators.payload import Bits, ChecksumRule, CounterRule
@@ -29,8 +29,10 @@ def _rule_name(name: object) -> object:
 
 
 class _Waiving(Arguments):
-    waive: Annotated[list[Annotated[str, BeforeValidator(_rule_name)]], OneOrMany] = []
-    reason: str = ""
+    waive: Annotated[list[Annotated[str, BeforeValidator(_rule_name), Form("a rule", WAIVABLE)]], OneOrMany] = Field(
+        default=[], description="rules that raise no alarm here"
+    )
+    reason: str = Field(default="", description="why, for whoever audits it; a waiver needs one")
 
     @model_validator(mode="after")
     def _waivers_have_reasons(self) -> Self:
@@ -40,21 +42,31 @@ class _Waiving(Arguments):
 
 
 class MessageBlock(_Waiving):
-    """A setting that is left out is learned. `none` says that the message has no such thing."""
+    """Overrules what is learned of one message. `none` says that the message has no such thing."""
 
-    id: Annotated[int, Field(ge=0, le=_LARGEST_ID)] = 0
-    bus: str | None = None
-    extended: bool | None = None
-    period: Annotated[Microseconds, Field(ge=100, le=60_000_000)] | None = None
-    event_driven: bool = False
-    burst: Annotated[int, Field(ge=1, le=1000)] | None = None
-    multiplexer: Annotated[Bits | Literal["none"] | None, nested(Bits, "`field(...)` or `none`", NONE)] = None
+    id: Annotated[int, Field(ge=0, le=_LARGEST_ID)] = Field(
+        default=0, description="the ID ahead of the brace, which is not written again"
+    )
+    bus: str | None = Field(default=None, description="its bus, where the spec has several")
+    extended: bool | None = Field(
+        default=None, description="whether its ID has 29 bits; else whether it is above 0x7FF"
+    )
+    period: Annotated[Microseconds, Field(ge=100, le=60_000_000)] | None = Field(
+        default=None, description="the time between its frames; else learned"
+    )
+    event_driven: bool = Field(default=False, description="whether it has no period, whatever training shows")
+    burst: Annotated[int, Field(ge=1, le=1000)] | None = Field(
+        default=None, description="the frames that may come at once; else learned"
+    )
+    multiplexer: Annotated[Bits | Literal["none"] | None, nested(Bits, "`field(...)` or `none`", NONE)] = Field(
+        default=None, description="the bits that name its page; else learned"
+    )
     counter: Annotated[CounterRule | Literal["none"] | None, nested(CounterRule, "`counter(...)` or `none`", NONE)] = (
-        None
+        Field(default=None, description="its rolling counter; else learned")
     )
     checksum: Annotated[
         ChecksumRule | Literal["none"] | None, nested(ChecksumRule, "`checksum(...)` or `none`", NONE)
-    ] = None
+    ] = Field(default=None, description="its checksum; else learned")
 
     @model_validator(mode="after")
     def _one_kind_of_timing(self) -> Self:
@@ -72,7 +84,9 @@ class MessageBlock(_Waiving):
 class ModeBlock(_Waiving):
     """A state of the vehicle, set by the firmware, in which some rules do not apply."""
 
-    longest: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
+    longest: Annotated[Microseconds, Field(le=1_800_000_000)] | None = Field(
+        default=None, description="the time after which the mode ends by itself"
+    )
 
 
 def message_key(block: syntax.Block, binder: Binder) -> str:

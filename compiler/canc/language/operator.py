@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
@@ -16,6 +18,7 @@ from canc.encoding import Column, Encoding
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
 from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type, Values
 from canspec.diagnostics import suggest
+from canspec.syntax import Span
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,7 +45,8 @@ class Operator(Arguments):
             _REGISTRY[cls.keyword] = cls
 
 
-def operators(role: type[Operator] = Operator) -> dict[str, type[Operator]]:
+@functools.cache
+def operators(role: type[Operator] = Operator) -> Mapping[str, type[Operator]]:
     for module in pkgutil.iter_modules(canc.operators.__path__, "canc.operators."):
         importlib.import_module(module.name)
     return {keyword: cls for keyword, cls in sorted(_REGISTRY.items()) if issubclass(cls, role)}
@@ -195,6 +199,7 @@ class Scope:
     broken: set[str] = field(default_factory=set)  # declared with a mistake that has been reported
     later: set[str] = field(default_factory=set)
     data: Data | None = None  # once a sound `data` block has been read
+    step_types: dict[Span, Type] = field(default_factory=dict)  # what each sound step gives, by where it is written
 
     def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
         choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}
@@ -212,27 +217,40 @@ class Scope:
         raise Mistake(f"nothing is called `{name}`", hint)
 
 
-def reference(wanted: type[Type], noun: str) -> PlainValidator:
-    """Makes an argument the name of an earlier declaration."""
+@dataclass(frozen=True)
+class Reference:
+    """Validates an argument that is the name of an earlier declaration."""
 
-    def resolve(name: object, info: ValidationInfo) -> Pipeline:
+    wanted: type[Type]
+    noun: str
+
+    def __call__(self, name: object, info: ValidationInfo) -> Pipeline:
         assert isinstance(info.context, Scope)
-        return info.context.find(name, (wanted,), noun)
+        return info.context.find(name, (self.wanted,), self.noun)
 
-    return PlainValidator(resolve)
+
+@dataclass(frozen=True)
+class Nested:
+    """Validates an argument that is another operator, or one of `words`. Empty parentheses may be dropped."""
+
+    role: type[Operator]
+    noun: str
+    words: tuple[str, ...]
+
+    def __call__(self, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, self.role) or value in self.words:
+            return value
+        choices = operators(self.role)
+        if isinstance(value, Word) and value in choices:
+            if required := [name for name, spec in choices[value].fields_by_name().items() if spec.is_required()]:
+                raise Mistake(f"`{value}` needs `{required[0]}`", f"write `{value}({required[0]} = ...)`")
+            return choices[value].model_validate({}, context=info.context)
+        raise Mistake(f"this must be {self.noun}", suggest(value if isinstance(value, str) else "", choices))
+
+
+def reference(wanted: type[Type], noun: str) -> PlainValidator:
+    return PlainValidator(Reference(wanted, noun))
 
 
 def nested(role: type[Operator], noun: str, *words: str) -> PlainValidator:
-    """Makes an argument another operator. One without arguments may drop its parentheses."""
-
-    def resolve(value: object, info: ValidationInfo) -> object:
-        choices = operators(role)
-        if isinstance(value, role) or value in words:
-            return value
-        if isinstance(value, Word) and value in choices:
-            if required := [name for name, spec in choices[value].model_fields.items() if spec.is_required()]:
-                raise Mistake(f"`{value}` needs `{required[0]}`", f"write `{value}({required[0]} = ...)`")
-            return choices[value].model_validate({}, context=info.context)
-        raise Mistake(f"this must be {noun}", suggest(value if isinstance(value, str) else "", choices))
-
-    return PlainValidator(resolve)
+    return PlainValidator(Nested(role, noun, words))

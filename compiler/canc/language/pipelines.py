@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple
 
 from canc.language.arguments import AlreadyReported, Word
 from canc.language.binding import Binder
@@ -15,10 +17,29 @@ from canspec.diagnostics import suggest
 
 MAX_DECLARATIONS = 200
 
-_RESULTS: dict[str, tuple[tuple[type[Type], ...], str]] = {
-    "detector": ((Findings, Scores, Values), "end it with `profile()` or a learner such as `xgboost()`"),
-    "encoding": ((Features,), "start it with an encoder such as `fields([id, payload])`, and use no learner"),
-    "generator": ((Attacks,), "use a generator such as `inject([flood, spoof])`"),
+
+class DeclarationKind(NamedTuple):
+    meaning: str
+    gives: tuple[type[Type], ...]
+    hint: str
+
+
+DECLARATIONS = {
+    "detector": DeclarationKind(
+        "A stage for the cascade: rules, or a pipeline that ends in a learner.",
+        (Findings, Scores, Values),
+        "end it with `profile()` or a learner such as `xgboost()`",
+    ),
+    "encoding": DeclarationKind(
+        "Steps from frames to features, which other pipelines can start with.",
+        (Features,),
+        "start it with an encoder such as `fields([id, payload])`, and use no learner",
+    ),
+    "generator": DeclarationKind(
+        "Labelled attack traffic, for a learner's `augment` and for validation.",
+        (Attacks,),
+        "use a generator such as `inject([flood, spoof])`",
+    ),
 }
 
 
@@ -44,40 +65,49 @@ def check_declaration(declaration: syntax.Declaration, binder: Binder) -> None:
 
 def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline:
     kind, value = declaration.kind, declaration.value
-    if kind.text not in _RESULTS:
-        binder.report(kind.span, f"a spec cannot declare a `{kind}`", suggest(kind.text, _RESULTS))
+    if kind.text not in DECLARATIONS:
+        binder.report(kind.span, f"a spec cannot declare a `{kind}`", suggest(kind.text, DECLARATIONS))
     nodes = value.steps if isinstance(value, syntax.Pipeline) else (value,)
-    placed: list[tuple[syntax.Value, tuple[Step, ...]]] = []
+    placed: dict[syntax.Span, tuple[Step, ...]] = {}
     for node in nodes:
         with suppress(AlreadyReported):
-            placed.append((node, _steps(node, binder)))
-    if len(placed) < len(nodes) or kind.text not in _RESULTS:
+            placed[node.span] = _steps(node, binder)
+    if kind.text not in DECLARATIONS:
         raise AlreadyReported
-
-    types: list[Type] = [Traffic()]
-    previous = None
-    for node, steps in placed:
-        for step in steps:
-            if not isinstance(types[-1], step.takes):
-                cause = f"`{step.keyword}` takes {step.takes.noun}, and here it gets {types[-1].noun}"
-                raise binder.report(node.span, cause, _bridge(types[-1], step))
-            if step.follows not in (None, previous):
-                cause = f"`{step.keyword}` must come straight after `{step.follows}`"
-                raise binder.report(node.span, cause, f"write `{step.follows}(...) |> {step.keyword}(...)`")
-            previous = step.keyword
-            with binder.at(node.span):
-                types.append(step.result(types[-1]))
-                if binder.scope.data and kind.text != "generator":
-                    require_suited(step, types[-1], binder.scope.data)
-    wanted, hint = _RESULTS[kind.text]
+    sound = takewhile(placed.__contains__, (node.span for node in nodes))
+    types = _follow_types({span: placed[span] for span in sound}, kind.text, binder)
+    if len(placed) < len(nodes):
+        raise AlreadyReported
+    _, wanted, hint = DECLARATIONS[kind.text]
     if not isinstance(types[-1], wanted):
         raise binder.report(nodes[-1].span, f"this {kind} ends in {types[-1].noun}", hint)
-    all_steps = tuple(step for _, steps in placed for step in steps)
+    all_steps = tuple(step for steps in placed.values() for step in steps)
     if isinstance(last := all_steps[-1], Learner) and last.learns != "classes":
         for step in (step for step in all_steps if step.needs_classifier):
             cause = f"`{step.keyword}` needs a classifier after it, and `{last.keyword}` learns no classes"
             raise binder.report(nodes[-1].span, cause, f"remove `{step.keyword}`")
-    return Pipeline(kind.text, declaration.name.text, all_steps, tuple(types[1:]))
+    return Pipeline(kind.text, declaration.name.text, all_steps, tuple(types))
+
+
+def _follow_types(placed: dict[syntax.Span, tuple[Step, ...]], kind: str, binder: Binder) -> list[Type]:
+    """What each step gives."""
+    types: list[Type] = [Traffic()]
+    previous = None
+    for span, steps in placed.items():
+        for step in steps:
+            if not isinstance(types[-1], step.takes):
+                cause = f"`{step.keyword}` takes {step.takes.noun}, and here it gets {types[-1].noun}"
+                raise binder.report(span, cause, _bridge(types[-1], step))
+            if step.follows not in (None, previous):
+                cause = f"`{step.keyword}` must come straight after `{step.follows}`"
+                raise binder.report(span, cause, f"write `{step.follows}(...) |> {step.keyword}(...)`")
+            previous = step.keyword
+            with binder.at(span):
+                types.append(step.result(types[-1]))
+                if binder.scope.data and kind != "generator":
+                    require_suited(step, types[-1], binder.scope.data)
+        binder.scope.step_types[span] = types[-1]
+    return types[1:]
 
 
 def _steps(node: syntax.Value, binder: Binder) -> tuple[Step, ...]:

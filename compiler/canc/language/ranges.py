@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from canc.language.arguments import DIMENSIONS
+from pydantic import Field
+
+from canc.language.arguments import DIMENSIONS, UNITS, Arguments, Form
 from canc.language.binding import Binder
 from canspec import syntax
 from canspec.diagnostics import suggest
@@ -16,6 +18,27 @@ from canspec.rewriting import Computed
 _LARGEST = 1e15
 _MOST_STEPS = 10**9
 _DIGITS = 3
+
+
+_Number = Annotated[float, Form("a number, with a unit or without")]
+
+
+class RangeCall(Arguments):
+    """A number that `canc tune` picks, in place of any argument of a declaration. Both ends belong to the range."""
+
+    low: _Number = Field(description="the lower end")
+    high: _Number = Field(description="the upper end")
+    step: _Number | None = Field(default=None, description="the spacing of its values; 1 between whole numbers")
+    log: bool = Field(default=False, description="whether each power of ten is tried equally often")
+    default: _Number | None = Field(default=None, description="its value until it is tuned; else the middle")
+
+
+class ChoiceCall(Arguments):
+    """One of several values that `canc tune` picks. Until it is tuned, the first."""
+
+    options: list[Annotated[object, Form("any value, or steps joined by `|>`")]] = Field(
+        min_length=2, description="the values, which can hold further ranges"
+    )
 
 
 @dataclass(frozen=True)
@@ -117,7 +140,7 @@ def read_range(call: syntax.Call, name: str, binder: Binder) -> Range:
 
 
 def _arguments(call: syntax.Call, binder: Binder) -> tuple[dict[str, syntax.Number], bool]:
-    nodes = binder.by_name(["low", "high", "step", "log", "default"], call.name, call.arguments)
+    nodes = binder.by_name(list(RangeCall.model_fields), call.name, call.arguments)
     log = nodes.pop("log", syntax.Name(call.span, "false"))
     if str(log) not in ("true", "false"):
         raise binder.report(log.span, "`log` must be true or false", "write `log = true`")
@@ -139,8 +162,7 @@ def _in_finest_unit(nodes: dict[str, syntax.Number], binder: Binder) -> tuple[st
     first = next((node for node in nodes.values() if node.unit), nodes["low"])
     units = next((kind for kind in kinds if (first.unit or "") in kind), None)
     if units is None:
-        known = (unit for dimension in DIMENSIONS for unit in dimension.units if unit)
-        raise binder.report(first.span, f"`{first.unit}` is not a unit", suggest(first.unit or "", known))
+        raise binder.report(first.span, f"`{first.unit}` is not a unit", suggest(first.unit or "", UNITS))
     for node in nodes.values():
         if (node.unit or "") not in units:
             hint = f"give it one of the units {', '.join(unit for _, unit in units.values() if unit)}"

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, OneOrMany
 from canc.language.cascade import Line
 from canc.language.operator import Pipeline
-from canc.operators.sources import find_file
+from canc.operators.sources import PATH, find_file
 from canc_runtime.errors import CancError
 from canc_runtime.packs import MAX_ROOTS, VARIANT_BYTES, read_public_key
 
@@ -42,12 +42,16 @@ def _distinct_roots(keys: list[bytes]) -> list[bytes]:
     return keys
 
 
-RootKey = Annotated[bytes, PlainValidator(_root_key)]
+RootKey = Annotated[bytes, PlainValidator(_root_key), PATH]
 
 
 class Updates(Arguments):
+    """Makes the detector load signed packs of signatures."""
+
     variant: Annotated[str, AfterValidator(_variant)] = Field(description="the vehicles that one pack is meant for")
-    keys: Annotated[list[RootKey], OneOrMany, Field(min_length=1), AfterValidator(_distinct_roots)]
+    keys: Annotated[list[RootKey], OneOrMany, Field(min_length=1), AfterValidator(_distinct_roots)] = Field(
+        description="1 to 4 root public keys in PEM; a pack from a later one retires the earlier"
+    )
     limits: bool = Field(False, description="whether a pack may also carry the profiles' limits")
 
 

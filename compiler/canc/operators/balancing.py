@@ -26,15 +26,21 @@ class Balancer(Operator):
         """A class with no rows stays empty."""
 
 
-Balance = Annotated[list[Annotated[Balancer, nested(Balancer, "a way to balance classes")]], OneOrMany]
+Balance = Annotated[
+    list[Annotated[Balancer, nested(Balancer, "a way to balance classes")]],
+    OneOrMany,
+    Field(description="ways to even out the classes, applied in order"),
+]
 
 
 class ClassWeights(Balancer):
     """Gives each class the same weight in total, or gives the rows of the named classes the weights listed."""
 
     keyword: ClassVar = "class_weights"
-    classes: _Classes = []
-    weights: Annotated[list[Annotated[float, Field(ge=1e-6, le=1e6)]], OneOrMany] = []
+    classes: _Classes = Field(default=[], description="the classes that get `weights`; the others get 1")
+    weights: Annotated[list[Annotated[float, Field(ge=1e-6, le=1e6)]], OneOrMany] = Field(
+        default=[], description="the weight of a row, for each of `classes`"
+    )
 
     @model_validator(mode="after")
     def _one_weight_a_class(self) -> Self:
@@ -63,8 +69,8 @@ class Undersample(Balancer):
     """Keeps `count` random rows of each class that has more."""
 
     keyword: ClassVar = "undersample"
-    count: _Count | None = Field(None, description="the mean size of a class unless it is given")
-    classes: _Classes = Field([], description="all unless they are given")
+    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
+    classes: _Classes = Field([], description="the classes to change; all unless they are given")
 
     def apply(self, train: Examples, seed: int) -> Examples:
         from canc.train.balancing import undersample
@@ -76,8 +82,8 @@ class Oversample(Balancer):
     """Repeats random rows of each class that has fewer than `count`."""
 
     keyword: ClassVar = "oversample"
-    count: _Count | None = Field(None, description="the mean size of a class unless it is given")
-    classes: _Classes = Field([], description="all unless they are given")
+    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
+    classes: _Classes = Field([], description="the classes to change; all unless they are given")
 
     def apply(self, train: Examples, seed: int) -> Examples:
         from canc.train.balancing import oversample
@@ -89,10 +95,12 @@ class Smote(Balancer):
     """Fills each class up to `count` with rows between neighbours, and undersamples those above `most`."""
 
     keyword: ClassVar = "smote"
-    count: _Count | None = Field(None, description="the mean size of a class unless it is given")
-    most: _Count | None = Field(None, description="`count` unless it is given")
-    neighbours: Annotated[int, Field(ge=1, le=100)] = 5
-    classes: _Classes = Field([], description="all unless they are given")
+    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
+    most: _Count | None = Field(None, description="the most rows of a class; `count` unless it is given")
+    neighbours: Annotated[int, Field(ge=1, le=100)] = Field(
+        default=5, description="how many nearest rows a new one can lie towards"
+    )
+    classes: _Classes = Field([], description="the classes to change; all unless they are given")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -50,10 +50,12 @@ class Spatial(Layer):
 class Convolution(Spatial):
     axes: ClassVar[int]
     depthwise: ClassVar = False  # whether each filter reads one channel, its own
-    filters: Count
-    kernel: Kernel
-    stride: Extent = [1]
-    padding: Literal["same", "valid"] = "same"
+    filters: Count = Field(description="the channels that it gives")
+    kernel: Kernel = Field(description="a filter's size, for all axes or for each")
+    stride: Extent = Field(default=[1], description="the step between places, for all axes or for each")
+    padding: Literal["same", "valid"] = Field(
+        default="same", description="`same` adds zeros at the edges, and `valid` none"
+    )
 
     def output(self, shape: Shape) -> Shape:
         if len(shape) not in (self.axes, self.axes + 1):
@@ -142,7 +144,7 @@ class Depthwise2d(Conv2d):
 class Pool(Spatial):
     reduction: ClassVar[str]  # as a method of arrays
     operator: ClassVar[str]  # in ONNX
-    size: Extent
+    size: Extent = Field(description="a block's size, for all axes or for each")
 
     def output(self, shape: Shape) -> Shape:
         pools = self.each_axis(self.size, len(self.places(shape)))
@@ -182,7 +184,7 @@ class GlobalPool(Spatial):
     """One value for each channel: its mean, or its largest."""
 
     keyword: ClassVar = "global_pool"
-    kind: Literal["mean", "max"] = "mean"
+    kind: Literal["mean", "max"] = Field(default="mean", description="what is kept of a channel")
 
     def output(self, shape: Shape) -> Shape:
         return shape[len(self.places(shape)) :]

@@ -25,8 +25,14 @@ class Fields(FixedEncoder):
     """The frame's own fields. A payload byte past the frame's length is missing."""
 
     keyword: ClassVar = "fields"
-    names: Annotated[list[Literal["gap", "id", "bus", "flags", "length", "payload"]], OneOrMany, Field(min_length=1)]
-    payload_bytes: Annotated[int, Field(ge=1, le=64)] = 8
+    names: Annotated[
+        list[Literal["gap", "id", "bus", "flags", "length", "payload"]], OneOrMany, Field(min_length=1)
+    ] = Field(
+        description="`gap` is microseconds since the bus's last frame; `id` is two columns, base and extension"
+    )
+    payload_bytes: Annotated[int, Field(ge=1, le=64)] = Field(
+        default=8, description="how many bytes `payload` stands for"
+    )
 
     def columns(self) -> list[Column]:
         payload = [Column(f"byte_{n}", f"canc_byte(frame, {n}u)", missing=True) for n in range(self.payload_bytes)]
@@ -37,7 +43,9 @@ class Bits(FixedEncoder):
     """The frame's fields as single bits, the most significant first. Bytes past the frame's length are zero."""
 
     keyword: ClassVar = "bits"
-    names: Annotated[list[Literal["gap", "id", "payload"]], OneOrMany, Field(min_length=1)]
+    names: Annotated[list[Literal["gap", "id", "payload"]], OneOrMany, Field(min_length=1)] = Field(
+        description="the fields; `gap` has 16 bits, and `payload` the 64 of its first 8 bytes"
+    )
     id_bits: Literal[11, 16, 29] = Field(16, description="11 and 16 hold the base ID; 29 adds the extension after it")
     gap_unit: Annotated[Microseconds, Field(ge=1, le=1_000_000)] = Field(1, description="one count of the 16 gap bits")
 
@@ -55,7 +63,9 @@ class Residuals(FixedEncoder):
     """How far the frame is from what a profile expects of its ID. It holds no ID and no payload value."""
 
     keyword: ClassVar = "residuals"
-    profile: Annotated[Pipeline, reference(ProfileFindings, "a profile")]
+    profile: Annotated[Pipeline, reference(ProfileFindings, "a profile")] = Field(
+        description="what the frame is compared with"
+    )
 
     def profiles(self) -> list[Pipeline]:
         return [self.profile]

@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 AttackKind = Literal["flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress"]
 Generators = Annotated[list[Annotated[Pipeline, reference(Attacks, "a generator")]], OneOrMany]
+Augment = Annotated[Generators, Field(description="generators whose attacks join the training data")]
 
 
 class Inject(Generator):
     """Puts attacks of these kinds into captures, one after another."""
 
     keyword: ClassVar = "inject"
-    kinds: Annotated[list[AttackKind], OneOrMany, Field(min_length=1)]
+    kinds: Annotated[list[AttackKind], OneOrMany, Field(min_length=1)] = Field(description="the attacks to make")
     duration: Microseconds = Field(2_000_000, description="about how long each attack lasts")
     aim: Aim = Field(None, description="the signals to attack; any unless it is given")
 
@@ -55,13 +56,17 @@ class LearnedGenerator(Step):
 
     follows: ClassVar = "bits"
     takes: ClassVar = Features
-    hidden: _Sizes
-    classes: Annotated[list[Annotated[str, AfterValidator(str.lower)]], OneOrMany] = Field([], description="or all")
-    learn_from: Annotated[Generators, AfterValidator(_require_unlearned)] = []
+    hidden: _Sizes = Field(description="the units of each hidden layer")
+    classes: Annotated[list[Annotated[str, AfterValidator(str.lower)]], OneOrMany] = Field(
+        [], description="the classes to learn; all unless they are given"
+    )
+    learn_from: Annotated[Generators, AfterValidator(_require_unlearned)] = Field(
+        default=[], description="`inject` generators whose attacks it also learns from"
+    )
     frames: Annotated[int, Field(ge=1, le=200_000)] = Field(10_000, description="how many to make of each class")
-    epochs: Annotated[int, Field(ge=1, le=10_000)] = 100
-    batch: Annotated[int, Field(ge=1, le=4096)] = 32
-    learning_rate: _LearningRate
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = Field(default=100, description="the most passes over the frames")
+    batch: Annotated[int, Field(ge=1, le=4096)] = Field(default=32, description="frames in a step")
+    learning_rate: _LearningRate = Field(description="the size of a step")
     patience: Annotated[int, Field(ge=1)] = Field(10, description="epochs without a better held-out loss to stop at")
 
     def result(self, input: Features) -> Attacks:
@@ -101,7 +106,7 @@ class Vae(LearnedGenerator):
     keyword: ClassVar = "vae"
     hidden: _Sizes = [64]
     learning_rate: _LearningRate = 0.005
-    code: Annotated[int, Field(ge=1, le=256)] = 8
+    code: Annotated[int, Field(ge=1, le=256)] = Field(default=8, description="the size of the code")
 
     def train(self, rows: NDArray[np.uint8], random: np.random.Generator, progress: Progress) -> Parameters:
         from canc.generation.vae import train_decoder

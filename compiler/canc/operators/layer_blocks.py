@@ -105,9 +105,9 @@ class MbConv(Block):
     """EfficientNet's block: widen, filter each channel, squeeze and excite, narrow, and add the input if it fits."""
 
     keyword: ClassVar = "mbconv"
-    filters: Annotated[int, Field(ge=1, le=1024)]
-    kernel: DepthwiseKernel = [3]
-    stride: Extent = [1]
+    filters: Annotated[int, Field(ge=1, le=1024)] = Field(description="the channels that it gives")
+    kernel: DepthwiseKernel = Field(default=[3], description="the size of the filter of each channel")
+    stride: Extent = Field(default=[1], description="the step between places, for both axes or for each")
     expand: Annotated[int, Field(ge=1, le=8)] = Field(4, description="how many times wider it is inside")
 
     def output(self, shape: Shape) -> Shape:
@@ -130,7 +130,7 @@ class Attention(Spatial):
     """Self-attention with one head over the steps of a sequence or the places of an image, added to its input."""
 
     keyword: ClassVar = "attention"
-    size: Count = Field(8, description="of a query and of a key")
+    size: Count = Field(8, description="the width of a query and of a key")
 
     def output(self, shape: Shape) -> Shape:
         if (size_of(self.places(shape)) or 0) > _MOST_ATTENDED_PLACES:

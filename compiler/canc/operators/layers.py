@@ -73,7 +73,7 @@ def agree(one: Shape, other: Shape) -> bool:
 class Stack(Layer):
     """Layers one after another."""
 
-    layers: Layers
+    layers: Layers = Field(description="the layers, in order")
     itemized: ClassVar = True  # whether each has its own line of the cost table
 
     def settled(self, axes_needed: bool) -> tuple[Self, bool]:
@@ -104,8 +104,10 @@ class Stack(Layer):
 class Units(Layer):
     """A layer that can give its units for each step of its input, or once for all of it."""
 
-    units: Count
-    keep_axes: bool | None = Field(None, description="unless it is given, whether a later layer needs them")
+    units: Count = Field(description="how many values it gives")
+    keep_axes: bool | None = Field(
+        None, description="whether to give units for each step or place; else only if a later layer needs that"
+    )
 
     def settled(self, axes_needed: bool) -> tuple[Self, bool]:
         keep = axes_needed if self.keep_axes is None else self.keep_axes
@@ -181,7 +183,7 @@ class Dropout(Layer):
     """Drops this share of the values while training, and costs nothing on the device."""
 
     keyword: ClassVar = "dropout"
-    rate: Annotated[Share, Field(lt=1)]
+    rate: Annotated[Share, Field(lt=1)] = Field(description="the share that is dropped")
 
     def apply(self, x: Array, module: Module) -> Array:
         from flax import linen
@@ -233,7 +235,9 @@ class Reshape(Rearrangement):
     """The same values in another shape, with channels last."""
 
     keyword: ClassVar = "reshape"
-    shape: Annotated[list[Annotated[int, Field(ge=1, le=1 << 24)]], OneOrMany, Field(min_length=1, max_length=3)]
+    shape: Annotated[list[Annotated[int, Field(ge=1, le=1 << 24)]], OneOrMany, Field(min_length=1, max_length=3)] = (
+        Field(description="the size of each axis")
+    )
 
     def settled(self, axes_needed: bool) -> tuple[Self, bool]:
         return self, False

@@ -11,7 +11,7 @@ from canc.language.arguments import Mistake, Share
 from canc.language.operator import Learner, Operator, Predictor, Transform
 from canc.language.types import Features, Scores, Values
 from canc.operators.balancing import Balance
-from canc.operators.generators import Generators
+from canc.operators.generators import Augment
 from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Shape, Stack, size_of
 from canc.operators.transforms import Impute, Standardize
 
@@ -34,13 +34,15 @@ _LEAST_CLASS_SHARE = 1e-6
 class Trained(Operator):
     """Layers, and how they are trained."""
 
-    layers: Layers
-    epochs: Epochs = 20
-    batch: Batch = 256
-    learning_rate: LearningRate = 0.003
+    layers: Layers = Field(description="the hidden layers, in order")
+    epochs: Epochs = Field(default=20, description="the most passes over the rows")
+    batch: Batch = Field(default=256, description="rows in a step")
+    learning_rate: LearningRate = Field(
+        default=0.003, description="Adam's first rate, which falls along a cosine to a twentieth"
+    )
     patience: Annotated[int, Field(ge=1)] = Field(4, description="epochs without a better validation loss to stop at")
     most_rows: MostRows = Field(None, description="how many rows an epoch draws; all unless it is given")
-    initial_bias: float = 0.0
+    initial_bias: float = Field(default=0.0, description="where the biases start")
 
     def train(
         self, layers: list[Layer], loss: RowLoss, train: Rows, validation: Rows, session: Session, start: Any = 0.0
@@ -76,7 +78,7 @@ class Classify(NetworkLearner):
     """A network of these layers, then one output for each class and a softmax. Trained with Adam."""
 
     keyword: ClassVar = "classify"
-    augment: Generators = []
+    augment: Augment = []
     balance: Balance = []
 
     def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
@@ -122,7 +124,9 @@ class Reconstruct(NetworkLearner):
     keyword: ClassVar = "reconstruct"
     learns: ClassVar = "normal"
     normal: Annotated[Share, Field(gt=0)] = Field(0.99, description="the share of normal rows that score below 0.5")
-    error: Literal["mean", "worst", "relative"] = Field("mean", description="over all values, or of one channel")
+    error: Literal["mean", "worst", "relative"] = Field(
+        "mean", description="the mean error of all values, or the largest of a channel, absolute or relative"
+    )
 
     def fit(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
         from canc.train.network import absolute_error, fitted_output, squared_error
@@ -148,7 +152,7 @@ class Autoencoder(Trained, Transform):
     """Squeezes each row into `code` values. It trains with a decoder that mirrors its layers, and then drops that."""
 
     keyword: ClassVar = "autoencoder"
-    code: Count = 9
+    code: Count = Field(default=9, description="how many values it gives")
     epochs: Epochs = 5
     batch: Batch = 200
     learning_rate: LearningRate = 0.001

@@ -23,7 +23,9 @@ class Noise(Layer):
 
     keyword: ClassVar = "noise"
     each: Spreads = Field([0.0], description="the standard deviation of what is drawn anew for each value")
-    offset: Spreads = Field([0.0], description="and of what a whole channel shares, like a sensor's bias")
+    offset: Spreads = Field(
+        [0.0], description="the standard deviation of what a whole channel shares, like a sensor's bias"
+    )
 
     def output(self, shape: Shape) -> Shape:
         for spreads in (self.each, self.offset):

@@ -13,8 +13,8 @@ Octet = Annotated[int, Field(ge=0, le=255)]
 
 
 class _InOneByte(Operator):
-    byte: Annotated[int, Field(ge=0, le=63)]
-    bits: Annotated[int, Field(ge=1, le=8)] = 8
+    byte: Annotated[int, Field(ge=0, le=63)] = Field(description="the byte of the payload, from 0")
+    bits: Annotated[int, Field(ge=1, le=8)] = Field(default=8, description="how many bits")
     shift: Annotated[int, Field(ge=0, le=7)] = Field(0, description="the place of its lowest bit in the byte")
 
     @model_validator(mode="after")
@@ -34,9 +34,11 @@ class CounterRule(_InOneByte):
     """A field that moves by `step` in every frame, through `modulus` values from `first` up."""
 
     keyword: ClassVar = "counter"
-    step: Annotated[int, Field(ge=1, le=255)] = 1
-    modulus: Annotated[int, Field(ge=2, le=256)] | None = None
-    first: Octet = 0
+    step: Annotated[int, Field(ge=1, le=255)] = Field(default=1, description="what each frame adds")
+    modulus: Annotated[int, Field(ge=2, le=256)] | None = Field(
+        default=None, description="how many values it goes through; else all from `first` up"
+    )
+    first: Octet = Field(default=0, description="its lowest value")
 
     @model_validator(mode="after")
     def _fits_its_bits(self) -> Self:
@@ -50,9 +52,11 @@ class ChecksumRule(_InOneByte):
     """A byte or nibble computed from the rest of the payload. Left out, `constant` is learned."""
 
     keyword: ClassVar = "checksum"
-    method: Literal["sum", "negated_sum", "xor", "crc", "reflected_crc"] = "sum"
-    polynomial: Octet = 0x1D
-    constant: Octet | None = None
+    method: Literal["sum", "negated_sum", "xor", "crc", "reflected_crc"] = Field(
+        default="sum", description="how it is computed"
+    )
+    polynomial: Octet = Field(default=0x1D, description="that of a CRC")
+    constant: Octet | None = Field(default=None, description="what is mixed in beside the payload; else learned")
 
     @model_validator(mode="after")
     def _is_a_byte_or_nibble(self) -> Self:

@@ -19,7 +19,9 @@ class LearnPlausibility(Rules):
     """Learns how signals move, alone and together, and finds values that jump, freeze or disagree."""
 
     keyword: ClassVar = "plausibility"
-    rules: Annotated[Pipeline, reference(ProfileFindings, "a profile")]
+    rules: Annotated[Pipeline, reference(ProfileFindings, "a profile")] = Field(
+        description="the profile whose accepted frames are read"
+    )
     margin: Annotated[float, Field(ge=1, le=100)] = Field(3.0, description="the least room over the worst in training")
     budget: Annotated[int, Field(ge=1000)] = Field(170_000, description="instructions a second for the checks")
     hold: Annotated[float, Field(ge=0.1, le=600)] = Field(20, description="seconds until a lasting change is believed")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 
-from canc.language.arguments import AlreadyReported, Mistake, OneOrMany, PerHour
+from canc.language.arguments import AlreadyReported, Form, Mistake, OneOrMany, PerHour
 from canc.language.operator import Operator, Rules
 from canc.protocols.services import READING, RESPONSE_BIT, SERVICES, WITH_SUB_FUNCTION, service_name
 from canc_runtime.errors import Note
@@ -42,8 +42,12 @@ class Service(Operator):
     """A diagnostic service, for only some of its sub-functions."""
 
     keyword: ClassVar = "service"
-    name: Annotated[int, PlainValidator(_service_code)]
-    sub_functions: Annotated[list[Annotated[int, Field(ge=0, le=0x7F)]], OneOrMany, Field(min_length=1)]
+    name: Annotated[int, PlainValidator(_service_code), Form("a service by name or number", tuple(SERVICES))] = Field(
+        description="the service"
+    )
+    sub_functions: Annotated[list[Annotated[int, Field(ge=0, le=0x7F)]], OneOrMany, Field(min_length=1)] = Field(
+        description="those that are allowed"
+    )
 
     @model_validator(mode="after")
     def _has_sub_functions(self) -> Self:
@@ -59,17 +63,26 @@ def _allowed(value: object) -> Allowed:
     return tuple((code, None) for code in (READING.values() if value == _READS else [_service_code(value)]))
 
 
+_Permission = Annotated[
+    Allowed,
+    PlainValidator(_allowed),
+    Form("a service by name or number, or `service(...)`", (_READS, *SERVICES), ("service",), default=_READS),
+]
+
+
 class JudgeProtocols(Rules):
     """Judges diagnostic requests by an allow list, and J1939 transport sessions and address claims."""
 
     keyword: ClassVar = "protocols"
-    allow: Annotated[list[Annotated[Allowed, PlainValidator(_allowed)]], OneOrMany] = Field(
-        [_allowed(_READS)], description="services by name or number, `service(...)`, or `reads`"
+    allow: Annotated[list[_Permission], OneOrMany] = Field(
+        [_allowed(_READS)], description="what a tester may request; `reads` stands for the services that only read"
     )
     ids: Annotated[list[Annotated[int, Field(ge=0, le=0x1FFFFFFF)]], OneOrMany, Field(max_length=256)] = Field(
         [], description="request and response IDs beside the reserved ones"
     )
-    rate: PerHour = Field(200 * _SECONDS_AN_HOUR, description="the most diagnostic requests on one bus")
+    rate: PerHour = Field(
+        200 * _SECONDS_AN_HOUR, description="the most diagnostic requests on one bus, from 1/s to 100_000/s"
+    )
     sessions: Annotated[int, Field(ge=1, le=128)] = Field(32, description="J1939 sessions followed at once on one bus")
     _noted: set[str] = PrivateAttr(default_factory=set)
 

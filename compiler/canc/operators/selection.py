@@ -20,7 +20,9 @@ class DropCorrelated(Transform):
     """Drops each column whose Pearson correlation with an earlier, kept one is above `above`, of either sign."""
 
     keyword: ClassVar = "drop_correlated"
-    above: Annotated[Share, Field(gt=0, lt=1)] = 0.95
+    above: Annotated[Share, Field(gt=0, lt=1)] = Field(
+        default=0.95, description="the correlation past which a column goes"
+    )
 
     def result(self, input: Features) -> Features:
         return with_width_unknown(input)
@@ -42,10 +44,14 @@ class Select(Transform):
 
     keyword: ClassVar = "select"
     needs_classifier: ClassVar = True
-    count: Annotated[int, Field(ge=1)] | None = None
-    share: Annotated[Share, Field(gt=0)] | None = Field(None, description="95% unless `count` or `cost` is given")
+    count: Annotated[int, Field(ge=1)] | None = Field(default=None, description="how many features to keep")
+    share: Annotated[Share, Field(gt=0)] | None = Field(
+        None, description="the share of the importance to keep; 95% unless `count` or `cost` is given"
+    )
     cost: Share | None = Field(None, description="the balanced accuracy on validation rows that a feature must add")
-    by: Literal["importance", "splits"] = "importance"
+    by: Literal["importance", "splits"] = Field(
+        default="importance", description="what ranks them: the gain in a forest and in XGBoost, or XGBoost's splits"
+    )
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field, PlainValidator, ValidationInfo
 
 from canc.encoding import Encoding
-from canc.language.arguments import Microseconds, Mistake, Share, Word
+from canc.language.arguments import Form, Microseconds, Mistake, Share, Word
 from canc.language.operator import Encoder, Scope, Transform
 from canc.language.types import Features, Scores, Traffic
 from canc.operators.layers import Layer, Weights
@@ -46,8 +46,10 @@ class Signals(Encoder):
 
     keyword: ClassVar = "signals"
     by_the_clock: ClassVar = True
-    watch: Annotated[int | list[str], PlainValidator(_count_or_names)]
-    period: Annotated[Microseconds, Field(ge=1000, le=60_000_000)] = Field(50_000, description="between rows")
+    watch: Annotated[
+        int | list[str], PlainValidator(_count_or_names), Form(f"a count or a list of names, up to {_MOST_SIGNALS}")
+    ] = Field(description="how many signals to choose, or which")
+    period: Annotated[Microseconds, Field(ge=1000, le=60_000_000)] = Field(50_000, description="the time between rows")
     explained: Share = Field(0, description="the least share of a chosen signal's movement that the others give")
 
     @property
@@ -94,7 +96,11 @@ def _aim(value: object, info: ValidationInfo) -> Signals:
     return value
 
 
-Aim = Annotated[Signals | None, PlainValidator(_aim)]
+Aim = Annotated[
+    Signals | None,
+    PlainValidator(_aim),
+    Form("`signals(...)`, or the name of what starts with it", operators=("signals",), refers_to=(Features, Scores)),
+]
 
 
 class Center(Transform):
@@ -129,7 +135,7 @@ class Crosstalk(Layer):
 
     keyword: ClassVar = "crosstalk"
     reads_axes: ClassVar = True
-    rate: Share
+    rate: Share = Field(description="the share of the channels that are blended")
 
     def output(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         if len(shape) != 2:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
 
-from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
+from canc.language.arguments import AlreadyReported, Arguments, Form, Mistake, Word
 from canc.language.operator import Operator, Rules
-from canc.operators.sources import class_name, find_file
+from canc.operators.sources import PATH, class_name, find_file
 from canc.signatures.model import MAX_NAME, Pattern, Signature, Signatures
 from canc_runtime.errors import CancError, Note
 
@@ -39,21 +39,27 @@ def _hex_digits(value: object) -> str:
 
 Id = Annotated[int, Field(ge=0, le=_EXTENDED_BITS)]
 ClassName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(class_name)]
-HexDigits = Annotated[str, PlainValidator(_hex_digits)]
+HexDigits = Annotated[str, PlainValidator(_hex_digits), Form("up to 8 bytes in hex, in quotes")]
 
 
 class PatternSettings(Arguments):
     """A setting that is left out matches anything."""
 
-    id: Id | None = None
-    payload: HexDigits = ""
-    id_mask: Id | None = None
-    payload_mask: HexDigits = ""
-    offset: Annotated[int, Field(ge=0, lt=_LONGEST_FRAME)] = 0
-    length: Annotated[int, Field(ge=0, le=_LONGEST_FRAME)] | None = None
-    extended: bool | None = None
-    remote: bool | None = None
-    bus: str | None = None
+    id: Id | None = Field(default=None, description="the ID, in the bits that `id_mask` sets")
+    payload: HexDigits = Field(default="", description="the bytes from `offset` on, with `?` for any digit")
+    id_mask: Id | None = Field(default=None, description="the bits of the ID that count; else all")
+    payload_mask: HexDigits = Field(default="", description="the bits of `payload` that count; else all")
+    offset: Annotated[int, Field(ge=0, lt=_LONGEST_FRAME)] = Field(
+        default=0, description="the byte that `payload` starts at"
+    )
+    length: Annotated[int, Field(ge=0, le=_LONGEST_FRAME)] | None = Field(
+        default=None, description="the exact length in bytes"
+    )
+    extended: bool | None = Field(
+        default=None, description="whether the ID has 29 bits; with `id`, else whether it or its mask is above 0x7FF"
+    )
+    remote: bool | None = Field(default=None, description="whether it is a remote frame")
+    bus: str | None = Field(default=None, description="the name of its bus")
 
     @model_validator(mode="after")
     def _id_can_match(self) -> Self:
@@ -112,7 +118,7 @@ class PatternSettings(Arguments):
 
 
 class FramePattern(PatternSettings, Operator):
-    """One step of a signature's sequence."""
+    """One step of a signature's sequence. A setting that is left out matches anything."""
 
     keyword: ClassVar = "pattern"
 
@@ -133,7 +139,9 @@ class MatchSignatures(Rules):
     keyword: ClassVar = "signatures"
     learns_from_traffic: ClassVar = False
     # The file's content and not its name, so that an edit changes the key of the training cache.
-    signatures: Annotated[list[Signature], PlainValidator(_read)] = Field([], alias="path")
+    signatures: Annotated[list[Signature], PlainValidator(_read), PATH] = Field(
+        [], alias="path", description="a `.cansig` file; without one, the stage is empty until a pack fills it"
+    )
     capacity: Annotated[int, Field(ge=1, le=MAX_CAPACITY)] = Field(
         64, description="the patterns that there is room for"
     )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from canc.language.arguments import Microseconds, Mistake, OneOrMany, Seed, Word
+from canc.language.arguments import Form, Microseconds, Mistake, OneOrMany, Seed, Word
 from canc.language.operator import Operator, Scope, nested
 from canc.operators.generators import AttackKind
 from canc_runtime.read_options import NumberBase, ReadOptions, TimeUnit
@@ -82,37 +82,50 @@ def class_name(name: str) -> str:
     return name.strip().lower()
 
 
-FilePattern = Annotated[Files, PlainValidator(_find_files)]
-ExistingFile = Annotated[Path, PlainValidator(find_file)]
-ColumnName = Annotated[str | int | None, PlainValidator(_column_name)]
+PATH = Form("a path in quotes")
+FilePattern = Annotated[Files, PlainValidator(_find_files), Form("a path or a glob pattern in quotes")]
+ExistingFile = Annotated[Path, PlainValidator(find_file), PATH]
+ColumnName = Annotated[str | int | None, PlainValidator(_column_name), Form("a header, or a position from 1")]
 
 
 class LogFiles(Source):
     """The logs that a path or a glob pattern names. A bare string means this."""
 
     keyword: ClassVar = "frames"
-    path: FilePattern
+    path: FilePattern = Field(description="the logs, relative to the spec")
     attack: Annotated[str, AfterValidator(class_name)] | None = Field(
         None, description="the class of the attack frames"
     )
-    skip_damage: bool = False
-    id_base: NumberBase | None = None
-    data_base: NumberBase | None = None
-    time_unit: TimeUnit | None = None
-    time_format: str | None = None
-    time_column: ColumnName = None
-    id_column: ColumnName = None
-    data_column: ColumnName = None
-    length_column: ColumnName = None
-    bus_column: ColumnName = None
-    label_column: ColumnName = None
-    extended_column: ColumnName = None
-    remote_column: ColumnName = None
-    error_column: ColumnName = None
-    fd_column: ColumnName = None
-    brs_column: ColumnName = None
-    esi_column: ColumnName = None
-    direction_column: ColumnName = None
+    skip_damage: bool = Field(default=False, description="whether unreadable lines are reported and passed over")
+    id_base: NumberBase | None = Field(default=None, description="how an unclear table writes IDs")
+    data_base: NumberBase | None = Field(default=None, description="how an unclear table writes bytes")
+    time_unit: TimeUnit | None = Field(default=None, description="the unit of an unclear table's times")
+    time_format: str | None = Field(
+        default=None, description="the codes of a table's dates, such as `%d/%m/%Y %H:%M:%S%.f`"
+    )
+    time_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the time")
+    id_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the ID")
+    data_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the payload")
+    length_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the length")
+    bus_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the channel")
+    label_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the label")
+    extended_column: ColumnName = Field(
+        default=None, description="the column of a CSV or Parquet log with the 29-bit flag"
+    )
+    remote_column: ColumnName = Field(
+        default=None, description="the column of a CSV or Parquet log with the remote flag"
+    )
+    error_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the error flag")
+    fd_column: ColumnName = Field(default=None, description="the column of a CSV or Parquet log with the CAN FD flag")
+    brs_column: ColumnName = Field(
+        default=None, description="the column of a CSV or Parquet log with the bit rate switch"
+    )
+    esi_column: ColumnName = Field(
+        default=None, description="the column of a CSV or Parquet log with the error state indicator"
+    )
+    direction_column: ColumnName = Field(
+        default=None, description="the column of a CSV or Parquet log with the direction"
+    )
 
     def identities(self) -> dict[object, str]:
         return self.path.identities()
@@ -149,11 +162,13 @@ class Simulate(Source):
     """A drive of a simulated vehicle."""
 
     keyword: ClassVar = "simulate"
-    duration: Annotated[Microseconds, AfterValidator(_simulated_length)]
+    duration: Annotated[Microseconds, AfterValidator(_simulated_length)] = Field(
+        description="how long it lasts, from 1 s to 1 h"
+    )
     seed: Seed = Field(0, description="picks the drive")
     vehicle: Seed = Field(0, description="picks the IDs, periods and layouts")
-    ecus: Annotated[int, Field(ge=1, le=30)] = 6
-    attacks: Annotated[list[AttackKind], OneOrMany] = []
+    ecus: Annotated[int, Field(ge=1, le=30)] = Field(default=6, description="how many ECUs send")
+    attacks: Annotated[list[AttackKind], OneOrMany] = Field(default=[], description="labelled attacks to put into it")
 
     def identities(self) -> dict[object, str]:
         return {(self.seed, self.vehicle, self.ecus): f"the simulated drive with seed {self.seed}"}

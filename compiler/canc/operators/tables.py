@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from canc.encoding import Column
-from canc.language.arguments import AlreadyReported, Mistake, OneOrMany, Seed, Word
+from canc.language.arguments import AlreadyReported, Form, Mistake, OneOrMany, Seed, Word
 from canc.language.operator import FixedEncoder, Operator, nested
 from canc.language.types import Features, Traffic
 from canc.operators.encoders import Fields
@@ -37,8 +37,8 @@ def _cell(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip().lower()
 
 
-Name = Annotated[str, PlainValidator(_name)]
-Cell = Annotated[str, PlainValidator(_cell)]
+Name = Annotated[str, PlainValidator(_name), Form("a column's name")]
+Cell = Annotated[str, PlainValidator(_cell), Form("a string or a number")]
 Cells = Annotated[list[Cell], OneOrMany, Field(min_length=1)]
 
 
@@ -46,16 +46,16 @@ class Rows(Operator):
     """The rows in which `column` holds one of `values`."""
 
     keyword: ClassVar = "rows"
-    column: Name
-    values: Cells
+    column: Name = Field(description="the column to look at")
+    values: Cells = Field(description="what it may hold")
 
 
 class Merge(Operator):
     """Gives these labels one class. With a single label, it renames."""
 
     keyword: ClassVar = "merge"
-    name: Cell
-    labels: Cells
+    name: Cell = Field(description="the class")
+    labels: Cells = Field(description="the labels that join it")
 
 
 RowPicks = Annotated[list[Annotated[Rows, nested(Rows, 'a choice such as `rows(cell, "B0005")`')]], OneOrMany]
@@ -100,13 +100,13 @@ class Table(TableSource):
     """The CSV or Parquet tables that a path or a glob pattern names."""
 
     keyword: ClassVar = "table"
-    path: FilePattern
+    path: FilePattern = Field(description="the tables, relative to the spec")
     label: Name | None = Field(None, description="the column to predict; `label` unless a source names one")
     group: Annotated[list[Name], OneOrMany] = Field([], description="rows that agree in these are one recording")
-    keep: RowPicks = []
-    drop: RowPicks = []
+    keep: RowPicks = Field(default=[], description="only the rows that match each of these are taken")
+    drop: RowPicks = Field(default=[], description="rows to leave out")
     normal: Annotated[list[Cell], OneOrMany] = Field([], description="labels that mean no attack")
-    classes: Merges = []
+    classes: Merges = Field(default=[], description="labels to join or rename")
 
     def origins(self) -> dict[object, str]:
         return self.path.identities()
@@ -121,8 +121,8 @@ class SimulateBatteries(TableSource):
     """Discharge cycles of simulated lithium cells that age, each labelled with its capacity."""
 
     keyword: ClassVar = "simulate_batteries"
-    cells: Annotated[int, Field(ge=1, le=50)] = 4
-    cycles: Annotated[int, Field(ge=1, le=500)] = 100
+    cells: Annotated[int, Field(ge=1, le=50)] = Field(default=4, description="how many cells")
+    cycles: Annotated[int, Field(ge=1, le=500)] = Field(default=100, description="discharges of each cell")
     seed: Seed = Field(0, description="picks the cells")
 
     if not TYPE_CHECKING:
@@ -149,7 +149,7 @@ class Difference(Operator):
     """A column's rise since the row before, in the same group. It is missing in a group's first row."""
 
     keyword: ClassVar = "step"
-    column: Name
+    column: Name = Field(description="the column that rises")
 
 
 def _feature(value: object) -> str | Difference | None:
@@ -158,6 +158,13 @@ def _feature(value: object) -> str | Difference | None:
     if isinstance(value, Difference):
         return value
     return None if isinstance(value, Word) and value == "all" else _name(value)
+
+
+_Feature = Annotated[
+    str | Difference | None,  # None stands for `all`
+    PlainValidator(_feature),
+    Form("a column's name, `step(...)` or `all`", ("all",), ("step",), default="all"),
+]
 
 
 def _distinct(names: list[str | Difference | None]) -> list[str | Difference | None]:
@@ -169,9 +176,9 @@ class Columns(FixedEncoder):
 
     keyword: ClassVar = "columns"
     names: Annotated[
-        list[Annotated[str | Difference | None, PlainValidator(_feature)]],
+        list[_Feature],
         OneOrMany,
-        Field(min_length=1, description="None stands for `all`"),
+        Field(min_length=1, description="the features, in order"),
         AfterValidator(_distinct),
     ] = [None]
     without: Annotated[list[Name], OneOrMany] = Field([], description="columns that `all` leaves out")

@@ -25,7 +25,7 @@ class Impute(Transform):
     """Fills missing values with the column's mean or median, or with zero."""
 
     keyword: ClassVar = "impute"
-    strategy: Literal["mean", "median", "zero"] = "mean"
+    strategy: Literal["mean", "median", "zero"] = Field(default="mean", description="what fills a missing value")
 
     def result(self, input: Features) -> Features:
         return replace(input, missing=False)
@@ -38,7 +38,7 @@ class Clean(Transform):
     """Drops constant columns, gives an infinite value its column's training extreme, and fills missing values."""
 
     keyword: ClassVar = "clean"
-    strategy: Literal["mean", "median", "zero"] = "median"
+    strategy: Literal["mean", "median", "zero"] = Field(default="median", description="what fills a missing value")
 
     def result(self, input: Features) -> Features:
         return replace(with_width_unknown(input), missing=False)
@@ -100,7 +100,9 @@ class Quantile(Transform):
     """Maps each value to its rank among the column's training values, from 0 to 1."""
 
     keyword: ClassVar = "quantile"
-    quantiles: Annotated[int, Field(ge=2, le=4096)] = Field(128, description="each takes 8 bytes of flash a column")
+    quantiles: Annotated[int, Field(ge=2, le=4096)] = Field(
+        128, description="how many are kept; each takes 8 bytes of flash a column"
+    )
 
     def result(self, input: Features) -> Features:
         return replace(input, scaled=True)
@@ -119,8 +121,10 @@ class Pca(Transform):
     """Projects onto the first `count` principal components, or onto the fewest that hold `share` of the variance."""
 
     keyword: ClassVar = "pca"
-    count: Annotated[int, Field(ge=1)] | None = None
-    share: Annotated[Share, Field(gt=0)] | None = Field(None, description="95% unless `count` is given")
+    count: Annotated[int, Field(ge=1)] | None = Field(default=None, description="how many components to keep")
+    share: Annotated[Share, Field(gt=0)] | None = Field(
+        None, description="the share of the variance to keep; 95% unless `count` is given"
+    )
     standardize: bool = Field(True, description="whether each column first gets a variance of 1")
 
     @model_validator(mode="after")

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field, model_validator
 from canc.language.arguments import Mistake, OneOrMany, Share
 from canc.language.operator import Learner, Predictor, nested
 from canc.operators.balancing import Balance
-from canc.operators.generators import Generators
+from canc.operators.generators import Augment
 from canc_runtime.errors import ModelError
 
 if TYPE_CHECKING:
@@ -72,10 +72,10 @@ class XGBoost(Ensemble):
     """Gradient-boosted trees. Each round adds one tree for each class, or a single tree when there are two."""
 
     keyword: ClassVar = "xgboost"
-    rounds: _Trees = 50
-    depth: Annotated[int, Field(ge=1, le=24)] = 6
-    learning_rate: _LearningRate = 0.3
-    augment: Generators = []
+    rounds: _Trees = Field(default=50, description="rounds of boosting")
+    depth: Annotated[int, Field(ge=1, le=24)] = Field(default=6, description="the most levels of a tree")
+    learning_rate: _LearningRate = Field(default=0.3, description="what each tree is scaled by")
+    augment: Augment = []
     balance: Balance = []
     features: _Part = Field(default=1.0, description="the share of the features that each tree may use")
 
@@ -100,10 +100,10 @@ class LightGBM(Ensemble):
     """Gradient-boosted trees that grow leaf by leaf. Needs the optional package lightgbm."""
 
     keyword: ClassVar = "lightgbm"
-    rounds: _Trees = 50
-    leaves: Annotated[int, Field(ge=2, le=4096)] = 31
-    learning_rate: _LearningRate = 0.2
-    augment: Generators = []
+    rounds: _Trees = Field(default=50, description="rounds of boosting")
+    leaves: Annotated[int, Field(ge=2, le=4096)] = Field(default=31, description="the most leaves in one tree")
+    learning_rate: _LearningRate = Field(default=0.2, description="what each tree is scaled by")
+    augment: Augment = []
     balance: Balance = []
     features: _Part = Field(default=1.0, description="the share of the features that each tree may use")
 
@@ -152,12 +152,16 @@ class Forest(Ensemble):
 
     keyword: ClassVar = "forest"
     estimator: ClassVar = "RandomForestClassifier"
-    trees: _Trees = 30
-    depth: Annotated[int, Field(ge=1, le=64)] = 12
-    leaves: Annotated[int, Field(ge=2)] = Field(default=256, description="the most in one tree, which bounds flash")
-    augment: Generators = []
+    trees: _Trees = Field(default=30, description="how many trees")
+    depth: Annotated[int, Field(ge=1, le=64)] = Field(default=12, description="the most levels of a tree")
+    leaves: Annotated[int, Field(ge=2)] = Field(
+        default=256, description="the most leaves in one tree, which bounds flash"
+    )
+    augment: Augment = []
     balance: Balance = []
-    features: _Part | None = Field(default=None, description="the share tried at a split, or else their number's root")
+    features: _Part | None = Field(
+        default=None, description="the share of the features tried at a split; else the root of their number"
+    )
 
     def train(self, train: Examples, seed: int) -> Trained:
         from sklearn import ensemble
@@ -199,11 +203,13 @@ class DeepForest(TreeLearner):
         list[Annotated[Ensemble, nested(Ensemble, "a tree ensemble"), AfterValidator(_member)]],
         OneOrMany,
         Field(min_length=1, max_length=16),
-    ]
-    folds: Annotated[int, Field(ge=2, le=20)] = 5
+    ] = Field(description="the ensembles of each layer")
+    folds: Annotated[int, Field(ge=2, le=20)] = Field(
+        default=5, description="the folds that give the next layer probabilities of unseen rows"
+    )
     layers: Annotated[int, Field(ge=1, le=20)] = Field(3, description="the most layers, which bounds flash")
     gain: Share = Field(0.0, description="a layer is kept only if it adds more than this to the validation recall")
-    augment: Generators = []
+    augment: Augment = []
     balance: Balance = []
 
     def fit_rows(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:

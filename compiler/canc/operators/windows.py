@@ -22,8 +22,10 @@ class Window(Step):
 
     keyword: ClassVar = "window"
     takes: ClassVar = Features
-    size: Annotated[int, Field(ge=2, le=4096)]
-    stride: Annotated[int, Field(ge=1, le=1 << 16)] | None = Field(None, description="`size` unless it is given")
+    size: Annotated[int, Field(ge=2, le=4096)] = Field(description="the rows in a window")
+    stride: Annotated[int, Field(ge=1, le=1 << 16)] | None = Field(
+        None, description="rows from one window to the next; `size` unless it is given"
+    )
 
     @property
     def step(self) -> int:
