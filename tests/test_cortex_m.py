@@ -19,6 +19,7 @@ from canc.traffic.simulator import simulate
 from canc_runtime.machine import open_machine
 from canc_targets import toolchain
 from canc_targets.target import find_target
+from canc_targets.zig import ToolchainError
 from tests.compiled import CompiledModel
 from tests.onnx_models import Builder
 from tests.test_lower_lookups import MODELS, inputs
@@ -199,5 +200,5 @@ def test_software_floats_round_as_hardware_does(tmp_path):
 def test_an_instruction_that_the_core_lacks_is_refused(instruction, lacking, having, tmp_path):
     source = f'void work(void) {{ __asm__ volatile("{instruction}" ::: "r0"); }}'
     built(source, having, tmp_path).call("work")
-    with pytest.raises(toolchain.ToolchainError, match="instruction"):
+    with pytest.raises(ToolchainError, match="instruction"):
         built(source, lacking, tmp_path)

@@ -19,9 +19,9 @@ from sklearn.linear_model import Ridge
 from canc.importing import classical
 from canc.importing.files import import_model
 from canc.importing.support import REWRITTEN
-from canc.lower.graph import read_graph
-from canc.lower.operators import TENSOR_OPERATORS, TREE_OPERATORS, is_tree
-from canc.lower.trees.reader import read_ensemble
+from canc.lower.graphs.operators import TENSOR_OPERATORS, TREE_OPERATORS, is_tree
+from canc.lower.graphs.reading import read_graph
+from canc.lower.graphs.tree_reading import read_ensemble
 from canc_runtime.errors import ModelError
 from tests.onnx_models import Builder, mlp, reference
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from canc.lower.goals import Goals
 from canc.lower.model import lower_model
-from canc.lower.tuning import measure
+from canc.lower.products.tuning import measure
+from canc_targets.axes import Axis
 from canc_targets.dispatch import host_level
 from canc_targets.products import vldm
-from canc_targets.products.product import Activation, Axis, Product
+from canc_targets.products.product import Activation, Product
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel
 from tests.onnx_models import Builder, cnn, mlp, reference

@@ -202,5 +202,5 @@ def test_an_object_is_reused_until_its_source_or_a_header_changes(tmp_path: Path
 
     first = built(1)
     assert built(2) != first
-    monkeypatch.delattr(toolchain, "_zig")
+    monkeypatch.delattr(toolchain, "run_zig")
     assert built(1) == first

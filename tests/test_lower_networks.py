@@ -18,9 +18,9 @@ from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
+from canc.lower.graphs.operators import TENSOR_OPERATORS
 from canc.lower.lowered import LoweredModel
 from canc.lower.model import lower_model
-from canc.lower.operators import TENSOR_OPERATORS
 from canc_runtime.errors import ModelError
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel

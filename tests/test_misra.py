@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from canc_targets.target import find_target
-from canc_targets.toolchain import predefined_macros
+from canc_targets.zig import predefined_macros
 from tests import emitted
 
 pytestmark = pytest.mark.skipif(not shutil.which("cppcheck"), reason="needs cppcheck")

@@ -14,8 +14,8 @@ from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 from canc.export.trees import export_forest, export_xgboost
 from canc.lower.goals import Goals
+from canc.lower.graphs.tree_reading import read_ensemble
 from canc.lower.model import lower_model
-from canc.lower.trees.reader import read_ensemble
 from canc_runtime.errors import ModelError
 from canc_targets.target import find_target
 from tests.compiled import CompiledModel

@@ -11,6 +11,7 @@ from canc_runtime.machine import open_machine
 from canc_runtime.packs import verify
 from canc_targets import toolchain
 from canc_targets.target import find_target
+from canc_targets.zig_objects import write_verifier
 
 FIELD, ORDER = 2**255 - 19, 2**252 + 27742317777372353535851937790883648493
 BASE = (4 * pow(5, -1, FIELD) % FIELD).to_bytes(32, "little")
@@ -19,7 +20,7 @@ BASE = (4 * pow(5, -1, FIELD) % FIELD).to_bytes(32, "little")
 class DefaultVerify:
     def __init__(self, name, folder):
         target = find_target(name)
-        self.object = toolchain.write_verifier(target, folder)
+        self.object = write_verifier(target, folder)
         self.machine = open_machine(toolchain.link([self.object], target, folder / "verifier"), target.emulator)
 
     def __call__(self, key, message, signature):
@@ -77,7 +78,7 @@ def test_the_emulator_runs_it(tmp_path):
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="needs Arm's gcc")
 @pytest.mark.parametrize("convention", ["soft", "hard"])
 def test_arms_gcc_links_it_under_any_float_convention(convention, tmp_path):
-    verifier = toolchain.write_verifier(find_target("cortex-m7"), tmp_path)
+    verifier = write_verifier(find_target("cortex-m7"), tmp_path)
     (tmp_path / "main.c").write_text("int canc_verify(); float start(float x) { return x * (float)canc_verify(); }")
     options = ["-mcpu=cortex-m7", f"-mfloat-abi={convention}", "-nostartfiles", "-Wl,--fatal-warnings,-e,start"]
     subprocess.run(["arm-none-eabi-gcc", *options, "main.c", verifier], cwd=tmp_path, check=True)

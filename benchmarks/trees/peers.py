@@ -18,7 +18,7 @@ import onnx
 
 from benchmarks.c_builds import COMPILERS, kept
 from benchmarks.trees.models import Model
-from canc.lower.trees.graph import round_down
+from canc.lower.graphs.trees import round_down
 
 _INT16_MAX = 32767
 _NODES_A_UNIT = 800  # tl2cgen's own way to split its C, which in one function takes minutes to compile

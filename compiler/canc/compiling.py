@@ -14,10 +14,11 @@ from canc.importing.files import import_model
 from canc.language.arguments import Mistake
 from canc.language.blocks import Budget, Precision, c_prefix
 from canc.lower.goals import Goals, Optimize
-from canc.lower.graph import read_graph
+from canc.lower.graphs.reading import read_graph
 from canc.lower.model import lower_model
-from canc.package.artifact import Contents, count_inference, model_entries, write_artifact
+from canc.package.artifact import Contents, model_entries, write_artifact
 from canc.package.cost import Cost
+from canc.package.counting import count_inference
 from canc.package.folder import require_replaceable
 from canc.samples import Samples, read_samples
 from canc_runtime.artifact import Artifact

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
-from canc_targets.products.product import ceil_div
+from canc_targets.axes import ceil_div
 from canc_targets.target import Target
 
 _FLOAT_REGISTERS = 32

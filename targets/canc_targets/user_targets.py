@@ -88,7 +88,7 @@ def _emulators(macros: dict[str, str]) -> list[str]:
 
 def _with_checked_core(target: Target, base: Target, path: Path) -> Target:
     """The compiler says what the processor can do, so that a file cannot claim more."""
-    from canc_targets.toolchain import predefined_macros
+    from canc_targets.zig import predefined_macros
 
     macros = predefined_macros(target.triple, target.cpu)
     if macros.get("__ARM_ARCH_PROFILE") != "'M'":

@@ -13,8 +13,9 @@ from canc.evaluate.baseline import BASELINE_FILE, Baseline
 from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.timeline import Timeline
 from canc.language.spec import Spec
-from canc.package.artifact import Contents, count_frames, count_inference, model_entries
+from canc.package.artifact import Contents, model_entries
 from canc.package.cost import Cost
+from canc.package.counting import count_frames, count_inference
 from canc.quantize.stage import StageQuantization, describe, require_close
 from canc.train.curves import CURVES_FILE, curves_file
 from canc.train.tables import TableModel

@@ -19,8 +19,9 @@ from canc.evaluate.table_measures import measure_parts
 from canc.evaluate.tables import SEEN_FILE
 from canc.language.spec import Spec
 from canc.lower.model import lower_model
-from canc.package.artifact import Contents, count_inference, model_entries
+from canc.package.artifact import Contents, model_entries
 from canc.package.cost import Cost
+from canc.package.counting import count_inference
 from canc.package.host import load_on_host
 from canc.quantize.stage import describe
 from canc.train.curves import CURVES_FILE, curves_file

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from canc.emit.c_text import lines, render
-from canc_targets.toolchain import VERIFIER
+from canc_targets.zig_objects import VERIFIER
 
 
 def cmake_lists(prefix: str, paths: Collection[str]) -> str:

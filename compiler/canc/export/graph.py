@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
 from canc.export.trees import ML_DOMAIN, ML_OPSET
-from canc.lower.layers import PARAMETERS_KEY
+from canc.lower.graphs.layers import PARAMETERS_KEY
 
 _INPUT = "features"
 _OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from canc.export.ensemble import Ensemble, EnsembleWriter, Split, Weights, just_below, range_bounds
-from canc.lower.trees.graph import round_down
+from canc.lower.graphs.trees import round_down
 from canc_runtime.errors import ModelError
 
 _INFINITY = 1e300  # as some versions write it

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn import ensemble, tree
 
 from canc.export.ensemble import Ensemble, EnsembleWriter, Split, Weights
-from canc.lower.trees.graph import round_down
+from canc.lower.graphs.trees import round_down
 from canc_runtime.errors import ModelError
 
 _VOTING = (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier, tree.DecisionTreeClassifier)

@@ -14,8 +14,8 @@ from onnx import helper
 
 from canc.importing.rewriter import Rewriter
 from canc.importing.views import is_in_order
-from canc.lower.graph import needed_nodes
-from canc.lower.operators import attributes
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.reading import needed_nodes
 
 Source = tuple[str, tuple[int, ...]]  # a value, and places in it
 

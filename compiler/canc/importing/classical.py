@@ -11,9 +11,9 @@ from onnx import TensorProto
 
 from canc.export.ensemble import EnsembleWriter, Split, Weights, range_bounds
 from canc.importing.rewriter import Rewriter, Rule, tensor_values
-from canc.lower.graph import refusal
-from canc.lower.operators import attributes
-from canc.lower.trees.graph import round_down
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.trees import round_down
 
 _TRANSFORMS = {b"NONE": "Identity", b"SOFTMAX": "Softmax", b"LOGISTIC": "Sigmoid"}
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER = range(7)  # TreeEnsemble's modes

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import onnx
 
 from canc.importing.rewriter import Rewriter, Rule
-from canc.lower.graph import needed_nodes
+from canc.lower.graphs.reading import needed_nodes
 
 
 def _call(b: Rewriter, graph: onnx.GraphProto, inputs: Sequence[str], outer: dict[str, str]) -> list[str]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from canc.importing.rewriter import Rewriter, Rule
 from canc.importing.views import resampled
-from canc.lower.graph import refusal
-from canc.lower.operators import attributes
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import attributes
 
 _LONGEST_RESIZED = 1 << 20
 _PLACES: dict[

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from canc.importing.fitted import EXPORT_LINES, from_fitted, from_lightgbm, from_xgboost
 from canc.importing.model import Imported, import_onnx
 from canc.importing.ubjson import read_ubjson
-from canc.lower.graph import first_line
+from canc.lower.errors import first_line
 from canc_runtime.errors import ModelError
 
 _LARGEST_FILE = 1 << 29

@@ -10,8 +10,9 @@ import onnx
 
 from canc.export.ensemble import EnsembleWriter, Split, Weights
 from canc.importing.rewriter import Rewriter
-from canc.lower.graph import needed_nodes, refusal
-from canc.lower.operators import ELEMENTWISE, attributes
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import ELEMENTWISE, attributes
+from canc.lower.graphs.reading import needed_nodes
 
 _OF_EACH_ROW = frozenset({*ELEMENTWISE, "LabelEncoder", "Reshape", "Identity"})
 

@@ -20,9 +20,10 @@ from canc.importing.ports import Port, graph_inputs, input_problems, input_shape
 from canc.importing.rewriter import MOST_NODES, Rewriter, Rule
 from canc.importing.support import operator_problems
 from canc.importing.thresholds import absorb_preprocessing
-from canc.lower.graph import OLDEST_OPSET, first_line, needed_nodes, refusal, subgraphs
-from canc.lower.layers import PARAMETERS_KEY
-from canc.lower.operators import STANDARD_DOMAINS, is_tree
+from canc.lower.errors import first_line, refusal
+from canc.lower.graphs.layers import PARAMETERS_KEY
+from canc.lower.graphs.operators import STANDARD_DOMAINS, is_tree
+from canc.lower.graphs.reading import OLDEST_OPSET, needed_nodes, subgraphs
 from canc_runtime.manifest import sha256
 
 _INPUT, _OUTPUT = "input", "output"

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from canc.lower.layers import name_after_layers
-from canc.lower.rearranging import REARRANGING
+from canc.lower.graphs.layers import name_after_layers
+from canc.lower.graphs.rearranging import REARRANGING
 
 _KERAS_MODEL = re.compile(r"(sequential|functional|model|StatefulPartitionedCall)(_\d+)*")
 _AUXILIARY = (*REARRANGING, "Constant", "ConstantOfShape", "Shape", "Cast")

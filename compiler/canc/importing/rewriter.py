@@ -12,10 +12,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from canc.lower.graph import Graph, first_line, refusal
-from canc.lower.operators import attributes, is_recurrent, is_tree
-from canc.lower.rearranging import REARRANGING, rearranged
-from canc.lower.static import StaticGraph
+from canc.lower.errors import first_line, refusal
+from canc.lower.graphs.operators import attributes, is_recurrent, is_tree
+from canc.lower.graphs.reading import Graph
+from canc.lower.graphs.rearranging import REARRANGING, rearranged
+from canc.lower.graphs.static import StaticGraph
 
 # Takes the rewriter, the node's inputs, and its attributes by name. None leaves the node as it is.
 Rule = Callable[..., str | Sequence[str] | None]

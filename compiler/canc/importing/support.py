@@ -9,8 +9,8 @@ import onnx
 
 from canc.export.ensemble import ML_DOMAIN
 from canc.importing import classical, control, convolutions, formulas, views
-from canc.lower.graph import subgraphs
-from canc.lower.operators import STANDARD_DOMAINS, is_recurrent, is_supported, unsupported_recurrence
+from canc.lower.graphs.operators import STANDARD_DOMAINS, is_recurrent, is_supported, unsupported_recurrence
+from canc.lower.graphs.reading import subgraphs
 
 REWRITTEN = frozenset({*formulas.RULES, *views.RULES, *convolutions.RULES, *control.RULES})
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from canc.importing.rewriter import Rewriter
-from canc.lower.operators import attributes
+from canc.lower.graphs.operators import attributes
 
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 _INFINITY = 0x7F800000  # its bits

@@ -13,9 +13,10 @@ import onnx
 from numpy.typing import NDArray
 
 from canc.importing.rewriter import Rewriter, Rule
-from canc.lower.graph import needed_nodes, refusal
-from canc.lower.operators import ELEMENTWISE, attributes, is_recurrent, recurrent_activations
-from canc.lower.rearranging import REARRANGING
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import ELEMENTWISE, attributes, is_recurrent, recurrent_activations
+from canc.lower.graphs.reading import needed_nodes
+from canc.lower.graphs.rearranging import REARRANGING
 
 Places = NDArray[np.int32]
 

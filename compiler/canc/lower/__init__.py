@@ -1,1 +1,1 @@
-"""ONNX to freestanding C: tensor operators through TVM, tree ensembles through canc's own back end."""
+"""ONNX to freestanding C. docs/lowering.md has the steps."""

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from canc.lower.c_function import Function, loop
-from canc.lower.graph import refusal
-from canc.lower.operators import attributes
-from canc.lower.program import Program, Slot, Tensor
+from canc.lower.code.function import Function, loop
+from canc.lower.code.program import Program, Slot, Tensor
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import attributes
 
 
 def lower_concat(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:

@@ -10,31 +10,32 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from canc.lower.c_file import write_c
-from canc.lower.canonical import make_canonical
+from canc.lower.code.program import Program, Tensor
 from canc.lower.copies import lower_concat, lower_gather
-from canc.lower.folding import fold_into_layers
-from canc.lower.fusing import fuse_products
+from canc.lower.errors import refusal
 from canc.lower.goals import Goals
-from canc.lower.graph import read_graph, refusal
+from canc.lower.graphs.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
+from canc.lower.graphs.operators import has_own_kernel, is_recurrent, is_tree
+from canc.lower.graphs.reading import read_graph
+from canc.lower.graphs.static import StaticGraph
 from canc.lower.integer.fusing import fuse_integers
 from canc.lower.integer.kernels import lower_step
 from canc.lower.integer.reading import read_quantization
-from canc.lower.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
-from canc.lower.layout import put_channels_last
 from canc.lower.lookup.finding import find_lookups
 from canc.lower.lookup.kernels import lower_lookup
 from canc.lower.lowered import Layer, LoweredModel
-from canc.lower.operators import has_own_kernel, is_recurrent, is_tree
-from canc.lower.products import lower_product
-from canc.lower.program import Program, Tensor
-from canc.lower.recurrent import lower_recurrent
+from canc.lower.passes.canonical import make_canonical
+from canc.lower.passes.folding import fold_into_layers
+from canc.lower.passes.fusing import fuse_products
+from canc.lower.passes.layout import put_channels_last
+from canc.lower.products.layer import lower_product
+from canc.lower.recurrent.layer import lower_recurrent
 from canc.lower.softmax import lower_softmax
-from canc.lower.static import StaticGraph
 from canc.lower.trees.ensemble import lower_trees
 from canc.lower.trees.rows import rows_at_last_trees
 from canc.lower.windows.fusing import fuse_windows
 from canc.lower.windows.layer import lower_windows
+from canc.lower.writing.c_file import write_c
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
 
@@ -114,7 +115,7 @@ def _lower_run(
     if node.op_type == "Reshape":
         return {result: dataclasses.replace(known[node.input[0]], shape=graph.shapes[result])}
     if node.op_type not in _OWN_KERNELS and not has_own_kernel(node):
-        from canc.lower.tensors import lower_tensor_nodes  # importing TVM takes seconds
+        from canc.lower.tensors.calls import lower_tensor_nodes  # importing TVM takes seconds
 
         tensors = lower_tensor_nodes(run, graph.opset, known, results, program, target)
         if any(tensor.shape != graph.shapes[value] for value, tensor in tensors.items()):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import onnx
 
-from canc.lower.c_function import Function, loop
+from canc.lower.code.function import Function, loop
+from canc.lower.code.program import Program, Tensor
+from canc.lower.graphs.operators import attributes
 from canc.lower.lanes.scalar import plain_writer
-from canc.lower.operators import attributes
-from canc.lower.program import Program, Tensor
 
 _LONGEST_HELD = 16
 _PARTS = 8  # of a long row's maximum and total, so that no chain of operations is long

@@ -14,7 +14,8 @@ from canc.lower.lowered import LINKED_TABLES, LoweredModel
 from canc_runtime.machine import open_machine
 from canc_targets.dispatch import dispatcher_source, symbol_at
 from canc_targets.target import Target
-from canc_targets.toolchain import Job, compile_objects, link, routines_for, run_jobs, tables_job, write_verifier
+from canc_targets.toolchain import Job, compile_objects, link, routines_for, run_jobs, tables_job
+from canc_targets.zig_objects import write_verifier
 
 _HOST_VERIFY = "canc_host_verify.c"
 

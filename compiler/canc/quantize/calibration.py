@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canc.lower.evaluating import apply_function
+from canc.lower.graphs.evaluating import apply_function
 from canc.quantize.equalizing import Scaling, equalize
 from canc.quantize.grids import Grid, bounds
 from canc.quantize.layers import Reals, along

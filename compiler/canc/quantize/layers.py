@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.operators import attributes, is_tree
+from canc.lower.graphs.operators import attributes, is_tree
 from canc.quantize.network import Network
 
 Reals = NDArray[np.float64]

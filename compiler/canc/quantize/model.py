@@ -8,7 +8,7 @@ from typing import TypedDict
 
 import onnx
 
-from canc.lower.operators import is_recurrent, is_tree
+from canc.lower.graphs.operators import is_recurrent, is_tree
 from canc.quantize.calibration import Calibration
 from canc.quantize.layers import find_layers
 from canc.quantize.network import Network

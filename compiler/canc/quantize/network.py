@@ -13,10 +13,11 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper, version_converter
 
-from canc.lower.graph import Graph, first_line, read_graph, refusal, rewired
-from canc.lower.layers import PARAMETERS_KEY, count_constants, name_after_layers, stored_parameters
-from canc.lower.operators import STANDARD_DOMAINS
-from canc.lower.static import StaticGraph
+from canc.lower.errors import first_line, refusal
+from canc.lower.graphs.layers import PARAMETERS_KEY, count_constants, name_after_layers, stored_parameters
+from canc.lower.graphs.operators import STANDARD_DOMAINS
+from canc.lower.graphs.reading import Graph, read_graph, rewired
+from canc.lower.graphs.static import StaticGraph
 
 _OPSET = 21  # the first with 16-bit integers
 _IR_VERSION = 10

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.graph import rewired
+from canc.lower.graphs.reading import rewired
 from canc.package.compiled import compile_for_host
 from canc.quantize.network import Draft, Network
 

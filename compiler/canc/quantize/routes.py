@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.evaluating import function_of
+from canc.lower.graphs.evaluating import function_of
 from canc.quantize.layers import MOVES, Channels, Layer, Reals, as_line, by_channel, channels_along, moved
 from canc.quantize.network import Network
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from canc.lower.graph import read_graph, rewired
-from canc.lower.operators import attributes
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.reading import read_graph, rewired
 from canc.quantize.calibration import Plan
 from canc.quantize.grids import Grid
 from canc.quantize.layers import Reals, along

@@ -6,17 +6,12 @@ fused multiply-add. Then neighbouring parts are added in pairs until one is left
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from canc_targets.axes import Axis, size_of
 
 LARGEST_WINDOW = 4  # of a pool whose sums a tile holds together
-
-
-class Axis(NamedTuple):
-    size: int
-    stride: int  # in floats
 
 
 @dataclass(frozen=True)
@@ -45,29 +40,3 @@ class Product:
     @property
     def depth(self) -> int:
         return self.run * size_of(self.taps)
-
-
-def size_of(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.size for axis in axes)
-
-
-def offsets_of(axes: Iterable[Axis]) -> list[int]:
-    offsets = [0]
-    for axis in axes:
-        offsets = [offset + index * axis.stride for offset in offsets for index in range(axis.size)]
-    return offsets
-
-
-def merged(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """The same offsets in the same order, from the fewest axes."""
-    kept: list[Axis] = []
-    for axis in axes:
-        if kept and kept[-1].stride == axis.size * axis.stride:
-            kept[-1] = Axis(kept[-1].size * axis.size, axis.stride)
-        elif axis.size > 1:
-            kept.append(axis)
-    return tuple(kept)
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)

@@ -13,7 +13,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
+from canc_targets.axes import Axis, ceil_div, offsets_of, size_of
+from canc_targets.products.product import Product
 from canc_targets.products.vector_lines import line_cycles, line_statements
 from canc_targets.products.vector_parts import BLOCK, HALF, Literal, finished, for_loop, moved, stored
 

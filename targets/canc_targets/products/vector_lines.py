@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from canc_targets.products.product import Product, ceil_div, offsets_of, size_of
+from canc_targets.axes import ceil_div, offsets_of, size_of
+from canc_targets.products.product import Product
 from canc_targets.products.vector_parts import BLOCK, HALF, Literal, finished, for_loop, moved, stored
 
 _LONGEST_STRIDE = 4

@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from canc_targets.axes import Axis, ceil_div, offsets_of, size_of
 from canc_targets.products.assembly import (
     CORE_REGISTERS,
     FLOAT_REGISTERS,
@@ -21,7 +22,7 @@ from canc_targets.products.assembly import (
     take_if,
     take_larger,
 )
-from canc_targets.products.product import Axis, Product, ceil_div, offsets_of, size_of
+from canc_targets.products.product import Product
 
 MOST_PLACE_AXES = 2  # each takes a register, so the caller loops over any others
 

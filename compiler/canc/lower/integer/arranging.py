@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_literal
+from canc.lower.code.function import block, loop
+from canc.lower.code.program import Tensor
+from canc.lower.code.values import c_literal
 from canc.lower.integer.finishing import quantized
 from canc.lower.integer.kernel import Kernel, over_lanes
 from canc.lower.integer.steps import Arrange
-from canc.lower.program import Tensor
 
 _SQUARE = 8  # levels a side, that canc_turn transposes
 

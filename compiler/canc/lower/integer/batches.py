@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_type
+from canc.lower.code.function import block, loop
+from canc.lower.code.program import BatchForm, Slot, Tensor
+from canc.lower.code.values import c_type
 from canc.lower.integer.kernel import Kernel, element_type
 from canc.lower.integer.steps import Layer
 from canc.lower.integer.vector_tiles import BLOCK, DepthTiles, Rows, VectorTiles, by_level, can_take_bytes
-from canc.lower.program import BatchForm, Slot, Tensor
 
 _MOST_ROWS, _LEAST_ROWS = 32, 8
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block
+from canc.lower.code.function import block
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import stages, stored
 from canc.lower.integer.kernel import DSP_SPARE_LEVELS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from canc.lower.c_values import c_literal
+from canc.lower.code.values import c_literal
 from canc.lower.integer.steps import Finish, Grid
 
 

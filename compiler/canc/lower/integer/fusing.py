@@ -16,11 +16,11 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graph import rewired
+from canc.lower.graphs.operators import ELEMENTWISE, STANDARD_DOMAINS, attributes
+from canc.lower.graphs.reading import rewired
+from canc.lower.graphs.static import StaticGraph
 from canc.lower.integer.reading import Quantization
 from canc.lower.integer.steps import Arrange, Dequantize, Grid, Layer, Pool, Step, Table, Windows, plan_finish
-from canc.lower.operators import ELEMENTWISE, STANDARD_DOMAINS, attributes
-from canc.lower.static import StaticGraph
 
 _BYTES = np.arange(-128, 128)
 _LONGEST_LINE = 512  # values that each get their own shift and factor

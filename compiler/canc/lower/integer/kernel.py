@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from canc.lower.c_function import Function, block, loop
+from canc.lower.code.function import Function, block, loop
+from canc.lower.code.program import Program, Tensor
 from canc.lower.integer.steps import Table, Windows
-from canc.lower.program import Program, Tensor
 
 DSP_SPARE_LEVELS = 6
 VECTOR_SPARE_LEVELS = 256

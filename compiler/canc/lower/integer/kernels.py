@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from canc.lower.code.program import Program, Tensor
 from canc.lower.integer.arranging import arrange
 from canc.lower.integer.batches import offer_batch
 from canc.lower.integer.finishing import dequantized
@@ -11,9 +12,6 @@ from canc.lower.integer.kernel import Kernel, element_type, level_tensor, over_l
 from canc.lower.integer.layers import layer_statements
 from canc.lower.integer.pooling import pool_row
 from canc.lower.integer.steps import Arrange, Dequantize, Layer, Pool, Step, Table
-from canc.lower.program import Program, Tensor
-
-__all__ = ["level_tensor", "lower_step"]
 
 
 def lower_step(step: Step, source: Tensor, shape: tuple[int, ...], program: Program) -> Tensor:

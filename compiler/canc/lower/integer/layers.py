@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 
-from canc.lower.c_function import block, loop
+from canc.lower.code.function import block, loop
+from canc.lower.code.program import Tensor
 from canc.lower.integer.dsp_tiles import DspTiles
 from canc.lower.integer.kernel import Kernel, over_rows
 from canc.lower.integer.plain_tiles import PlainTiles
 from canc.lower.integer.pooling import pool_row
 from canc.lower.integer.steps import Layer
 from canc.lower.integer.vector_tiles import BLOCK, DepthTiles, VectorTiles, by_level, can_take_bytes
-from canc.lower.program import Tensor
 
 _LARGEST_UNPOOLED = 8192  # levels. Vectors that read a strip just after it was written would wait for the stores.
 _NARROWING_CYCLES = 20  # for which a layer waits until its inputs are bytes

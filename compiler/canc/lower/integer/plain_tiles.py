@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import loop
+from canc.lower.code.function import loop
 from canc.lower.integer.finishing import store_result
 from canc.lower.integer.steps import Layer
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from canc.lower.c_function import loop
+from canc.lower.code.function import loop
 from canc.lower.integer.finishing import store_result
 from canc.lower.integer.kernel import Kernel, over_lanes
 from canc.lower.integer.steps import Pool

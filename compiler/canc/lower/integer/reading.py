@@ -17,9 +17,10 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper
 
-from canc.lower.graph import Graph, refusal, rewired
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.reading import Graph, rewired
 from canc.lower.integer.steps import Grid
-from canc.lower.operators import attributes
 
 _ROUNDER = 1.5 * 2**23  # a float this large has no fraction, so adding it rounds
 _GLANCE = 8  # rows, which rule out nearly every wrong scale

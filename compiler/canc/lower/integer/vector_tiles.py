@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block, loop
+from canc.lower.code.function import block, loop
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import store_result
 from canc.lower.integer.kernel import VECTOR_SPARE_LEVELS

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from canc.lower.c_function import loop
-from canc.lower.c_values import c_literal
+from canc.lower.code.function import loop
+from canc.lower.code.values import c_literal
 from canc_targets.products.product import Activation
 
 

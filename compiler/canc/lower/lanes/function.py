@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from canc.lower.c_function import Function
-from canc.lower.program import Slot, Tensor
+from canc.lower.code.function import Function
+from canc.lower.code.program import Slot, Tensor
 
 
 class LanesFunction(Function):

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, block, loop
-from canc.lower.c_values import c_literal
+from canc.lower.code.function import Function, block, loop
+from canc.lower.code.program import Program, Tensor
+from canc.lower.code.values import c_literal
 from canc.lower.lanes.activations import activated
 from canc.lower.lanes.function import LanesFunction
-from canc.lower.program import Program, Tensor
-from canc_targets.products.product import Axis, Product, ceil_div, size_of
+from canc_targets.axes import Axis, ceil_div, size_of
+from canc_targets.products.product import Product
 
 _WIDEST_TILE = 12  # outputs. With an input and a weight they fit AVX2's 16 registers, and twice over AVX-512's 32.
 

@@ -10,8 +10,8 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from canc.lower.c_function import Function, block
-from canc.lower.program import LanesWriter, Program, Slot, Tensor
+from canc.lower.code.function import Function, block
+from canc.lower.code.program import LanesWriter, Program, Slot, Tensor
 
 _PARAMETER = re.compile(r"(?:const )?\w+ \*restrict (\w+)")
 _SHARED = re.compile(r"(for|if) \(.*\) \{|\} else \{|[{}]|(const )?int32_t [^;]*;|#pragma GCC unroll \d+")

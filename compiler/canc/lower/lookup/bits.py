@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.evaluating import Evaluate, is_elementwise
-from canc.lower.graph import rewired
-from canc.lower.static import StaticGraph
+from canc.lower.graphs.evaluating import Evaluate, is_elementwise
+from canc.lower.graphs.reading import rewired
+from canc.lower.graphs.static import StaticGraph
 
 FIXED = -1
 

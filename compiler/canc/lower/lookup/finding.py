@@ -11,15 +11,15 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_values import c_literal
-from canc.lower.evaluating import apply_function, evaluate, function_of
-from canc.lower.fusing import Readers, activation_settings, is_plain_layer, pool_settings
-from canc.lower.graph import needed_nodes
+from canc.lower.code.values import c_literal
+from canc.lower.graphs.evaluating import apply_function, evaluate, function_of
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.reading import needed_nodes
+from canc.lower.graphs.static import Readers, StaticGraph
 from canc.lower.integer.reading import Quantization
 from canc.lower.lookup.bits import FIXED, Bits, trace_bits
 from canc.lower.lookup.tables import Lookup, Loop, as_floats, as_levels, patterns, sums
-from canc.lower.operators import attributes
-from canc.lower.static import StaticGraph
+from canc.lower.passes.fusing import activation_settings, is_plain_layer, pool_settings
 
 _COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
 _WIDEST_PATTERN = 12

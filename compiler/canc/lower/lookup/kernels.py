@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, block, loop
-from canc.lower.c_values import c_literal, c_type
-from canc.lower.integer.kernels import level_tensor
+from canc.lower.code.function import Function, block, loop
+from canc.lower.code.program import Program, Tensor
+from canc.lower.code.values import c_literal, c_type
+from canc.lower.integer.kernel import level_tensor
 from canc.lower.lookup.bits import FIXED
 from canc.lower.lookup.tables import Lookup
-from canc.lower.program import Program, Tensor
 
 _SPARE_BYTES = 12  # patterns are read in words, and a run's last group reaches past it
 _BITS_A_WORD = 4

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canc.lower.c_function import loop
+from canc.lower.code.function import loop
+from canc.lower.code.program import Tensor
 from canc.lower.lanes.function import LanesFunction
 from canc.lower.lanes.product import product_statements
-from canc.lower.program import Tensor
 from canc.lower.recurrent.cells import Phase
 from canc.lower.recurrent.steps import Steps
 from canc.lower.recurrent.vector_steps import vector_formulas

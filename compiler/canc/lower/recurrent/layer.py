@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import loop
-from canc.lower.graph import refusal
-from canc.lower.operators import attributes, recurrent_activations
-from canc.lower.program import Program, Slot, Tensor
+from canc.lower.code.function import loop
+from canc.lower.code.program import Program, Slot, Tensor
+from canc.lower.errors import refusal
+from canc.lower.graphs.operators import attributes, recurrent_activations
 from canc.lower.recurrent.cells import cell_phases
 from canc.lower.recurrent.lane_steps import LaneSteps
 from canc.lower.recurrent.scalar_steps import ScalarSteps

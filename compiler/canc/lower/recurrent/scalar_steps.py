@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from canc.lower.c_function import block, loop
-from canc.lower.packing import add_microkernel, pack
-from canc.lower.program import Tensor
+from canc.lower.code.function import block, loop
+from canc.lower.code.program import Tensor
+from canc.lower.code.tiles import add_microkernel, pack
 from canc.lower.recurrent.cells import Gate, Phase, Stage, spelled
 from canc.lower.recurrent.steps import Steps
 from canc_targets.cell_kernels import MOST_TANHS, copy_source, tanhs_source

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from canc.lower.c_function import Function
-from canc.lower.program import Program
+from canc.lower.code.function import Function
+from canc.lower.code.program import Program
 from canc.lower.recurrent.cells import Phase
 
 

@@ -9,8 +9,8 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from canc.lower.c_function import block, loop
-from canc.lower.program import Tensor
+from canc.lower.code.function import block, loop
+from canc.lower.code.program import Tensor
 from canc.lower.recurrent.cells import Array, Gate, Phase, spelled
 from canc.lower.recurrent.steps import Steps
 

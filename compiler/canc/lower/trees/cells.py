@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.trees.graph import TreeGraph, key_value
+from canc.lower.graphs.trees import TreeGraph, key_value
 
 _MAX_LEAVES = 200_000
 _MAX_BOUNDS = 12_000_000  # leaves times columns

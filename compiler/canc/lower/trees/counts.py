@@ -12,8 +12,8 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from canc.lower.c_function import block, loop
-from canc.lower.trees.graph import Leaf, TreeGraph
+from canc.lower.code.function import block, loop
+from canc.lower.graphs.trees import Leaf, TreeGraph
 from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.walks import Walk, score_statement, table
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from canc.lower.c_values import c_literal
-from canc.lower.trees.graph import TreeGraph
+from canc.lower.code.values import c_literal
+from canc.lower.graphs.trees import TreeGraph
 from canc.lower.trees.questions import Answer, Question, additions, rounding_error
 
 _MAX_EXITS = 8

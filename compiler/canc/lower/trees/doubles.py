@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from canc.lower.c_function import block, loop
+from canc.lower.code.function import block, loop
+from canc.lower.graphs.tree_reading import read_ensemble
+from canc.lower.graphs.trees import Leaf, TreeGraph
 from canc.lower.trees.counts import counted_stream
-from canc.lower.trees.graph import Leaf, TreeGraph
-from canc.lower.trees.reader import read_ensemble
 from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.walks import table_walk
 from canc_runtime.errors import ModelError

@@ -13,16 +13,16 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block
+from canc.lower.code.function import block
+from canc.lower.code.program import BatchForm, Decision, Program, Tensor
+from canc.lower.errors import refusal
 from canc.lower.goals import Goals
-from canc.lower.graph import refusal
-from canc.lower.program import BatchForm, Decision, Program, Tensor
+from canc.lower.graphs.tree_reading import read_ensemble
+from canc.lower.graphs.trees import TreeGraph
 from canc.lower.trees.decisions import certain_answers, early_exits, final_class
 from canc.lower.trees.doubles import Doubles, read_doubles
-from canc.lower.trees.graph import TreeGraph
 from canc.lower.trees.proof import grow_proof, proof_statements
 from canc.lower.trees.questions import Question, is_quiet, which_class
-from canc.lower.trees.reader import read_ensemble
 from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.thumb import splitting_is_dear, thumb_walk
 from canc.lower.trees.vector import BLOCK_ROWS, HEADER, OPEN, VectorCode

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from canc.lower.trees.graph import Branch, TreeGraph, key_value
+from canc.lower.graphs.trees import Branch, TreeGraph, key_value
 from canc.lower.trees.walks import table
 
 _LARGEST_ON_GRID = 0xFFFF

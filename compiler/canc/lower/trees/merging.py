@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from canc.lower.trees.graph import Branch, Key, Leaf, NodePool, TreeGraph
+from canc.lower.graphs.trees import Branch, Key, Leaf, NodePool, TreeGraph
 from canc.lower.trees.questions import rounding_error
 
 _MAX_LEAVES = 256

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_values import c_literal
+from canc.lower.code.values import c_literal
+from canc.lower.graphs.trees import TreeGraph, key_value
 from canc.lower.trees.cells import Cells
-from canc.lower.trees.graph import TreeGraph, key_value
 from canc.lower.trees.questions import Question
 
 # A row for each node, with the root first: a feature, its threshold's key, and the places of the children for low,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.trees.graph import TreeGraph
+from canc.lower.graphs.trees import TreeGraph
 
 _ROUNDING = 2.0**-24  # of one float32 operation, relative to its result
 _TRANSFORM_ERROR = 2e-6  # in a probability: it covers canc_math.h and the subtraction that gives a detector's score

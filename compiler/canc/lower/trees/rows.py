@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graph import Graph
-from canc.lower.operators import is_tree
+from canc.lower.graphs.operators import is_tree
+from canc.lower.graphs.reading import Graph
 
 _MAX_SINGLE_STEPS = 10_000  # rows times nodes, for a graph that takes one row at a time
 

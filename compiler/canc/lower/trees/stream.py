@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from canc.lower.c_function import block
-from canc.lower.c_values import c_literal
-from canc.lower.trees.graph import Leaf, TreeGraph, key_value
+from canc.lower.code.function import block
+from canc.lower.code.values import c_literal
+from canc.lower.graphs.trees import Leaf, TreeGraph, key_value
 from canc.lower.trees.walks import Walk, index_table, key_statements, leaf_tables, score_statement, table
 
 _MAX_PATHS = 500_000

@@ -13,7 +13,7 @@ from collections import Counter
 
 import numpy as np
 
-from canc.lower.trees.graph import Branch, Leaf, TreeGraph, key_value
+from canc.lower.graphs.trees import Branch, Leaf, TreeGraph, key_value
 from canc.lower.trees.keys import KeyPlan, is_immediate, plan_keys
 from canc.lower.trees.merging import merge_trees
 from canc.lower.trees.walks import Walk, float_literal

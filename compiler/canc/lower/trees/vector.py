@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block, loop
-from canc.lower.trees.graph import TreeGraph, key_value
+from canc.lower.code.function import block, loop
+from canc.lower.graphs.trees import TreeGraph, key_value
 from canc.lower.trees.vector_blocks import BLOCK_ROWS, block_code, block_cycles, depths
 from canc.lower.trees.vector_cells import UsualCells
 from canc.lower.trees.vector_rows import RowPlan

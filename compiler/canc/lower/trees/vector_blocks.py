@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_table
-from canc.lower.trees.graph import Branch, TreeGraph, key_value
+from canc.lower.code.function import block, loop
+from canc.lower.code.values import c_table
+from canc.lower.graphs.trees import Branch, TreeGraph, key_value
 
 BLOCK_ROWS = 256
 

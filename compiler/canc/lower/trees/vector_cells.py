@@ -11,9 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_literal, c_table
-from canc.lower.trees.graph import TreeGraph, key_value
+from canc.lower.code.function import block, loop
+from canc.lower.code.values import c_literal, c_table
+from canc.lower.graphs.trees import TreeGraph, key_value
 
 _MOST_CELLS, _MOST_INPUTS, _MOST_LEAVES_SUMMED = 512, 256, 100_000
 _MOST_NESTING = 40

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from canc.lower.c_function import block, loop
-from canc.lower.c_values import c_literal, c_table
-from canc.lower.trees.graph import Branch, TreeGraph, key_value
+from canc.lower.code.function import block, loop
+from canc.lower.code.values import c_literal, c_table
+from canc.lower.graphs.trees import Branch, TreeGraph, key_value
 from canc.lower.trees.vector_blocks import depths
 
 _LANES, _BANK, _MOST_BANKS = 16, 32, 4

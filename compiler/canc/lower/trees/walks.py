@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.c_values import c_literal
-from canc.lower.trees.graph import Branch, Key, Leaf, TreeGraph, key_value
+from canc.lower.code.values import c_literal
+from canc.lower.graphs.trees import Branch, Key, Leaf, TreeGraph, key_value
 
 _MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
 _MAX_UNROLLED_DEPTH = 48  # C99 promises only 63 nested if statements

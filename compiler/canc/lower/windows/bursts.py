@@ -12,9 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.c_function import Function
-from canc.lower.program import Tensor
-from canc.lower.windows.window import MOST_UNROLLED_TAPS, Windows, pitches
+from canc.lower.code.function import Function
+from canc.lower.code.program import Tensor
+from canc.lower.windows.window import MOST_UNROLLED_TAPS, Windows
+from canc_targets.axes import ceil_div, pitches
 from canc_targets.products.assembly import (
     CORE_REGISTERS,
     FLOAT_REGISTERS,
@@ -25,7 +26,6 @@ from canc_targets.products.assembly import (
     take_if,
     take_larger,
 )
-from canc_targets.products.product import ceil_div
 
 _LONGEST_LINE = 24
 _LONGEST_UNROLLED = 12  # taps of the last axis, where a line crosses channels

@@ -6,9 +6,9 @@ from typing import Any
 
 from onnx import helper
 
-from canc.lower.fusing import Readers, activation_settings, is_plain_layer
-from canc.lower.operators import attributes
-from canc.lower.static import StaticGraph
+from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.static import Readers, StaticGraph
+from canc.lower.passes.fusing import activation_settings, is_plain_layer
 
 
 def fuse_windows(graph: StaticGraph) -> dict[str, str]:

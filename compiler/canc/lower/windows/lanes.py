@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from canc.lower.c_function import Function, block, loop
-from canc.lower.c_values import c_literal
+from canc.lower.code.function import Function, block, loop
+from canc.lower.code.program import Program, Tensor
+from canc.lower.code.values import c_literal
 from canc.lower.lanes.activations import activated
 from canc.lower.lanes.function import LanesFunction
 from canc.lower.lanes.scalar import statements_in_lanes
-from canc.lower.program import Program, Tensor
-from canc.lower.windows.window import Span, Windows, pitches
+from canc.lower.windows.window import Span, Windows
+from canc_targets.axes import pitches
 
 _LONGEST_LINE = 8
 _MOST_UNROLLED_TAPS = 7  # of the last axis

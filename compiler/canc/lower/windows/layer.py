@@ -12,14 +12,15 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.c_function import Function, block, loop
+from canc.lower.code.function import Function, block, loop
+from canc.lower.code.program import Program, Tensor
+from canc.lower.graphs.operators import attributes
 from canc.lower.lanes.function import LanesFunction
-from canc.lower.operators import attributes
-from canc.lower.products import read_activation
-from canc.lower.program import Program, Tensor
+from canc.lower.passes.fusing import read_activation
 from canc.lower.windows import bursts, lanes, vectors
 from canc.lower.windows.staging import staged
-from canc.lower.windows.window import Span, Windows, pitches
+from canc.lower.windows.window import Span, Windows
+from canc_targets.axes import pitches
 
 Array = NDArray[Any]
 

@@ -6,10 +6,11 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from canc.lower.c_function import Function, loop
-from canc.lower.c_values import c_literal
-from canc.lower.program import Tensor
-from canc.lower.windows.window import Span, Windows, pitches
+from canc.lower.code.function import Function, loop
+from canc.lower.code.program import Tensor
+from canc.lower.code.values import c_literal
+from canc.lower.windows.window import Span, Windows
+from canc_targets.axes import pitches
 
 _QUAD = 4
 

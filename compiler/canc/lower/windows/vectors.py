@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canc.lower.c_function import Function, loop
-from canc.lower.c_values import c_literal
-from canc.lower.program import Tensor
+from canc.lower.code.function import Function, loop
+from canc.lower.code.program import Tensor
+from canc.lower.code.values import c_literal
 from canc.lower.windows.staging import staged
 from canc.lower.windows.window import MOST_UNROLLED_TAPS, Span, Windows
-from canc_targets.products.product import ceil_div
+from canc_targets.axes import ceil_div
 
 _WIDEST = 16
 _TILE = 5  # results that share their weights, and the inputs where their windows overlap

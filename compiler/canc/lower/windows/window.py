@@ -103,7 +103,3 @@ class Windows:
         """The groups, and the outputs of one."""
         groups = Span(self.groups, self.group_pitch, self.groups, self.group_outputs)
         return groups, Span(self.group_outputs, 0, self.group_outputs, 1)
-
-
-def pitches(shape: list[int] | tuple[int, ...], inner: int = 1) -> list[int]:
-    return [inner * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -1,0 +1,1 @@
+"""Reading an ONNX graph: its operators, shapes, constants, layers and trees. Nothing here knows a target."""

@@ -1,0 +1,1 @@
+"""Rewriting a float graph into the nodes that have kernels."""

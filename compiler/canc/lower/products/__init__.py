@@ -1,0 +1,1 @@
+"""Dense and convolution layers in floats."""

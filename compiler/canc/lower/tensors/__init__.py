@@ -1,0 +1,1 @@
+"""The operators that have no kernel of canc's own, through TVM."""
