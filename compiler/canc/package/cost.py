@@ -91,9 +91,11 @@ def enforce_memory(cost: Cost, budget: Budget, target: Target) -> None:
             problems.append(
                 f"{_RESOURCES[key]} on {target.name} is {cost[key] - limit:,} bytes over: {cost[key]:,} needed, "
                 f"{limit:,} allowed; the largest stage, `{largest}`, takes {stages[largest]:,}"
+                + "".join(f", `{name}` {size:,}" for name, size in stages.items() if name != largest)
             )
     if problems:
-        raise BudgetError("\n".join([*problems, "make that stage smaller, or raise the target's budget"]))
+        remedy = "make a stage smaller or take it out of the cascade, leave out buses, or raise the target's budget"
+        raise BudgetError("\n".join([*problems, remedy]))
 
 
 def enforce_instructions(cost: Cost, budget: Budget, target: Target) -> None:
