@@ -86,7 +86,7 @@ def test_clean_buses_get_their_bit_rate_and_no_diagnosis(bitrate, ecus):
 def test_load_is_the_share_of_time_that_frames_hold_the_bus(inspected):
     times = np.concatenate([np.arange(0, 9 * SECOND, 10_000), np.arange(9 * SECOND, 10 * SECOND + 1, 1_000)])
     frames = Frames.of(times, 0x100, np.zeros(8))
-    (bus,) = inspected(frames, "--bitrate", 250_000)["buses"]
+    (bus,) = inspected(frames, "--bit-rate", 250_000)["buses"]
     assert 111 * 1000 / 250_000 < bus["peak_load"] < 135 * 1000 / 250_000  # with no stuff bits, and with the most
     assert bus["mean_load"] == pytest.approx(bus["peak_load"] * 0.19, rel=0.01)
     assert not bus["bitrate_is_estimate"]
@@ -184,7 +184,7 @@ def test_a_dbc_names_messages_and_gives_ranges_on_its_own_channel(command, tmp_p
     assert [bus.ids[0].name for bus in canc.inspect(log, dbc=dbc).logs[0].buses] == ["Battery", "Battery"]
     assert "no frames for the DBC of c; there are a, b" in command("inspect", log, "--dbc", f"c={dbc}").err
     assert "cannot read" in command("inspect", log, "--dbc", tmp_path / "missing.dbc", status=2).err
-    assert "above zero" in command("inspect", log, "--bitrate", 0, status=2).err
+    assert "above zero" in command("inspect", log, "--bit-rate", 0, status=2).err
 
 
 def test_real_signal_ranges_agree_with_cantools_and_the_text_fits(inspected, command, shared):

@@ -298,7 +298,7 @@ def test_the_battery_model_sees_nothing_of_a_cycles_end(battery, tmp_path, comma
     assert whole.drop("row").equals(cut.drop("row"))
 
     truth = cycles["capacity"].gather(whole["row"] - 1)
-    found = canc.eval(battery, tmp_path / "whole.csv", keep={"cell": ["sim2"]}).to_json()
+    found = canc.eval_tables(battery, tmp_path / "whole.csv", keep={"cell": ["sim2"]}).to_json()
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(truth, whole["predicted"]), abs=1e-6)
     assert found["rmse"] == pytest.approx(metrics.root_mean_squared_error(truth, whole["predicted"]), abs=1e-6)
     assert found["baseline"]["mae"] == pytest.approx((truth - battery.manifest["label_mean"]).abs().mean(), abs=1e-6)

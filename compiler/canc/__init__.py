@@ -13,6 +13,7 @@ __all__ = [
     "Frames",
     "MissingExtra",
     "Note",
+    "PartialError",
     "ReadOptions",
     "Result",
     "Spec",
@@ -27,6 +28,7 @@ __all__ = [
     "draft_pack",
     "endorse",
     "eval",
+    "eval_tables",
     "explain",
     "finish_pack",
     "generate",
@@ -54,7 +56,7 @@ if TYPE_CHECKING:
     from canc.compiling import compile
     from canc.converting import convert
     from canc.diffing.difference import diff
-    from canc.evaluate.evaluation import Evaluation, eval
+    from canc.evaluate.evaluation import Evaluation, eval, eval_tables
     from canc.explaining import explain
     from canc.generating import generate
     from canc.inspection.report import inspect
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     from canc.packing.endorsing import endorse
     from canc.packing.signing import draft_pack, finish_pack, pack
     from canc.simulating import inject, simulate
+    from canc.spreading.logs import PartialError
     from canc.starter import init
     from canc.starter_examples import EXAMPLES, init_example
     from canc.testing import measure, test

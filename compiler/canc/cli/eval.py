@@ -1,10 +1,10 @@
 """Measure a compiled detector on logs, beside a baseline of known IDs and gaps, or a model on tables."""
 
-import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
+import canc_runtime
 from canc.cli.options import (
     add_channels,
     add_keep,
@@ -14,24 +14,37 @@ from canc.cli.options import (
     reading_options,
     reading_progress,
 )
+from canc.cli.spreading import add_logs, add_spreading, print_result, spreading_options
+from canc_runtime.errors import CancError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("artifact", type=Path, metavar="DIR")
-    parser.add_argument("logs", type=Path, nargs="+", metavar="LOG")
+    add_logs(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     add_keep(parser)
     add_channels(parser)
+    add_spreading(parser)
     add_reading(parser)
 
 
 def execute(options: Namespace) -> None:
-    evaluation = canc.eval(
-        options.artifact,
+    print_result(lambda: _evaluate(options), options.json)
+
+
+def _evaluate(options: Namespace) -> object:
+    artifact = canc_runtime.load(options.artifact)
+    if "table" in artifact.manifest:
+        if options.scheduler:
+            raise CancError("tables are evaluated in this process; leave out --scheduler")
+        return canc.eval_tables(artifact, options.logs, keep=keep_options(options))
+    if options.keep:
+        raise CancError(f"`keep` picks rows for a model trained on tables, and {artifact.folder} is not one")
+    return canc.eval(
+        artifact,
         options.logs,
         channels=channel_options(options),
         options=reading_options(options),
-        keep=keep_options(options),
         progress=reading_progress,
+        **spreading_options(options),
     )
-    print(json.dumps(evaluation.to_json(), indent=2) if options.json else evaluation)

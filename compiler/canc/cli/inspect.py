@@ -1,36 +1,32 @@
 """Show what is on the bus, and whether the logger's clock is good enough for detection."""
 
-import json
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from canc.cli.options import add_reading, reading_options, reading_progress
+import canc
+from canc.cli.options import add_reading, dbc_files, reading_options, reading_progress
+from canc.cli.spreading import add_logs, add_spreading, print_result, spreading_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("logs", type=Path, nargs="+", metavar="LOG")
-    parser.add_argument(
-        "--dbc", action="append", default=[], type=_dbc, metavar="[CHANNEL=]FILE", help="name messages, decode signals"
-    )
-    parser.add_argument("--bitrate", type=int, metavar="BIT/S", help="such as 500000; default: an estimate")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_logs(parser)
+    add = parser.add_argument
+    add("--dbc", action="append", default=[], metavar="[CHANNEL=]FILE", help="name messages, decode signals")
+    add("--bit-rate", type=int, metavar="BIT/S", help="such as 500000; default: an estimate")
+    add("--json", action="store_true", help="print one JSON document")
+    add_spreading(parser)
     add_reading(parser)
 
 
 def execute(options: Namespace) -> None:
-    from canc.inspection.report import inspect
-    from canc.inspection.text import render
+    print_result(lambda: _inspect(options), options.json)
 
-    report = inspect(
+
+def _inspect(options: Namespace) -> object:
+    return canc.inspect(
         options.logs,
-        dbc=options.dbc,
-        bitrate=options.bitrate,
+        dbc=dbc_files(options.dbc),
+        bit_rate=options.bit_rate,
         options=reading_options(options),
         progress=reading_progress,
+        **spreading_options(options),
     )
-    print(json.dumps(report.to_json(), indent=2) if options.json else render(report))
-
-
-def _dbc(text: str) -> Path | tuple[str, Path]:
-    channel, _, file = text.partition("=")
-    return (channel, Path(file)) if channel and file and not Path(text).exists() else Path(text)

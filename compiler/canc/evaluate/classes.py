@@ -51,6 +51,11 @@ class Classification:
                 for verdict, count in zip(*np.unique(verdicts[own], return_counts=True), strict=True):
                     self._cells[truth, verdict_names[verdict]] += int(count)
 
+    def merge(self, other: Classification) -> None:
+        self._cells.update(other._cells)
+        for truth, tallies in other._scores.items():
+            self._scores[truth] += tallies
+
     @property
     def accuracy(self) -> float | None:
         """`anomaly` is right for any attack."""

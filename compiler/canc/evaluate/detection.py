@@ -66,6 +66,19 @@ class Detection:
         self.seconds += frames.duration_us // SECOND + 1
         self.seconds_in_alarm += timeline.seconds_in_alarm(alerts)
 
+    def merge(self, other: Detection) -> None:
+        """As if the other's captures had been added here."""
+        for name, theirs in vars(other).items():
+            if isinstance(theirs, Counter):
+                getattr(self, name).update(theirs)
+            elif isinstance(theirs, int):
+                setattr(self, name, getattr(self, name) + theirs)
+        for name, delays in other.delays_us.items():
+            self.delays_us[name] += delays
+        self.classification.merge(other.classification)
+        for stage, windows in other.windows.items():
+            self.windows[stage].merge(windows)
+
     def _add_windows(self, capture: Capture, result: Result, windows: NDArray[np.void]) -> None:
         if not result.interface:
             return

@@ -2,38 +2,29 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from canc.evaluate.baseline import BASELINE_FILE, BASELINE_STAGES, Baseline
+import polars as pl
+
+from canc.evaluate.baseline import BASELINE_STAGES
+from canc.evaluate.log import EvaluatedLog, Evaluator
 from canc.evaluate.scorecard import Scorecard
-from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.tables import TableEvaluation, evaluate_tables
 from canc.evaluate.text import render
-from canc.inspection.watch import watch_clock
-from canc.traffic.capture import Capture
+from canc.spreading.finding import find_logs
+from canc.spreading.logs import Failure, ReadingProgress, each_log, no_progress, whole
+from canc.spreading.workers import Effort
 from canc_runtime.artifact import Artifact, load
-from canc_runtime.buses import Channels, without_channels
-from canc_runtime.errors import ArtifactError, CancError, Note
-from canc_runtime.files import StrPath, path_list
-from canc_runtime.frames import SECOND, Frames
-from canc_runtime.logs import ReadOptions, read_chunks
+from canc_runtime.buses import Channels
+from canc_runtime.errors import CancError
+from canc_runtime.files import StrPath
+from canc_runtime.logs import ReadOptions
 from canc_runtime.table_inputs import Keep
 
-ReadingProgress = Callable[[Path], AbstractContextManager[Callable[[float], None]]]
-
-
-@dataclass(frozen=True)
-class EvaluatedLog:
-    name: str
-    frames: int
-    seconds: float
-    attack_frames: int
-    trained_on: bool
+_A_FRAME, _AN_EMULATED_FRAME = Effort(0.6e-6, 200), Effort(5e-6, 200)
 
 
 @dataclass(frozen=True)
@@ -42,14 +33,23 @@ class Evaluation:
     logs: list[EvaluatedLog]
     detector: Scorecard
     baseline: Scorecard
+    failed: list[Failure]  # logs that are in no figure; empty but in a PartialError
 
     def to_json(self) -> dict[str, Any]:
         return {
             "target": self.target,
-            "logs": [dict(vars(log)) for log in self.logs],
+            "logs": [asdict(log) for log in self.logs],
+            "failed": [asdict(failure) for failure in self.failed],
             "detector": self.detector.to_json(),
             "baseline": self.baseline.to_json(),
         }
+
+    def to_polars(self) -> pl.DataFrame:
+        """The detector's measures by frame, a row for each class of attack."""
+        measures = self.detector.detection.classification
+        shares = dict.fromkeys(asdict(measures.any_attack), pl.Float64)
+        rows = [{"class": name, **asdict(own)} for name, own in measures.by_class.items()]
+        return pl.DataFrame(rows, {"class": pl.String, **shares, "frames": pl.Int64})
 
     def __str__(self) -> str:
         return render(self.to_json())
@@ -61,47 +61,42 @@ def eval(
     *,
     channels: Channels | None = None,
     options: ReadOptions | None = None,
-    keep: Keep | None = None,
-    progress: ReadingProgress = lambda _: nullcontext(lambda _: None),
-) -> Evaluation | TableEvaluation:
-    """Run each log from a fresh state. `channels` gives a log channel's bus, or None to leave it out."""
-    artifact, paths = artifact if isinstance(artifact, Artifact) else load(artifact), path_list(logs)
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: ReadingProgress = no_progress,
+) -> Evaluation:
+    """Run each log from a fresh state. `channels` gives a log channel's bus, or None to leave it out.
+
+    `logs` are files, folders, patterns or URLs. If only some fail, a PartialError holds the result of the others.
+    """
+    artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
     manifest = artifact.manifest
     if "table" in manifest:
-        return evaluate_tables(artifact, paths, keep or {})
-    if keep:
-        raise CancError(f"`keep` picks rows for a model trained on tables, and {artifact.folder} is not one")
-    if not paths:
+        raise CancError(f"{artifact.folder} was trained on tables; call eval_tables")
+    if not (found := find_logs(logs)):
         raise CancError("name at least one log to evaluate on")
-    if BASELINE_FILE not in manifest["files"]:
-        reason = "has no baseline" if manifest["kind"] == "detector" else "holds a bare model, which takes no frames"
-        raise ArtifactError(f"{artifact.folder} {reason}; `canc build` writes a detector that can be evaluated")
-    baseline = Baseline.model_validate_json((artifact.folder / BASELINE_FILE).read_bytes())
-    seen = Seen.model_validate_json((artifact.folder / SEEN_FILE).read_bytes())
-    dropped = [name for name, bus in {**manifest["channels"], **(channels or {})}.items() if bus is None]
+    evaluator = Evaluator(artifact, channels, options)
+    effort = _AN_EMULATED_FRAME if manifest["emulator"] else _A_FRAME
+    scores, failed, _notes = each_log(evaluator, found, effort, jobs, scheduler, progress)
 
-    evaluation = Evaluation(manifest["target"], [], Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES))
-    for path in paths:
-        with progress(path) as report:
-            chunks = (without_channels(chunk, dropped) for chunk in read_chunks(path, options, progress=report))
-            frames = Frames.concatenate(list(watch_clock(chunks, str(path))))
-        if not len(frames):
-            raise CancError(f"every frame of {path} is on a dropped channel")
-        result = artifact.run(Capture(str(path), frames).with_steady_clock().frames, channels)
-        capture = Capture(str(path), result.frames)  # with the detector's buses
-        evaluation.logs.append(_describe(capture, seen))
-        evaluation.detector.add(capture, result)
-        evaluation.baseline.add(capture, baseline.run(capture.frames))
-    return evaluation
+    detector, baseline = Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES)
+    for own in scores:
+        detector.merge(own.detector)
+        baseline.merge(own.baseline)
+    evaluation = Evaluation(manifest["target"], [own.log for own in scores], detector, baseline, failed)
+    return whole(evaluation, len(scores), failed)
 
 
-def _describe(capture: Capture, seen: Seen) -> EvaluatedLog:
-    name, frames = capture.name, capture.frames
-    attacks, learned = int(frames.is_attack.sum()), seen.overlapping(frames)
-    if learned:
-        message = f"{name} holds frames of {learned[0]}, which the detector was trained on, so its figures flatter"
-        warnings.warn(message, Note, stacklevel=3)
-    if not attacks:
-        message = f"{name} has no attack labels, so every frame is taken as normal and every alarm as false"
-        warnings.warn(message, Note, stacklevel=3)
-    return EvaluatedLog(name, len(frames), frames.duration_us / SECOND, attacks, bool(learned))
+def eval_tables(
+    artifact: StrPath | Artifact, tables: StrPath | Iterable[StrPath], *, keep: Keep | None = None
+) -> TableEvaluation:
+    """Measure a model that was trained on tables. `keep` gives the values that a row must have, by column."""
+    artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
+    if "table" not in artifact.manifest:
+        raise CancError(f"{artifact.folder} was not trained on tables; call eval")
+    paths = []
+    for place in find_logs(tables):
+        if not isinstance(place, Path):
+            raise CancError(f"a table must be a local file; download {place} first")
+        paths.append(place)
+    return evaluate_tables(artifact, paths, keep or {})

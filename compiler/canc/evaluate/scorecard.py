@@ -31,6 +31,10 @@ class Scorecard:
                 {(stage, alerted): n for stage, n in zip(stages.tolist(), counts.tolist(), strict=True)}
             )
 
+    def merge(self, other: Scorecard) -> None:
+        self.detection.merge(other.detection)
+        self._decided.update(other._decided)
+
     def to_json(self) -> dict[str, Any]:
         detection, frames = self.detection, self._decided.total()
         return {

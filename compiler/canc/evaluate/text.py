@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from canc.spreading.logs import Failure, failure_lines
 from canc.wording import counted, duration
 from canc_runtime.frames import SECOND
 
@@ -26,11 +27,12 @@ _CAUSES_SHOWN = 5
 
 def render(report: Json) -> str:
     logs = [f"Evaluated the {report['target']} code on", *map(_log_line, report["logs"])]
-    tables = [_summary(report), _events(report), _classes(report), _confusion(report), _stages(report)]
+    logs += failure_lines(len(report["logs"]), [Failure(**failure) for failure in report["failed"]])
+    tables = [summary_rows(report), event_rows(report), class_rows(report), confusion_rows(report), stage_rows(report)]
     tables += [
         table(stage, own)
         for stage, own in report["detector"]["windows"].items()
-        for table in (_windows, _window_confusion)
+        for table in (window_rows, window_confusion_rows)
     ]
     key = f"The baseline alerts on unknown IDs and on too-short gaps. {_NOTHING} means nothing to measure."
     return "\n\n".join(filter(None, ["\n".join(logs), *map(format_table, tables), _causes(report), key]))
@@ -42,14 +44,14 @@ def _log_line(log: Json) -> str:
     return f"  {log['name']}: {counted(log['frames'], 'frame')} in {log['seconds']:,.1f} s, {labels}{trained}"
 
 
-def _summary(report: Json) -> Rows:
+def summary_rows(report: Json) -> Rows:
     def column(card: Json) -> dict[str, str]:
         false, alarm = card["false_alarms"], card["time_in_alarm"]
         return {
             "Events caught": _caught(card["events"]),
             "Delay, median": _delay(card["events"]["median_delay"]),
             "Delay, longest": _delay(card["events"]["longest_delay"]),
-            "False alarms": f"{false['count']:,} in {false['hours']:.3g} h" if false["hours"] else _NOTHING,
+            "False alarms": f"{false['count']:,} in {_span(false['hours'])}" if false["hours"] else _NOTHING,
             "  per hour": format_figure(false["per_hour"], ",.1f"),
             "  at most, at 95%": format_figure(false["per_hour_bound"], ",.1f"),
             "Time in alarm": f"{alarm['seconds']:,} s ({alarm['share']:.1%})",
@@ -61,7 +63,7 @@ def _summary(report: Json) -> Rows:
     yield from ((title, figure, baseline[title]) for title, figure in detector.items())
 
 
-def _events(report: Json) -> Rows:
+def event_rows(report: Json) -> Rows:
     yield "Events", "Caught", "Median delay", "Longest delay", "In alarm"
     for name in report["detector"]["events_by_class"]:
         for side in _SIDES:
@@ -70,7 +72,7 @@ def _events(report: Json) -> Rows:
             yield _title(name, side), _caught(events), *delays, format_figure(events["share_in_alarm"], ".1%")
 
 
-def _classes(report: Json) -> Rows:
+def class_rows(report: Json) -> Rows:
     yield "Frames", "Count", *_MEASURES.values()
     rows = [("any attack", side, report[side]["any_attack"]) for side in _SIDES]
     for name in report["detector"]["classes"]:
@@ -79,7 +81,7 @@ def _classes(report: Json) -> Rows:
         yield _title(name, side), *_measures(measures)
 
 
-def _confusion(report: Json) -> Rows:
+def confusion_rows(report: Json) -> Rows:
     matrices = {side: report[side]["confusion"] for side in _SIDES}
     verdicts = list(dict.fromkeys(name for matrix in matrices.values() for row in matrix.values() for name in row))
     yield "Truth \\ verdict", *verdicts
@@ -88,13 +90,13 @@ def _confusion(report: Json) -> Rows:
             yield _title(truth, side), *(f"{matrix[truth].get(verdict, 0):,}" for verdict in verdicts)
 
 
-def _windows(stage: str, windows: Json) -> Rows:
+def window_rows(stage: str, windows: Json) -> Rows:
     yield f"Windows of {stage}", "Count", *_MEASURES.values()
     for name, measures in {"any attack": windows["any_attack"], **windows["classes"]}.items():
         yield name, *_measures(measures)
 
 
-def _window_confusion(stage: str, windows: Json) -> Rows:
+def window_confusion_rows(stage: str, windows: Json) -> Rows:
     matrix = windows["confusion"]
     yield f"Windows of {stage}, accuracy {format_figure(windows['accuracy'], '.4f')}", *next(iter(matrix.values()), ())
     yield from ((truth, *(f"{count:,}" for count in row.values())) for truth, row in matrix.items())
@@ -104,7 +106,7 @@ def _measures(measures: Json) -> list[str]:
     return [f"{measures['frames']:,}", *(format_figure(measures[key], ".4f") for key in _MEASURES)]
 
 
-def _stages(report: Json) -> Rows:
+def stage_rows(report: Json) -> Rows:
     yield "Frames decided by", "Alerted", "Passed"
     for name, shares in report["detector"]["stages"].items():
         yield name, format_figure(shares["alerted"], ".3%"), format_figure(shares["passed"], ".3%")
@@ -138,3 +140,7 @@ def format_table(rows: Rows) -> str:
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([title.ljust(first), *map(str.rjust, figures, others)]) for title, *figures in cells]
     return "\n".join(lines) if len(lines) > 1 else ""
+
+
+def _span(hours: float) -> str:
+    return f"{hours:.3g} h" if hours >= 1 else duration(hours * 3600 * SECOND)

@@ -17,7 +17,7 @@ from canc.wording import counted
 from canc_runtime.errors import LogError
 from canc_runtime.frames import MAX_NAMES, Frames, recode
 
-Messages = Mapping[str | None, Mapping[MessageKey, Message]]  # by channel; None stands for every channel
+Messages = Mapping[str, Mapping[MessageKey, Message]]  # by channel; "" stands for every channel
 
 _SLICE_FRAMES = 1 << 17  # its working arrays stay in the processor's cache, whatever size the reader's chunks are
 
@@ -65,7 +65,7 @@ class LogTally:
         self._last = int(time_us[-1]), int(bus[-1])
 
     def _message_of(self, bus: int, extended: bool, id: int) -> Message | None:
-        own, shared = self._messages.get(list(self._buses)[bus], {}), self._messages.get(None, {})
+        own, shared = self._messages.get(list(self._buses)[bus], {}), self._messages.get("", {})
         return own.get((id, extended)) or shared.get((id, extended))
 
     def _bus_report(self, name: str, bitrate: int | None) -> BusReport:

@@ -3,51 +3,101 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import polars as pl
 
 from canc.inspection.log import LogTally, Messages
-from canc.inspection.results import Report
-from canc.payload.database import Message, MessageKey
+from canc.inspection.results import LogReport
+from canc.inspection.text import render
 from canc.payload.dbc import read_dbc
+from canc.spreading.finding import find_logs
+from canc.spreading.logs import Advance, Failure, ReadingProgress, each_log, no_progress, whole
+from canc.spreading.workers import Effort
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, path_list
 from canc_runtime.logs import ReadOptions, read_chunks
+from canc_runtime.logs.places import Place
 
-DbcChoice = StrPath | tuple[str, StrPath]  # a file for every channel, or a channel and its file
-ReadingProgress = Callable[[Path], AbstractContextManager[Callable[[float], None]]]
+FORMAT_VERSION = 1
+
+_A_FRAME = Effort(0.2e-6, 0)
+_ID_COLUMNS = {
+    "id": pl.UInt32,
+    "extended": pl.Boolean,
+    "name": pl.String,
+    "kind": pl.String,
+    "count": pl.Int64,
+    "period_us": pl.Float64,
+    "jitter_us": pl.Float64,
+    "attack_frames": pl.Int64,
+    "changing_bits": pl.String,
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    logs: tuple[LogReport, ...]
+    failed: tuple[Failure, ...] = ()  # empty but in a PartialError
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    def to_polars(self) -> pl.DataFrame:
+        """A row for each ID of each bus of each log."""
+        rows = [
+            (log.path, bus.name, *(getattr(entry, column) for column in _ID_COLUMNS))
+            for log in self.logs
+            for bus in log.buses
+            for entry in bus.ids
+        ]
+        return pl.DataFrame(rows, {"log": pl.String, "bus": pl.String, **_ID_COLUMNS}, orient="row")
+
+    def __str__(self) -> str:
+        return render(self.logs, self.failed)
 
 
 def inspect(
     logs: StrPath | Iterable[StrPath],
     *,
-    dbc: StrPath | dict[str, StrPath] | list[DbcChoice] | None = None,
-    bitrate: int | None = None,
+    dbc: StrPath | Iterable[StrPath] | Mapping[str, StrPath | Iterable[StrPath]] | None = None,
+    bit_rate: int | None = None,
     options: ReadOptions | None = None,
-    progress: ReadingProgress = lambda _: nullcontext(lambda _: None),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: ReadingProgress = no_progress,
 ) -> Report:
-    """What is on each bus of each log. Where DBC files share an ID, the channel's own wins, and then the last."""
-    if bitrate is not None and bitrate <= 0:
-        raise CancError(f"a bit rate must be above zero, such as 500000, and {bitrate} is not")
-    choices = list(dbc.items()) if isinstance(dbc, dict) else dbc if isinstance(dbc, list) else [dbc] if dbc else []
-    messages = _read_messages(choices)
-    reports = []
-    for path in path_list(logs):
-        tally = LogTally(str(path), messages)
-        with progress(path) as advance:
-            for frames in read_chunks(path, options, progress=advance):
-                tally.add(frames)
-        reports.append(tally.report(bitrate))
+    """What is on each bus of each log. `dbc` may be by channel, with "" for every channel.
+
+    Where DBC files share an ID, the channel's own wins, and then the last. `logs` are files, folders, patterns or URLs.
+    If only some fail, a PartialError holds the result of the others.
+    """
+    if bit_rate is not None and bit_rate <= 0:
+        raise CancError(f"a bit rate must be above zero, such as 500000, and {bit_rate} is not")
+    messages = {
+        channel: {key: message for path in path_list(files) for key, message in read_dbc(path).messages.items()}
+        for channel, files in (dbc if isinstance(dbc, Mapping) else {"": dbc or []}).items()
+    }
+    if not (found := find_logs(logs)):
+        raise CancError("name at least one log to inspect")
+    inspector = _Inspector(messages, bit_rate, options)
+    reports, failed, _notes = each_log(inspector, found, _A_FRAME, jobs, scheduler, progress)
     channels = sorted({bus.name for log in reports for bus in log.buses})
-    if absent := [channel for channel in messages if channel is not None and channel not in channels]:
+    if absent := [channel for channel in messages if channel and channel not in channels]:
         warnings.warn(f"no frames for the DBC of {', '.join(absent)}; there are {', '.join(channels)}", Note, 2)
-    return Report(tuple(reports))
+    return whole(Report(tuple(reports), tuple(failed)), len(reports), failed)
 
 
-def _read_messages(choices: Iterable[DbcChoice]) -> Messages:
-    messages: dict[str | None, dict[MessageKey, Message]] = {}
-    for choice in choices:
-        channel, path = choice if isinstance(choice, tuple) else (None, choice)
-        messages.setdefault(channel, {}).update(read_dbc(path).messages)
-    return messages
+@dataclass(frozen=True)
+class _Inspector:
+    messages: Messages
+    bit_rate: int | None
+    options: ReadOptions | None
+
+    def __call__(self, log: Place, index: int, advance: Advance) -> LogReport:
+        tally = LogTally(str(log), self.messages)
+        for frames in read_chunks(log, self.options, progress=advance):
+            tally.add(frames)
+        return tally.report(self.bit_rate)

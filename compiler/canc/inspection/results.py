@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from canc.inspection.clock import Finding
-
-FORMAT_VERSION = 1
 
 Kind = Literal["periodic", "event-driven", "diagnostic", "unknown"]
 
@@ -63,11 +61,3 @@ class LogReport:
     attack_frames: dict[str, int]  # by class
     clock: tuple[Finding, ...]  # between buses
     buses: tuple[BusReport, ...]
-
-
-@dataclass(frozen=True)
-class Report:
-    logs: tuple[LogReport, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from canc.inspection.bus import ENOUGH_FRAMES
 from canc.inspection.clock import Finding
-from canc.inspection.results import BusReport, IdReport, LogReport, Report, SignalReport
+from canc.inspection.results import BusReport, IdReport, LogReport, SignalReport
 from canc.inspection.streams import MAX_STREAMS
+from canc.spreading.logs import Failure, failure_lines
 from canc.wording import counted, duration
 from canc_runtime.frames import CLASSIC_BYTES, format_id
 
@@ -16,11 +17,13 @@ _WIDTH = 120
 _MAX_ROWS = 400
 _ROW = "  {:>8}  {:>11}  {:<12}  {:>8}  {:>8}  {:>6}  {:<23}  {}"
 _HEADER = _ROW.format("ID", "frames", "kind", "period", "jitter", "bytes", "changing bits", "").rstrip()
+_CHANNEL_ROW = "  {:<12}  {:>11}  {:>6}  {:>10}"
 _DETAIL = " " * 12
 
 
-def render(report: Report) -> str:
-    return "\n\n".join("\n".join(_log_lines(log)) for log in report.logs)
+def render(logs: Sequence[LogReport], failed: Sequence[Failure]) -> str:
+    blocks = [*map(_log_lines, logs), failure_lines(len(logs), failed)]
+    return "\n\n".join(filter(None, map("\n".join, blocks)))
 
 
 def _log_lines(log: LogReport) -> Iterator[str]:
@@ -28,9 +31,19 @@ def _log_lines(log: LogReport) -> Iterator[str]:
     if log.attack_frames:
         yield _item("Attacks", ", ".join(f"{count:,} {name}" for name, count in log.attack_frames.items()))
     yield from _clock_lines(log.clock)
+    if len(log.buses) > 1:
+        yield from ("", *_overview(log.buses))
     for bus in log.buses:
         yield ""
         yield from _bus_lines(bus)
+
+
+def _overview(buses: Iterable[BusReport]) -> Iterator[str]:
+    """Which channels matter, and which a DBC is for, before hundreds of lines on their IDs."""
+    yield _CHANNEL_ROW.format("Channel", "frames", "IDs", "in the DBC")
+    for bus in buses:
+        named = sum(entry.name is not None for entry in bus.ids)
+        yield _CHANNEL_ROW.format(bus.name, f"{bus.frames:,}", f"{len(bus.ids):,}", named or "-")
 
 
 def _bus_lines(bus: BusReport) -> Iterator[str]:
@@ -39,7 +52,7 @@ def _bus_lines(bus: BusReport) -> Iterator[str]:
         f"{bus.name}: {counted(bus.frames, 'frame')} in {duration(bus.duration_us)}{rate}; "
         f"{counted(len(bus.ids), 'ID')}; {counted(bus.error_frames, 'error frame')}"
     )
-    yield _item("Load", _load(bus))
+    yield _item("Load", describe_load(bus))
     verdict = "No fault found." if bus.frames >= ENOUGH_FRAMES else "Too few frames to judge."
     yield from _clock_lines(bus.clock) or [_item("Clock", verdict)]
     if bus.ids:
@@ -53,9 +66,9 @@ def _bus_lines(bus: BusReport) -> Iterator[str]:
         yield f"  ... and {counted(bus.unlisted_frames, 'frame')} of IDs past the limit of {MAX_STREAMS:,} in a log"
 
 
-def _load(bus: BusReport) -> str:
+def describe_load(bus: BusReport) -> str:
     if bus.bitrate is None:
-        return "The bit rate cannot be told from these times; give it with --bitrate."
+        return "The bit rate cannot be told from these times; give it with --bit-rate."
     if bus.mean_load is None:
         return "Cannot be told: no time passes."
     text = f"{bus.mean_load:.1%} on average"
@@ -63,7 +76,7 @@ def _load(bus: BusReport) -> str:
         text += f", {bus.peak_load:.1%} in the busiest second,"
     text += f" at {bus.bitrate / 1000:g} kbit/s"
     if bus.bitrate_is_estimate:
-        text += " (an estimate; set it with --bitrate)"
+        text += " (an estimate; set it with --bit-rate)"
     if bus.fd_frames:
         return f"{text}. FD frames are counted as if they kept this rate, so the true load may be lower."
     if bus.mean_load > 1:

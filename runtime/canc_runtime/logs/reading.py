@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Protocol, cast
 
 from canc_runtime.errors import LogError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
+from canc_runtime.logs.places import Url, place_of
 from canc_runtime.logs.road import label_from_metadata
 from canc_runtime.logs.source import Source, open_source
 from canc_runtime.read_options import ReadOptions
@@ -29,16 +29,16 @@ class Format(Protocol):
         """Chunks of bounded size, in file order. Whatever is not a frame goes to the source's account."""
 
 
-def read_log(path: StrPath, options: ReadOptions | None = None) -> Frames:
-    """All the frames of a log in any format. Raises LogError; warns with Note of anything that it left out."""
+def read_log(path: StrPath | Url, options: ReadOptions | None = None) -> Frames:
+    """All the frames of a log in any format, at a path or a URL. Raises LogError; a Note tells what it left out."""
     return Frames.concatenate(list(read_chunks(path, options)))
 
 
 def read_chunks(
-    path: StrPath, options: ReadOptions | None = None, *, progress: Callable[[float], None] = lambda _: None
+    path: StrPath | Url, options: ReadOptions | None = None, *, progress: Callable[[float], None] = lambda _: None
 ) -> Iterator[Frames]:
     """Like `read_log`, in bounded memory. `progress` gets the share of the file that has been read."""
-    with open_source(Path(path), options or ReadOptions(), progress) as source:
+    with open_source(place_of(path), options or ReadOptions(), progress) as source:
         for frames in label_from_metadata(filter(len, _format_of(source).read(source)), source):
             source.frames_read += len(frames)
             source.report_progress()

@@ -10,6 +10,7 @@ import numpy as np
 
 from canc_runtime.errors import LogError
 from canc_runtime.frames import NORMAL, SECOND, Frames
+from canc_runtime.logs.places import read_if_there
 from canc_runtime.logs.source import Source
 
 _METADATA = "capture_metadata.json"
@@ -19,8 +20,9 @@ _ANY = "X"
 def label_from_metadata(chunks: Iterator[Frames], source: Source) -> Iterator[Frames]:
     """An attack frame lies in the interval, has the injected ID and matches the injected payload."""
     path = source.path.with_name(_METADATA)
+    content = read_if_there(path)
     try:
-        entry = json.loads(path.read_bytes()).get(source.path.name.split(".")[0], {}) if path.is_file() else {}
+        entry = {} if content is None else json.loads(content).get(source.path.name.split(".")[0], {})
         if not entry.get("injection_interval"):
             return chunks
         start_us, end_us = (round(seconds * SECOND) for seconds in entry["injection_interval"])

@@ -13,7 +13,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import polars as pl
@@ -21,6 +20,7 @@ from isal import igzip, igzip_lib
 
 from canc_runtime.errors import LogError, Note
 from canc_runtime.frames import Frames
+from canc_runtime.logs.places import Place, fetched, local_file
 from canc_runtime.read_options import ReadOptions
 from canc_runtime.text import decode, encoding_of
 
@@ -29,7 +29,7 @@ MAX_LINE_BYTES = 1 << 20
 READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, zlib.error, igzip_lib.IsalError)
 
 _HEAD_BYTES = 1 << 16
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(pl.thread_pool_size(), 4)
 _MOST_MISSES = 4  # in a row, before a shortcut is given up
 _FIRST_BLOCK_BYTES = 1 << 18  # small, as no shortcut reads it
 _GZIP = b"\x1f\x8b"
@@ -39,7 +39,7 @@ _EXCERPT = 80
 
 
 class Source:
-    def __init__(self, path: Path, raw: io.BufferedReader, options: ReadOptions, progress: Callable[[float], None]):
+    def __init__(self, path: Place, raw: io.BufferedReader, options: ReadOptions, progress: Callable[[float], None]):
         self.path, self.options = path, options
         self.compressed = raw.peek(2)[:2] == _GZIP
         self.file = cast(io.BufferedReader, igzip.IGzipFile(fileobj=raw)) if self.compressed else raw
@@ -187,9 +187,9 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, options: ReadOptions, progress: Callable[[float], None]) -> Iterator[Source]:
+def open_source(path: Place, options: ReadOptions, progress: Callable[[float], None]) -> Iterator[Source]:
     try:
-        with path.open("rb") as raw:
-            yield Source(path, raw, options, progress)
+        with fetched(path) as place, local_file(place).open("rb") as raw:
+            yield Source(place, raw, options, progress)
     except READ_ERRORS as error:
         raise LogError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None

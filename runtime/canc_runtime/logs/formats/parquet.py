@@ -13,6 +13,7 @@ from canc_runtime.frames import Frames
 from canc_runtime.logs import spelling
 from canc_runtime.logs.cells import CellReader, flag_cells
 from canc_runtime.logs.header import Layout, read_header
+from canc_runtime.logs.places import local_file
 from canc_runtime.logs.rows import to_frames
 from canc_runtime.logs.source import Source
 
@@ -24,10 +25,10 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Frames]:
-    if source.compressed or not source.path.is_file():
+    if source.compressed or not local_file(source.path).is_file():
         raise source.error("Parquet must be a plain file; gunzip it or save it first")
     try:
-        table = pl.scan_parquet(source.path.resolve(), glob=False, hive_partitioning=False)
+        table = pl.scan_parquet(local_file(source.path).resolve(), glob=False, hive_partitioning=False)
         schema = table.collect_schema()
         layout = read_header(schema.names(), source.options)
         if layout.missing:
