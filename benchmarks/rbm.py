@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sklearn.neural_network import BernoulliRBM
 
 from canc.generation.bits import BitReader
-from canc.generation.descent import MOST_HELD_OUT
+from canc.generation.epochs import MOST_HELD_OUT
 from canc.generation.rbm import train_stack
 from canc.operators.encoders import Bits
 from canc.operators.generators import Rbm

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import canc
-from canc.diffing.verdicts import compare_on_frames
+from canc.diffing.on_frames import compare_on_frames
 from canc.traffic.capture import Capture
 from canc.traffic.simulator import simulate
 from canc_runtime import write_log

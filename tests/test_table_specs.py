@@ -99,6 +99,17 @@ def test_eval_agrees_with_scikit_learn_on_what_onnxruntime_predicts(classifier, 
     assert not found["tables"][0]["trained_on"]
 
 
+def test_past_the_limit_only_the_largest_class_is_sampled(tmp_path, monkeypatch):
+    monkeypatch.setattr("canc.train.tables.MOST_EXAMPLES", 1000)
+    pl.concat([flows(0), flows(1, 2000).filter(Label="BENIGN")]).write_csv(tmp_path / "flows.csv")
+    lines = []
+    canc.build_until("train", save(tmp_path, f"data {{ train = {FLOWS} }}\n{TREES}"), progress=lines.append)
+    found = re.search(r"about 1,000 of ([\d,]+) examples, at most (\d+) of a class.* from ([\d,]+) rows", str(lines))
+    offered, cap, learned = (int(number.replace(",", "")) for number in found.groups())
+    assert cap == 1000 - offered * 300 // 2400
+    assert learned == pytest.approx(1000, abs=60)
+
+
 def test_eval_says_when_a_table_was_trained_on_or_has_a_new_class(classifier, tmp_path, command):
     flows(0).with_columns(pl.col("Label").replace("Hulk", "worm")).write_parquet(tmp_path / "copy")
     finished = command("eval", classifier.folder, tmp_path / "copy")

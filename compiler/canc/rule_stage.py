@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 if TYPE_CHECKING:
     from canc.language.messages import MessageBlock
-    from canc.payload.database import Database
+    from canc.payload.database import Database, Message
 
 
 class StageCode(Protocol):
@@ -62,6 +62,14 @@ class RuleContext:
     databases: Mapping[str, Database] = field(default_factory=dict)  # by bus
     messages: Mapping[int, MessageBlock] = field(default_factory=dict)  # the spec's overrides, by stream
     earlier: Mapping[str, Learned] = field(default_factory=dict)  # the stages that this one names
+
+    def described(self, stream: int, buses: Sequence[str]) -> Message | None:
+        """What the DBC file of its bus says of the stream."""
+        from canc_runtime.frames import split_stream
+
+        bus, extended, id = split_stream(stream)
+        database = self.databases.get(buses[bus])
+        return database.messages.get((id, extended)) if database else None
 
     def waived(self, stream: int) -> Sequence[str]:
         """The names of the rules that must never fire on this stream."""

@@ -1,4 +1,4 @@
-"""Bytes to text, as editors and spreadsheets save it: UTF-8, UTF-16 or UTF-32, with any line ending."""
+"""Text from outside: read as editors and spreadsheets save it, in any UTF and line ending, and shown safely."""
 
 import io
 import json
@@ -10,3 +10,8 @@ def encoding_of(head: bytes) -> str:
 
 def decode(data: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace").read()
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal emulator: control and direction codes become their escapes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -10,7 +10,9 @@ from typing import Any
 
 from canc.diffing.changes import Change
 from canc.diffing.contents import compare_contents
-from canc.diffing.verdicts import LogDifference, compare_on_frames, compare_on_samples, compare_on_table
+from canc.diffing.on_frames import compare_on_frames
+from canc.diffing.on_inputs import compare_on_samples, compare_on_table
+from canc.diffing.verdicts import LogDifference
 from canc.wording import counted
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels

@@ -10,21 +10,21 @@ from numpy.typing import NDArray
 
 from canc.encoding import Encoding
 from canc.operators.encoders import Bits
-from canc.train.collection import Probe
+from canc.package.host_encoder import HostEncoder
+from canc_runtime.constants import EXTENSION_BITS
 from canc_runtime.frames import CLASSIC_BYTES, EXTENDED, MAX_STANDARD_ID, REMOTE, Frames
 
-_EXTENSION_BITS = 18
-_EXTENSION = (1 << _EXTENSION_BITS) - 1
+_EXTENSION = (1 << EXTENSION_BITS) - 1
 
 
 class BitReader:
     def __init__(self, encoder: Bits, buses: tuple[str, ...]) -> None:
-        self._probe = Probe(Encoding(columns=encoder.columns()), buses, {})
+        self._host = HostEncoder(Encoding(columns=encoder.columns()), buses, {})
 
     def read(self, picks: Iterable[tuple[Frames, NDArray[np.bool_]]]) -> NDArray[np.uint8]:
         """The bits of the picked frames of each table. The others give them their gaps."""
-        rows = (self._probe.rows(frames, np.flatnonzero(picked)) for frames, picked in picks if picked.any())
-        none = np.empty((0, len(self._probe.encoding.features)), np.uint8)
+        rows = (self._host.rows(frames, np.flatnonzero(picked)) for frames, picked in picks if picked.any())
+        none = np.empty((0, len(self._host.encoding.features)), np.uint8)
         return np.concatenate([none, *(part.astype(np.uint8) for part in rows)])
 
 
@@ -53,11 +53,11 @@ def decode(encoder: Bits, bits: NDArray[np.bool_], real: Frames, random: np.rand
 
 def _with_ids(words: NDArray[np.int64], whole: bool, real: Frames, random: np.random.Generator) -> Frames:
     """`words` are IDs as they lie on the wire if `whole`, and otherwise base IDs."""
-    known = np.where(real.flags & EXTENDED, real.id, real.id << _EXTENSION_BITS).astype(np.int64)
+    known = np.where(real.flags & EXTENDED, real.id, real.id << EXTENSION_BITS).astype(np.int64)
     if not whole:
-        known, words = known >> _EXTENSION_BITS, words & MAX_STANDARD_ID
+        known, words = known >> EXTENSION_BITS, words & MAX_STANDARD_ID
     order = np.argsort(known, kind="stable")
     first, end = (np.searchsorted(known[order], words, side) for side in ("left", "right"))
     frames = real[order[random.integers(np.where(first < end, first, 0), np.where(first < end, end, len(real)))]]
-    wire = words if whole else words << _EXTENSION_BITS | frames.id & _EXTENSION
-    return replace(frames, id=np.where(frames.flags & EXTENDED, wire, wire >> _EXTENSION_BITS).astype(np.uint32))
+    wire = words if whole else words << EXTENSION_BITS | frames.id & _EXTENSION
+    return replace(frames, id=np.where(frames.flags & EXTENDED, wire, wire >> EXTENSION_BITS).astype(np.uint32))

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.generation.bits import BitReader
+from canc.hashing import ODD, mixed
 from canc_runtime.frames import Frames
-
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -69,5 +68,5 @@ def _mean_similarity(first: NDArray[np.uint8], second: NDArray[np.uint8], centre
 def _contents(frames: Frames) -> NDArray[np.uint64]:
     """A hash of each frame's bus, ID, length and payload, whatever the width of the table."""
     words = np.ascontiguousarray(frames.data).view(np.uint64)
-    mixed = (words ^ words >> np.uint64(32)) * _ODD ** np.arange(2, 2 + words.shape[1], dtype=np.uint64)
-    return (frames.stream << np.uint64(8) | frames.length) * _ODD + mixed.sum(axis=1, dtype=np.uint64)
+    terms = mixed(words) * ODD ** np.arange(1, 1 + words.shape[1], dtype=np.uint64)
+    return (frames.stream << np.uint64(8) | frames.length) * ODD + terms.sum(axis=1, dtype=np.uint64)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.generation.descent import Method, bit_log_odds, cross_entropy, train
+from canc.generation.epochs import Method, bit_log_odds, cross_entropy, train
 from canc.operators.generators import Rbm
 from canc.progress import Progress
 

@@ -12,7 +12,7 @@ import optax
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from canc.generation.descent import Method, bit_log_odds, cross_entropy, train
+from canc.generation.epochs import Method, bit_log_odds, cross_entropy, train
 from canc.operators.generators import Vae
 from canc.progress import Progress
 

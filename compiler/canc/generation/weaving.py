@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from canc.generation.bits import Decoded
 from canc.traffic.capture import Capture
-from canc.traffic.placement import Bus
+from canc.traffic.placement import Bus, buses_of
 from canc_runtime.errors import ModelError
 from canc_runtime.frames import SECOND, Frames
 
@@ -40,8 +40,7 @@ class Weaver:
     def __init__(self, captures: list[Capture]) -> None:
         self._hosts = []
         for capture in captures:
-            frames = capture.frames
-            buses = {bus: Bus(frames[frames.bus == bus].sorted_by_time()) for bus in np.unique(frames.bus).tolist()}
+            buses = buses_of(capture.frames)
             self._hosts += [_Host(stretch, buses) for stretch in _normal_stretches(capture)]
         if not self._hosts:
             raise ModelError(

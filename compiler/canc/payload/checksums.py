@@ -53,6 +53,12 @@ class Checksum:
         covered = np.pad(others, ((0, 0), (0, self.suffix_bytes))) if self.suffix_bytes else others
         return crc8(covered, self.polynomial, reflected=self.method == "reflected_crc") ^ np.uint8(self.constant)
 
+    def best_constant(self, data: Payloads) -> tuple[int, float]:
+        """The constant that makes the most payloads right, and their share."""
+        found, expected = self.field.read(data), replace(self, constant=0).expected(data)
+        residue = found - expected if self.method in ("sum", "negated_sum") else found ^ expected
+        return commonest(residue & self.field.highest)
+
     def repair(self, data: Payloads) -> None:
         self.field.write(data, self.expected(data))
 
@@ -75,11 +81,8 @@ def find_checksum(data: Payloads) -> Checksum | None:
         return None
     sample = _spread(distinct, _MAX_PAYLOADS)
     for field in _likely_fields(changes):
-        found = field.read(sample)
         for checksum in _candidates(field):
-            expected = checksum.expected(sample)
-            residue = found - expected if checksum.method in ("sum", "negated_sum") else found ^ expected
-            constant, share = commonest(residue & field.highest)
+            constant, share = checksum.best_constant(sample)
             if share >= _MIN_SHARE:
                 return replace(checksum, constant=constant)
     return None

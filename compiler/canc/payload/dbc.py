@@ -55,13 +55,9 @@ def _message(loaded: can.Message, draft: MessageDraft) -> Message:
 
 
 def _signal(loaded: can.Signal, draft: SignalDraft) -> Signal:
-    if loaded.byte_order == "little_endian":
-        field = Field(loaded.start, loaded.length, "little", loaded.is_signed)
-    else:  # A DBC places the most significant bit. Flipping the low three bits counts in the order of sending.
-        field = Field(((loaded.start ^ 7) + loaded.length - 1) ^ 7, loaded.length, "big", loaded.is_signed)
     return Signal(
         name=draft.name,
-        field=field,
+        field=Field.from_dbc(loaded.start, loaded.length, loaded.byte_order == "little_endian", loaded.is_signed),
         is_float=loaded.is_float,
         scale=float(loaded.scale),
         offset=float(loaded.offset),

@@ -26,6 +26,17 @@ class Field:
     order: ByteOrder = "little"
     signed: bool = False
 
+    @classmethod
+    def from_dbc(cls, start: int, bits: int, little: bool, signed: bool) -> Field:
+        """A DBC file places a big-endian field by its most significant bit."""
+        # Flipping the low three bits counts in the order of sending.
+        return cls(start, bits, "little", signed) if little else cls(((start ^ 7) + bits - 1) ^ 7, bits, "big", signed)
+
+    @property
+    def in_dbc(self) -> str:
+        big = self.order == "big"
+        return f"{self.positions[-1] if big else self.start}|{self.bits}@{int(not big)}{'+-'[self.signed]}"
+
     @property
     def lowest(self) -> int:
         return -(1 << self.bits - 1) if self.signed else 0

@@ -21,6 +21,10 @@ class Layout:
         """The fields that protect the message and carry no value."""
         return [counter.field for counter in self.counters] + ([self.checksum.field] if self.checksum else [])
 
+    @property
+    def guard_bits(self) -> set[int]:
+        return {position for guard in self.guards for position in guard.positions}
+
 
 def find_layout(data: Payloads) -> Layout:
     """Study one message's consecutive payloads. `data` is exactly as wide as the message."""

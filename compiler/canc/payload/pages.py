@@ -16,7 +16,7 @@ from canc.payload.signals import find_signals
 
 FEWEST_FRAMES = 40
 _MOST_STUDIED = 100_000  # frames of one ID in which boundaries are looked for
-_MOST_PAGE_BITS, _MOST_PAGES = 16, 32
+MOST_PAGE_BITS, _MOST_PAGES = 16, 32
 _MOST_SPARE_BITS = 4
 
 
@@ -60,40 +60,32 @@ def learned_pages(selector: Field | None, data: Payloads) -> Iterator[tuple[Page
             stretches = np.arange(len(studied)) // (_MOST_STUDIED // 100)
             studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
         if len(studied) >= FEWEST_FRAMES and studied.shape[1]:
-            taken = [position for guard in find_layout(studied).guards for position in guard.positions]
-            yield page, {f"signal {field_name(field)}": field for field in find_signals(studied, taken, ticking=True)}
-
-
-def field_name(field: Field) -> str:
-    """As a DBC file places it."""
-    big = field.order == "big"
-    return f"{field.positions[-1] if big else field.start}|{field.bits}@{int(not big)}{'+-'[field.signed]}"
+            taken = find_layout(studied).guard_bits
+            yield page, {f"signal {field.in_dbc}": field for field in find_signals(studied, taken, ticking=True)}
 
 
 def described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
     """Leaves out floats, states, counters, checksums, and signals behind more than one multiplexer."""
     fitting = {signal.name: signal for signal in message.signals if signal.bytes_needed <= data.shape[1]}
-    guards = (
-        {place for guard in find_layout(data[:_MOST_STUDIED]).guards for place in guard.positions} if fitting else set()
-    )
-    pages: dict[tuple[str, range] | None, dict[str, Field]] = defaultdict(dict)
+    guards = find_layout(data[:_MOST_STUDIED]).guard_bits if fitting else set()
+    pages: dict[Page | None, dict[str, Field]] = defaultdict(dict)
     for signal in fitting.values():
         if signal.is_float or signal.is_multiplexer or guards.issuperset(signal.field.positions):
             continue
         if signal.multiplexer is None:
             pages[None][signal.name] = signal.parts[0]
-        elif (selector := fitting.get(signal.multiplexer)) and selector.multiplexer is None:
-            for numbers in signal.multiplexer_values if selector.field.bits <= _MOST_PAGE_BITS else ():
-                pages[selector.name, numbers][signal.name] = signal.parts[0]
-    for key, fields in pages.items():
-        if key is None:
-            yield None, fields
-        else:
-            field = replace(fitting[key[0]].field, signed=False)
-            yield (
-                Page(field=field, first=min(key[1].start, field.highest + 1), last=min(key[1][-1], field.highest + 1)),
-                fields,
-            )
+        elif signal.multiplexer in fitting and (field := page_selector(message, signal)):
+            for numbers in signal.multiplexer_values:
+                first, last = (min(number, field.highest + 1) for number in (numbers.start, numbers.stop - 1))
+                pages[Page(field, first, last)][signal.name] = signal.parts[0]
+    yield from pages.items()
+
+
+def page_selector(message: database.Message, signal: database.Signal) -> Field | None:
+    """The multiplexer of a signal that has one, unless it is too wide or has a multiplexer itself."""
+    selector = next(other for other in message.signals if other.name == signal.multiplexer)
+    readable = selector.multiplexer is None and selector.field.bits <= MOST_PAGE_BITS
+    return replace(selector.field, signed=False) if readable else None
 
 
 def spare_bits(field: Field, data: Payloads) -> int:

@@ -7,12 +7,11 @@ import math
 from dataclasses import replace
 
 from canc.emit.c_text import block, lines
-from canc.payload.fields import Field
+from canc.emit.fields import DECLARE_DATA, c_field
 from canc.plausibility.model import Freeze, Plausibility, Relation, Signal, Source
 
-WORD_BYTES = 4  # CANC_WORD_BYTES
 RESTS = 3  # the length of canc_signal.rests
-NO_LIMIT = 2**31 - 1
+_NO_LIMIT = 2**31 - 1
 _COUNT, _WEIGHT = 1 << 8, 1 << 16
 _LONGEST_HOLD_TURNS = 60_000
 _WAIT = 50_000
@@ -103,8 +102,7 @@ class PlausibilityCode:
             calls = [self._source_calls(place, source) for place, source in sources]
             cases.append(f"case {slot}u:\n{lines([*calls, 'break;'])}")
         body = [
-            "uint8_t spare[CANC_WORD_BYTES];",
-            "const uint8_t *const data = canc_padded(frame, spare);",
+            *DECLARE_DATA,
             "canc_track *const tracks = scene->tracks;",
             block("switch (slot)", [*cases, "default: break;"]),
         ]
@@ -200,18 +198,9 @@ def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int)
     )
 
 
-def c_field(field: Field, length: int) -> str:
-    """Places the field in four bytes that lie inside the frame, which the device pads if it is shorter."""
-    byte = min(min(field.positions) // 8, max(length - WORD_BYTES, 0))
-    lowest_byte = field.start // 8 - byte
-    big = field.order == "big"
-    shift = 8 * (WORD_BYTES - 1 - lowest_byte if big else lowest_byte) + field.start % 8
-    return f"{{{(1 << field.bits) - 1:#x}u, {byte}, {shift}, {int(big)}}}"
-
-
 def _limit(value: float) -> int:
     """A check that has not been calibrated has a limit of 0, and never fires."""
-    return min(math.ceil(value), NO_LIMIT) or NO_LIMIT
+    return min(math.ceil(value), _NO_LIMIT) or _NO_LIMIT
 
 
 def _struct(**members: object) -> str:

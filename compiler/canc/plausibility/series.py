@@ -22,7 +22,7 @@ from canc_runtime.frames import SECOND, Frames, split_stream
 Integers = NDArray[np.int64]
 
 BLOCK = 2 * SECOND
-CAPTURE_GAP = 10 * SECOND  # between captures, when they are laid end to end
+_CAPTURE_GAP = 10 * SECOND  # between captures, when they are laid end to end
 _FEWEST_VALUES = 12
 _LONGEST_PERIOD = 1_100_000
 _WARM_UP = SECOND  # CANC_WARM_UP
@@ -92,9 +92,9 @@ class Series:
         return np.maximum.reduceat(self.positions, starts) - np.minimum.reduceat(self.positions, starts)
 
 
-def start_times(captures: list[Frames]) -> list[int]:
+def _start_times(captures: list[Frames]) -> list[int]:
     """Where each capture begins when they are laid end to end."""
-    return [0, *itertools.accumulate(frames.duration_us + CAPTURE_GAP for frames in captures)][:-1]
+    return [0, *itertools.accumulate(frames.duration_us + _CAPTURE_GAP for frames in captures)][:-1]
 
 
 def find_series(captures: list[Frames], profile: Profile, context: RuleContext) -> list[Series]:
@@ -102,7 +102,7 @@ def find_series(captures: list[Frames], profile: Profile, context: RuleContext) 
     parts: dict[int, list[tuple[Integers, Payloads]]] = defaultdict(list)
     slots = {(message.bus, message.extended, message.number): slot for slot, message in enumerate(profile.messages)}
     streams: dict[int, int] = {}
-    for frames, start in zip(captures, start_times(captures), strict=True):
+    for frames, start in zip(captures, _start_times(captures), strict=True):
         origin = int(frames.time_us.min()) - start
         for stream, rows in frames.rows_by_stream().items():
             bus, extended, number = split_stream(stream)
@@ -117,8 +117,7 @@ def find_series(captures: list[Frames], profile: Profile, context: RuleContext) 
     for slot in sorted(parts):
         message = profile.messages[slot]
         times, data = np.concatenate([t for t, _ in parts[slot]]), np.concatenate([d for _, d in parts[slot]])
-        known = context.databases.get(message.bus)
-        described = known.messages.get((message.number, message.extended)) if known else None
+        described = context.described(streams[slot], captures[0].buses)
         selector = message.multiplexer.field if message.multiplexer else None
         pages = described_pages(described, data) if described else learned_pages(selector, data)
         for page, fields in pages:
@@ -174,7 +173,7 @@ def _series(source: Source, name: str, field: Field, times: Integers, data: Payl
     readings = replace(field, bits=field.bits + spare, signed=False).read(data) ^ -field.lowest
     if len(np.unique(readings)) < _FEWEST_VALUES:
         return None
-    gaps = np.diff(times, prepend=-CAPTURE_GAP)
+    gaps = np.diff(times, prepend=-_CAPTURE_GAP)
     woke_at = np.maximum.accumulate(np.where(gaps > source.longest_gap + _WARM_UP, times, 0))
     continues = (gaps < source.longest_gap) & (times - woke_at > _WARM_UP)
     direct = np.diff(readings, prepend=0) * continues

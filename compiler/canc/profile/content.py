@@ -11,7 +11,7 @@ from canc.language.messages import MessageBlock
 from canc.payload import database
 from canc.payload.checksums import find_checksum
 from canc.payload.counters import find_counters
-from canc.payload.fields import Field, Payloads, bit_flips, commonest
+from canc.payload.fields import Field, Payloads, bit_flips
 from canc.payload.multiplexers import find_multiplexer
 from canc.profile.model import Checksum, Counter, Message, Multiplexer
 from canc.profile.observation import FOLDS, Observed
@@ -87,9 +87,7 @@ def _checksum(
     length = max(length, given.byte + 1)
     checksum = Checksum.model_validate(dict(given, constant=given.constant or 0, length=length, stated=True))
     if given.constant is None and payloads.shape[1] == length:
-        actual, expected = checksum.field.read(payloads), checksum.formula.expected(payloads)
-        residue = actual - expected if "sum" in given.method else actual ^ expected
-        checksum.constant = commonest(residue & checksum.field.highest)[0]
+        checksum.constant = checksum.formula.best_constant(payloads)[0]
     return checksum
 
 

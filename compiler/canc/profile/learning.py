@@ -89,8 +89,7 @@ def _trace(profile: Profile, traffic: list[Frames]) -> list[NDArray[np.float32]]
 
 def _draft(stream: int, seen: Observed, buses: tuple[str, ...], margin: float, context: RuleContext) -> Message:
     bus, extended, id = split_stream(stream)
-    stated, database = context.messages.get(stream, _UNSTATED), context.databases.get(buses[bus])
-    described = database.messages.get((id, extended)) if database else None
+    stated, described = context.messages.get(stream, _UNSTATED), context.described(stream, buses)
     lengths = seen.column("lengths")
     message = Message(
         bus=buses[bus],

@@ -11,11 +11,13 @@ from canc.payload.checksums import Checksum as PayloadChecksum
 from canc.payload.checksums import Method
 from canc.payload.fields import Field
 from canc.rule_stage import Learned, StageCode
-from canc_runtime.frames import spells_extended
+from canc_runtime.frames import SECOND, spells_extended
 
 Format = Literal["classic", "fd", "remote"]
 Kind = Literal["periodic", "two_rate", "event_driven"]
 Extras = Literal["none", "presumed", "on_change", "any"]
+
+LONGEST_WAIT = 300 * SECOND
 
 
 class Bits(BaseModel):

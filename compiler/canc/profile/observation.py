@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads, commonest
-from canc.profile.model import BusLimits, Format
+from canc.profile.model import LONGEST_WAIT, BusLimits, Format
 from canc_runtime.frames import ERROR, FD, REMOTE, SECOND, Frames
 
 FOLDS = 3
-LONGEST_WAIT = 300 * SECOND
 
 _SHORTEST_STALL = 20_000
 _LEAST_BURST = 20

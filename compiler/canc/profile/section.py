@@ -6,14 +6,14 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
-from canc.profile.model import BusLimits, Extras, Format, Message
+from canc.profile.model import LONGEST_WAIT, BusLimits, Extras, Format, Message
 from canc_runtime.frames import FD_BYTES, SECOND
 
 SECTION_FORMAT = 1
 
 _BUS = struct.Struct("<2I2H")
 _MESSAGE = struct.Struct("<7I24sH6B")
-_SHORTEST_PERIOD, _LONGEST_PERIOD, _LONGEST_WAIT = 100, 60 * SECOND, 300 * SECOND
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 100, 60 * SECOND
 _MOST_OWED = 3600 * SECOND
 _MASK_BYTES = 8
 
@@ -32,7 +32,7 @@ def periods_in(section: bytes, buses: int) -> list[int]:
 
 
 def _bus(bus: BusLimits) -> bytes:
-    waits, bursts = (1, _LONGEST_WAIT), (1, 0xFFFF)
+    waits, bursts = (1, LONGEST_WAIT), (1, 0xFFFF)
     _check("a bus", bus, {"stall": waits, "silence": waits, "error_burst": bursts, "remote_burst": bursts})
     return _BUS.pack(bus.stall, bus.silence, bus.error_burst, bus.remote_burst)
 
@@ -46,7 +46,7 @@ def _message(message: Message, guarded: bool) -> bytes:
         "credit": slack,
         "spread": noise,
         "jitter": noise,
-        "deadline": (0, _LONGEST_WAIT),
+        "deadline": (0, LONGEST_WAIT),
         "refill": (0, _MOST_OWED // (max(message.burst, 0) + 1)),
     }
     sizes = {"longest": (0, FD_BYTES), "shortest": (0, message.longest), "usual_flips": (0, 8 * _MASK_BYTES)}

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from canc.profile.model import Kind, Message
-from canc.profile.observation import LONGEST_WAIT, Observed, busiest_second, holds_on_held_out_time
+from canc.profile.model import LONGEST_WAIT, Kind, Message
+from canc.profile.observation import Observed, busiest_second, holds_on_held_out_time
 from canc_runtime.frames import SECOND
 
 TRACED = ("lateness", "flips", "extra", "explained", "extras_owed")

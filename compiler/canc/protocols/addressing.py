@@ -6,10 +6,12 @@ from canc_runtime.frames import EXTENDED, MAX_STANDARD_ID, format_id, spells_ext
 
 TP_DATA, TP_CONTROL, ADDRESS_CLAIMED = 0xEB, 0xEC, 0xEE
 NULL_ADDRESS, GLOBAL_ADDRESS = 0xFE, 0xFF
+OBD_IDS = range(0x7DF, 0x7F0)
+CUSTOMARY_IDS = range(0x700, 0x800)  # makers put their own diagnostics here
 
 
 def is_reserved_for_diagnostics(extended: bool, id: int) -> bool:
-    return id >> 16 in (0x18DA, 0x18DB) if extended else 0x7DF <= id <= 0x7EF
+    return id >> 16 in (0x18DA, 0x18DB) if extended else id in OBD_IDS
 
 
 def j1939_format(id: int) -> int:

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from canc.emit.c_text import block, lines
-from canc.protocols.addressing import id_flags
+from canc.protocols.addressing import OBD_IDS, id_flags
 from canc.protocols.causes import UNKNOWN_SERVICE, refusal
 from canc.protocols.model import J1939, BusProtocols, Protocols
 from canc.protocols.services import NEGATIVE_RESPONSE, RESPONSE_BIT, SERVICES, service_code
 
-_FIRST_RESERVED_ID = 0x7DF
 _BYTES_A_LINE = 16
 _NULL = "NULL"
 
@@ -110,7 +109,7 @@ class ProtocolCode:
         further = sorted({int(id, 16) for bus in self._protocols.buses for id in bus.diagnostic_ids})
         tests = ["canc_is_obd_id(id)", "canc_is_fixed_diagnostic_id(id)"]
         tests += ["canc_near_j1939_management(id)"] if self._j1939 else []
-        body = [block(f"if (id < 0x{min([_FIRST_RESERVED_ID, *further]):X}u)", ["return false;"])]
+        body = [block(f"if (id < 0x{min([OBD_IDS.start, *further]):X}u)", ["return false;"])]
         if further:
             body.append(block("switch (id)", [*(f"case 0x{id:X}u: return true;" for id in further), "default: break;"]))
         body.append(f"return {' || '.join(tests)};")

@@ -9,13 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.protocols.addressing import is_reserved_for_diagnostics
-from canc.protocols.diagnostic import CONSECUTIVE, FIRST, FLOW_CONTROL, SHAPES, SINGLE, shapes
+from canc.protocols.addressing import CUSTOMARY_IDS, is_reserved_for_diagnostics
+from canc.protocols.diagnostic import CONSECUTIVE, FIRST, FLOW_CONTROL, SHAPES, SINGLE, WELL_FORMED_SHARE, shapes
 from canc.protocols.services import NEGATIVE_RESPONSE, RESPONSE_BIT, SERVICES
 from canc_runtime.frames import CLASSIC_BYTES, SECOND, Frames, split_stream
 
-_CUSTOMARY_IDS = range(0x700, 0x800)
-_WELL_FORMED_SHARE = 0.95
 _RESPONSE_WITHIN_US = 250_000
 # Lower ones are OBD's, which keeps to the reserved IDs, and look like any small number.
 _TELLING_SERVICES = [code for code in SERVICES.values() if code >= 0x10]
@@ -93,11 +91,11 @@ def recognise(streams: Mapping[int, Frames]) -> tuple[set[int], set[int]]:
     views = {stream: IsoTpView(frames) for stream, frames in streams.items()}
     reserved = {stream for stream in views if is_reserved_for_diagnostics(*split_stream(stream)[1:])}
     ordinary = {stream for stream in reserved if _is_ordinary(views[stream])}
-    candidates = {stream: view for stream, view in views.items() if view.well_formed_share >= _WELL_FORMED_SHARE}
+    candidates = {stream: view for stream, view in views.items() if view.well_formed_share >= WELL_FORMED_SHARE}
     diagnostic = set()
     for stream, view in candidates.items():
         _, extended, id = split_stream(stream)
-        if not extended and id in _CUSTOMARY_IDS and view.is_a_tester:
+        if not extended and id in CUSTOMARY_IDS and view.is_a_tester:
             diagnostic.add(stream)
         if requesters := [other for other, asking in candidates.items() if other != stream and view.answers(asking)]:
             diagnostic.update([stream, *requesters])

@@ -15,7 +15,7 @@ from canc_runtime.frames import EXTENDED, SECOND, Frames, format_id
 from canc_runtime.replay import Result
 from canc_runtime.table_inputs import TableInputs
 
-MOST_EXAMPLES = 5
+_MOST_EXAMPLES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +68,14 @@ class Verdicts:
         """A count and the first few examples, or nothing if all agree."""
         rows = self.differing(values, classes)
         examples = (
-            f"  {self.place(row)}: {theirs} {spell(values[row], classes)}, "
-            f"{ours} {spell(self.values[row], self.classes)}"
-            for row in rows[:MOST_EXAMPLES].tolist()
+            f"  {self.place(row)}: {theirs} {_spell(values[row], classes)}, "
+            f"{ours} {_spell(self.values[row], self.classes)}"
+            for row in rows[:_MOST_EXAMPLES].tolist()
         )
         return [f"another verdict on {len(rows):,} of {counted(len(values), self.noun)}", *examples] * bool(len(rows))
 
 
-def spell(value: Any, classes: Sequence[str]) -> str:
+def _spell(value: Any, classes: Sequence[str]) -> str:
     return classes[value] if classes else str(value)
 
 

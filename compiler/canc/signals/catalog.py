@@ -9,10 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from canc.payload import database
+from canc.payload.checksums import find_checksum
 from canc.payload.fields import Field, Payloads, commonest
-from canc.payload.layout import find_layout
 from canc.payload.multiplexers import find_multiplexer
-from canc.payload.pages import FEWEST_FRAMES, Page, Place, described_pages, field_name, learned_pages, spare_bits
+from canc.payload.pages import (
+    FEWEST_FRAMES,
+    MOST_PAGE_BITS,
+    Page,
+    Place,
+    described_pages,
+    learned_pages,
+    page_selector,
+    spare_bits,
+)
 from canc.payload.signals import is_physical
 from canc.rule_stage import RuleContext
 from canc.signals.recorded import Drive, Recorded
@@ -23,7 +32,7 @@ from canspec.diagnostics import suggest
 _FIELD = r"(\d{1,3})\|(\d{1,2})@([01])([+-])"
 _PLACED = re.compile(rf"(?:0x)?([0-9a-f]{{1,8}}) {_FIELD}(?: when {_FIELD} = (\d{{1,5}}))?", re.IGNORECASE)
 _SYNCAN = re.compile(r"id(\d{1,3})\.signal([1-4])", re.IGNORECASE)
-_MOST_BITS, _MOST_PAGE_BITS = 64, 16
+_MOST_BITS = 64
 _STUDIED_FOR_PAGES = 2000
 
 
@@ -31,15 +40,13 @@ def physical_signals(drives: list[Drive], context: RuleContext) -> list[Recorded
     """All that move smoothly, and are no counter, checksum, clock or state."""
     buses, found = drives[0].capture.frames.buses, []
     for stream in sorted({stream for drive in drives for stream in drive.rows_by_stream}):
-        bus, extended, number = split_stream(stream)
-        data = _payloads(drives, stream)
+        bus, data = buses[split_stream(stream)[0]], _payloads(drives, stream)
         if len(data) < FEWEST_FRAMES or not data.shape[1]:
             continue
-        known = context.databases.get(buses[bus])
-        message = known.messages.get((number, extended)) if known else None
+        message = context.described(stream, buses)
         places = _described(stream, message, data) if message else _learned(stream, data, context)
         for name, place in places:
-            signal = Recorded(f"{buses[bus]}: {name}" if len(buses) > 1 else name, place, drives)
+            signal = Recorded(f"{bus}: {name}" if len(buses) > 1 else name, place, drives)
             if is_physical(signal.values, place.field.bits):
                 found.append(signal)
     return found
@@ -69,10 +76,8 @@ def _described_place(stream: int, message: database.Message, signal: database.Si
         return None
     if signal.multiplexer is None:
         return Place(stream, None, signal.field)
-    selector = next(other for other in message.signals if other.name == signal.multiplexer)
-    if selector.multiplexer is not None or selector.field.bits > _MOST_PAGE_BITS:
+    if not (field := page_selector(message, signal)):
         return None
-    field = replace(selector.field, signed=False)
     numbers = [n for n in range(field.highest + 1) if any(n in values for values in signal.multiplexer_values)]
     if not numbers or numbers[-1] - numbers[0] >= len(numbers):
         return None
@@ -83,7 +88,7 @@ def _learned(stream: int, data: Payloads, context: RuleContext) -> Iterator[tupl
     _, extended, number = split_stream(stream)
     stated = context.messages[stream].multiplexer if stream in context.messages else None
     if stated is None:
-        checksum = find_layout(data[:_STUDIED_FOR_PAGES]).checksum
+        checksum = find_checksum(data[:_STUDIED_FOR_PAGES])
         selector = find_multiplexer(data, checksum.field.positions if checksum else [])
     else:
         selector = None if stated == "none" else Field(8 * stated.byte + stated.shift, stated.bits)
@@ -93,8 +98,8 @@ def _learned(stream: int, data: Payloads, context: RuleContext) -> Iterator[tupl
                 continue  # a clock wraps at its own top bit, which the spare bits would hide
             # Another drive may reach bits that training never set.
             widened = field if field.signed else replace(field, bits=field.bits + spare_bits(field, data))
-            condition = f" when {field_name(page.field)} = {page.first}" if page else ""
-            yield f"{format_id(number, extended)} {field_name(widened)}{condition}", Place(stream, page, widened)
+            condition = f" when {page.field.in_dbc} = {page.first}" if page else ""
+            yield f"{format_id(number, extended)} {widened.in_dbc}{condition}", Place(stream, page, widened)
 
 
 def named_signal(name: str, drives: list[Drive], context: RuleContext) -> Recorded:
@@ -131,8 +136,8 @@ def _places(name: str, bus: int, known: database.Database | None) -> Iterator[tu
             if match[10]
             else None
         )
-        if number > MAX_EXTENDED_ID or (page and page.field.bits > _MOST_PAGE_BITS):
-            raise ModelError(f'"{name}" needs an ID of at most 29 bits, and a multiplexer of at most {_MOST_PAGE_BITS}')
+        if number > MAX_EXTENDED_ID or (page and page.field.bits > MOST_PAGE_BITS):
+            raise ModelError(f'"{name}" needs an ID of at most 29 bits, and a multiplexer of at most {MOST_PAGE_BITS}')
         stream = join_stream(bus, number > MAX_STANDARD_ID or len(match[1]) == 8, number)
         yield name, Place(stream, page, _field(name, *match.groups()[1:5]))
     elif match := _SYNCAN.fullmatch(name):
@@ -149,11 +154,7 @@ def _places(name: str, bus: int, known: database.Database | None) -> Iterator[tu
 
 
 def _field(name: str, start: str, bits: str, little: str, sign: str) -> Field:
-    """From a DBC file's notation, in which a big-endian field starts at its most significant bit."""
-    first = int(start)
-    if little == "0":
-        first = (first ^ 7) + int(bits) - 1 ^ 7
-    field = Field(first, int(bits), "little" if little == "1" else "big", sign == "-")
+    field = Field.from_dbc(int(start), int(bits), little == "1", sign == "-")
     if not 1 <= field.bits <= _MOST_BITS or np.max(field.positions) >= 8 * FD_BYTES:
         raise ModelError(f'"{name}" must place 1 to {_MOST_BITS} bits inside {FD_BYTES} bytes')
     return field

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from canc.emit.c_text import block
+from canc.emit.fields import DECLARE_DATA, c_field
 from canc.encoding import Column, Encoding
 from canc.payload.fields import Field
 from canc.payload.pages import Place
-from canc.plausibility.code import c_field
 from canc.signals.recorded import Recorded
 from canc_runtime.frames import split_stream
 
@@ -35,7 +35,7 @@ def encoding(signals: list[Recorded], width: int, period: int, stage: str) -> En
         )
         judge.append(f"canc_judge_held({held}, &{sampler}, {limits.silence}u);")
         columns.append(Column(signal.name, f"canc_held_feature({held}, {scale.usual}, {scale.span})"))
-    branches = [block(f"if ({_is_stream(stream)})", [*_PAYLOAD, *holds]) for stream, holds in by_stream.items()]
+    branches = [block(f"if ({_is_stream(stream)})", [*DECLARE_DATA, *holds]) for stream, holds in by_stream.items()]
     return Encoding(
         columns=[*columns, *(Column(f"unused_{n + 1}", "0.0f") for n in range(width - len(columns)))],
         header="canc_sampler.h",
@@ -53,9 +53,6 @@ def encoding(signals: list[Recorded], width: int, period: int, stage: str) -> En
         backlog=_BETWEEN_POLLS // period + 2,
         period_us=period,
     )
-
-
-_PAYLOAD = ["uint8_t spare[CANC_WORD_BYTES];", "const uint8_t *const data = canc_padded(frame, spare);"]
 
 
 @dataclass(frozen=True)

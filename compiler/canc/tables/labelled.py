@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from canc.hashing import mixed
 from canc.wording import counted
 from canc_runtime.errors import LogError, Note
 from canc_runtime.frames import NORMAL
@@ -47,16 +48,11 @@ class Labelled:
         features = np.nan_to_num(self.inputs.features, nan=float(np.finfo(np.float32).min)).view(np.uint32)
         rows = np.zeros(len(features), np.uint64)
         for column in features.T:
-            rows = _mixed(rows + column)
+            rows = mixed(rows + column)
         hashes = np.zeros(len(self), np.uint64)
         for offset in range(self.inputs.window or 1):
-            hashes = _mixed(hashes + rows[self.inputs.starts + offset])
+            hashes = mixed(hashes + rows[self.inputs.starts + offset])
         return hashes
-
-
-def _mixed(hashes: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + np.uint64(1)
-    return hashes ^ (hashes >> np.uint64(32))
 
 
 def labelled(table: pl.DataFrame, layout: TableLayout, values: bool, name: str) -> Labelled:

@@ -7,12 +7,12 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
+from canc_runtime.constants import EXTENSION_BITS
 from canc_runtime.frames import EXTENDED, Frames
 
 _STANDARD_HEADER_BITS, _EXTENDED_HEADER_BITS = 34, 54  # every stuffed field but the data
 _TRAILER_BITS = 13  # delimiters, acknowledgement, end of frame and intermission
 _BITS_PER_STUFF_BIT = 10  # typical; the worst case is 4
-_EXTENSION_BITS = 18
 
 
 def frame_bits(frames: Frames) -> NDArray[np.int64]:
@@ -51,4 +51,4 @@ def arbitrate(queued: Frames, bitrate: int) -> Frames:
 def _priorities(frames: Frames) -> NDArray[np.int64]:
     """Lowest wins. IDs meet leading bits first, and an 11-bit ID beats a 29-bit one that starts with it."""
     id = frames.id.astype(np.int64)
-    return np.where(frames.flags & EXTENDED, id << 1 | 1, id << _EXTENSION_BITS + 1)
+    return np.where(frames.flags & EXTENDED, id << 1 | 1, id << EXTENSION_BITS + 1)

@@ -10,17 +10,16 @@ import numpy as np
 
 from canc.payload.pages import Place
 from canc.traffic import injections, masquerades
-from canc.traffic.placement import Bus
-from canc.traffic.victims import Capture, Edit, Window
+from canc.traffic.kinds import ATTACK_KINDS
+from canc.traffic.placement import buses_of
+from canc.traffic.victims import Edit, Overheard, Window
 from canc.traffic.windows import plan_windows
 from canc_runtime.errors import CancError
 from canc_runtime.frames import NORMAL, SECOND, Frames
 
-ATTACK_KINDS = ("flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress")
-
 _MOVING_SIGNAL = "a continuous signal that is moving"
 # The most demanding kinds come first, and so get the first choice of windows.
-_ATTACKERS: dict[str, tuple[Callable[[Capture, Window, np.random.Generator], Edit | None], str]] = {
+_ATTACKERS: dict[str, tuple[Callable[[Overheard, Window, np.random.Generator], Edit | None], str]] = {
     "playback": (masquerades.playback, _MOVING_SIGNAL),
     "plateau": (masquerades.plateau, _MOVING_SIGNAL),
     "drift": (masquerades.drift, _MOVING_SIGNAL),
@@ -66,10 +65,10 @@ def inject(
     """
     _check(kinds, seed, events, seconds)
     wanted = [kind for kind in _ATTACKERS if kind in kinds]
-    planner = _Planner(Capture(frames.sorted_by_time(), aim), np.random.default_rng(seed))
+    planner = _Planner(Overheard(frames.sorted_by_time(), aim), np.random.default_rng(seed))
     edits = planner.plan(wanted, events, round(seconds * SECOND))
     attacks = sorted(edits, key=lambda attack: attack.start_us)
-    return Injection(_apply(planner.capture.frames, edits), tuple(attacks))
+    return Injection(_apply(planner.heard.frames, edits), tuple(attacks))
 
 
 def _check(kinds: Sequence[str], seed: int, events: int | None, seconds: float) -> None:
@@ -86,16 +85,15 @@ def _check(kinds: Sequence[str], seed: int, events: int | None, seconds: float) 
 
 
 class _Planner:
-    def __init__(self, capture: Capture, random: np.random.Generator) -> None:
-        self.capture, self._random = capture, random
-        frames = capture.frames
-        self._buses = {bus: Bus(frames[frames.bus == bus]) for bus in np.unique(frames.bus).tolist()}
+    def __init__(self, heard: Overheard, random: np.random.Generator) -> None:
+        self.heard, self._random = heard, random
+        self._buses = buses_of(heard.frames)
 
     def plan(self, kinds: Sequence[str], events: int | None, length_us: int) -> dict[Attack, Edit]:
         least = events or 1
         # Other windows may catch a signal that these missed.
         for _ in range(_PLANS):
-            windows = plan_windows(self.capture, least * len(kinds), length_us, self._random)
+            windows = plan_windows(self.heard, least * len(kinds), length_us, self._random)
             free = [windows[index] for index in self._random.permutation(len(windows))]
             edits: dict[Attack, Edit] = {}
             for done, kind in enumerate(kinds):
@@ -120,7 +118,7 @@ class _Planner:
         return edits
 
     def _mount(self, kind: str, window: Window) -> Edit | None:
-        edit = _ATTACKERS[kind][0](self.capture, window, self._random)
+        edit = _ATTACKERS[kind][0](self.heard, window, self._random)
         if edit is None or edit.added is None or len(edit.removed):
             return edit
         placed = self._buses[int(edit.added.bus[0])].place(edit.added, window)

@@ -10,12 +10,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.hashing import ODD, mixed
 from canc.payload.pages import Place
 from canc.traffic.attacks import Attack, inject
+from canc_runtime.constants import REORDER_WINDOW_US
 from canc_runtime.frames import SECOND, Frames
-
-_REORDER_WINDOW = 100_000  # CANC_REORDER_WINDOW
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +39,7 @@ class Share:
         return self.end - self.start
 
     def holds(self, frames: Frames) -> NDArray[np.bool_]:
-        mixed = fingerprints(frames) + np.uint64(self.seed)
-        for _ in range(2):
-            mixed = (mixed ^ mixed >> np.uint64(32)) * _ODD
-        place = (mixed >> np.uint64(11)) / 2**53
+        place = (mixed(mixed(fingerprints(frames) + np.uint64(self.seed))) >> np.uint64(11)) / 2**53
         return (self.start <= place) & (place < self.end)
 
 
@@ -72,7 +68,7 @@ class Capture:
     def with_steady_clock(self) -> Capture:
         """Close up the places where the logger's clock was reset, as the device does."""
         steps = np.diff(self.frames.time_us, prepend=self.frames.time_us[:1])
-        resets = np.where(steps < -_REORDER_WINDOW, steps, 0)
+        resets = np.where(steps < -REORDER_WINDOW_US, steps, 0)
         if not resets.any():
             return self
         return replace(self, frames=replace(self.frames, time_us=self.frames.time_us - np.cumsum(resets)))
@@ -97,4 +93,4 @@ class Capture:
 
 def fingerprints(frames: Frames) -> NDArray[np.uint64]:
     payload = np.ascontiguousarray(frames.data[:, :8]).view(np.uint64)[:, 0]
-    return (frames.time_us.view(np.uint64) * _ODD + frames.id) * _ODD + payload
+    return (frames.time_us.view(np.uint64) * ODD + frames.id) * ODD + payload

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads
-from canc.traffic.victims import Capture, Edit, Victim, Window
+from canc.traffic.victims import Edit, Overheard, Victim, Window
 from canc_runtime.frames import EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID, SECOND, Frames
 
 _FLOOD_RATES, _FUZZ_RATES = (1000, 3000), (50, 1000)  # frames a second
@@ -20,29 +20,29 @@ _MAX_REACTION_US = 600
 _SEQUENCE_FRAMES = (4, 32)
 
 
-def flood(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def flood(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """One ID that wins every arbitration: zero, another below all on the bus, or the bus's own lowest."""
-    if capture.is_aimed:
-        return _flood_victim(capture, window, random)
-    rows = capture.rows_in(window)
+    if heard.is_aimed:
+        return _flood_victim(heard, window, random)
+    rows = heard.rows_in(window)
     if not len(rows):
         return None
-    streams = capture.frames[rows].stream
-    bus = capture.frames.bus[rows]
+    streams = heard.frames[rows].stream
+    bus = heard.frames.bus[rows]
     on_bus = bus == random.choice(bus)
     lowest = rows[on_bus][streams[on_bus].argmin()]
     times = _steady_times(window, SECOND / _log_uniform(_FLOOD_RATES, random), random)
-    frames = _at(capture.frames[np.full(len(times), lowest)], times)
-    lowest_id = int(capture.frames.id[lowest])
+    frames = _at(heard.frames[np.full(len(times), lowest)], times)
+    lowest_id = int(heard.frames.id[lowest])
     frames.id[:] = random.choice((0, 0, int(random.integers(lowest_id + 1)), lowest_id))
     byte_values = 256 if random.random() < 0.5 else 1
     _fill(frames, random.integers(byte_values, size=(1, frames.data.shape[1]), dtype=np.uint8))
     return Edit(int(frames.stream[0]), frames)
 
 
-def _flood_victim(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def _flood_victim(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """A known ID at several times its own rate, with copies of its latest payload or with a signal forged."""
-    for victim, span in capture.victims_in(window, _MIN_FRAMES, random):
+    for victim, span in heard.victims_in(window, _MIN_FRAMES, random):
         period_us = window.length_us / (span.stop - span.start) / _log_uniform(_VICTIM_FLOOD_FACTORS, random)
         times = _steady_times(window, period_us, random)
         latest = victim.latest_at(times)
@@ -50,20 +50,20 @@ def _flood_victim(capture: Capture, window: Window, random: np.random.Generator)
         if random.random() < 0.5:
             _forge_signal(victim, data, random)
             _disguise(victim, data, random)
-        return Edit(victim.stream, _at(capture.with_payloads(victim.rows[latest], data), times))
+        return Edit(victim.stream, _at(heard.with_payloads(victim.rows[latest], data), times))
     return None
 
 
-def fuzz(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def fuzz(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """Random payloads, on random IDs, on known IDs or on both."""
-    rows = capture.rows_in(window)
+    rows = heard.rows_in(window)
     if not len(rows):
         return None
-    bus = capture.frames.bus[rows]
+    bus = heard.frames.bus[rows]
     rows = rows[bus == random.choice(bus)]
     times = _steady_times(window, SECOND / _log_uniform(_FUZZ_RATES, random), random)
     # Real frames lend their length and flags, so that the attack looks as this logger would have written it.
-    frames = _at(capture.frames[random.choice(rows, len(times))], times)
+    frames = _at(heard.frames[random.choice(rows, len(times))], times)
     renamed = random.random(len(frames)) < random.choice((1.0, 0.5, 0.0))
     highest = np.where(frames.flags & EXTENDED, MAX_EXTENDED_ID, MAX_STANDARD_ID)
     frames.id[renamed] = random.integers(highest[renamed] + 1)
@@ -71,9 +71,9 @@ def fuzz(capture: Capture, window: Window, random: np.random.Generator) -> Edit 
     return Edit(None, frames)
 
 
-def spoof(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def spoof(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """A known ID's latest payload with a value forged, right behind each real frame or on the attacker's own clock."""
-    for victim, span in capture.victims_in(window, _MIN_FRAMES, random):
+    for victim, span in heard.victims_in(window, _MIN_FRAMES, random):
         if not victim.data.shape[1]:
             continue
         real_times = victim.times[span]
@@ -83,26 +83,26 @@ def spoof(capture: Capture, window: Window, random: np.random.Generator) -> Edit
         else:
             times = _steady_times(window, window.length_us / len(real_times) * _log_uniform((0.3, 2), random), random)
         latest = victim.latest_at(times)
-        data = (_forge_signal if capture.is_aimed else _forge)(victim, victim.data[latest], random)
+        data = (_forge_signal if heard.is_aimed else _forge)(victim, victim.data[latest], random)
         forged = (data != victim.data[latest]).any(axis=1)
         if forged.any():
             _disguise(victim, data, random)
-            return Edit(victim.stream, _at(capture.with_payloads(victim.rows[latest], data), times)[forged])
+            return Edit(victim.stream, _at(heard.with_payloads(victim.rows[latest], data), times)[forged])
     return None
 
 
-def replay(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def replay(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """Exact copies of earlier frames: one ID with its recorded timing, or a short sequence of the bus, looped."""
-    recording_start = int(random.integers(capture.genuine_times[0], window.start_us))
+    recording_start = int(random.integers(heard.genuine_times[0], window.start_us))
     recording = Window(recording_start, min(recording_start + window.length_us, window.start_us))
-    if capture.is_aimed or random.random() < 0.5:
-        for victim, span in capture.victims_in(recording, _MIN_FRAMES, random):
-            return Edit(victim.stream, _looped(capture.frames[victim.rows[span]], recording.length_us, window, random))
-    rows = capture.rows_in(recording)
-    if capture.is_aimed or not len(rows):
+    if heard.is_aimed or random.random() < 0.5:
+        for victim, span in heard.victims_in(recording, _MIN_FRAMES, random):
+            return Edit(victim.stream, _looped(heard.frames[victim.rows[span]], recording.length_us, window, random))
+    rows = heard.rows_in(recording)
+    if heard.is_aimed or not len(rows):
         return None
-    bus = capture.frames.bus[rows]
-    sequence = capture.frames[rows[bus == bus[0]][: random.integers(*_SEQUENCE_FRAMES)]]
+    bus = heard.frames.bus[rows]
+    sequence = heard.frames[rows[bus == bus[0]][: random.integers(*_SEQUENCE_FRAMES)]]
     period_us = sequence.duration_us + _log_uniform((10_000, 200_000), random)
     return Edit(None, _looped(sequence, period_us, window, random))
 

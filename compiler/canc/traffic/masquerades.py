@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.payload.fields import Field
-from canc.traffic.victims import Capture, Edit, Window
+from canc.traffic.victims import Edit, Overheard, Window
 
 Values = NDArray[np.int64]
 
@@ -40,12 +40,12 @@ class _Signal:
         return int(np.ptp(self.values)) >= max(self.least_travel, _MIN_TRAVEL_STEPS * mean_step)
 
 
-def plateau(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def plateau(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """The signal stays at the value that it had when the attack began."""
-    return _masquerade(capture, window, random, lambda signal: np.full_like(signal.values, signal.values[0]))
+    return _masquerade(heard, window, random, lambda signal: np.full_like(signal.values, signal.values[0]))
 
 
-def drift(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def drift(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """The signal parts from the truth at a steady pace, towards the side of its range with more room."""
 
     def falsify(signal: _Signal) -> Values:
@@ -54,10 +54,10 @@ def drift(capture: Capture, window: Window, random: np.random.Generator) -> Edit
         error = np.rint(np.linspace(0, direction * reach, len(signal.values))).astype(np.int64)
         return np.clip(signal.values + error, signal.field.lowest, signal.field.highest)
 
-    return _masquerade(capture, window, random, falsify)
+    return _masquerade(heard, window, random, falsify)
 
 
-def playback(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def playback(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """The signal repeats an earlier stretch of itself."""
 
     def falsify(signal: _Signal) -> Values | None:
@@ -70,14 +70,14 @@ def playback(capture: Capture, window: Window, random: np.random.Generator) -> E
                 return recorded
         return None
 
-    return _masquerade(capture, window, random, falsify)
+    return _masquerade(heard, window, random, falsify)
 
 
-def suppress(capture: Capture, window: Window, random: np.random.Generator) -> Edit | None:
+def suppress(heard: Overheard, window: Window, random: np.random.Generator) -> Edit | None:
     """A periodic ID's frames go missing."""
-    for victim, _ in capture.victims_in(window, _MIN_SUPPRESSED, random):
-        rows = capture.rows_by_stream[victim.stream]
-        times = capture.frames.time_us[rows]
+    for victim, _ in heard.victims_in(window, _MIN_SUPPRESSED, random):
+        rows = heard.rows_by_stream[victim.stream]
+        times = heard.frames.time_us[rows]
         span = window.within(times)
         short, usual, long = np.quantile(np.diff(times), (0.05, 0.5, 0.95))
         is_periodic = long - short < _MAX_GAP_SPREAD * usual
@@ -87,9 +87,9 @@ def suppress(capture: Capture, window: Window, random: np.random.Generator) -> E
 
 
 def _masquerade(
-    capture: Capture, window: Window, random: np.random.Generator, falsify: Callable[[_Signal], Values | None]
+    heard: Overheard, window: Window, random: np.random.Generator, falsify: Callable[[_Signal], Values | None]
 ) -> Edit | None:
-    for victim, span in capture.victims_in(window, _MIN_FRAMES, random):
+    for victim, span in heard.victims_in(window, _MIN_FRAMES, random):
         layout, real = victim.layout, victim.data[span]
         for index in random.permutation(len(layout.signals)):
             field = layout.signals[index]
@@ -104,5 +104,5 @@ def _masquerade(
             field.write(data, false_values[changed])
             if layout.checksum:
                 layout.checksum.repair(data)
-            return Edit(victim.stream, capture.with_payloads(rows, data), rows)
+            return Edit(victim.stream, heard.with_payloads(rows, data), rows)
     return None

@@ -84,3 +84,7 @@ class Bus:
     def _next_tick(self, time_us: float) -> int:
         whole = int(-(-time_us // 1))
         return whole + (int(self._ends[0]) - whole) % self._tick_us
+
+
+def buses_of(frames: Frames) -> dict[int, Bus]:
+    return {bus: Bus(frames[frames.bus == bus].sorted_by_time()) for bus in np.unique(frames.bus).tolist()}

@@ -47,16 +47,16 @@ class Edit:
 class Victim:
     """One stream's genuine frames of its usual length. Given `aim`, they are one page's, with those signals."""
 
-    def __init__(self, stream: int, capture: Frames, rows: Rows, aim: Sequence[Place] = ()) -> None:
-        length, _ = commonest(capture.length[rows])
+    def __init__(self, stream: int, frames: Frames, rows: Rows, aim: Sequence[Place] = ()) -> None:
+        length, _ = commonest(frames.length[rows])
         self.stream = stream
-        self.rows = rows[capture.length[rows] == length]
+        self.rows = rows[frames.length[rows] == length]
         fields = (place.field for place in aim if place.bytes_needed <= length)
         self._aim = tuple(field for field in fields if field.bits <= _MOST_AIMED_BITS)
         if aim:
-            self.rows = self.rows[on_page(aim[0].page, capture.data[self.rows])] if self._aim else self.rows[:0]
-        self.times = capture.time_us[self.rows]
-        self.data: Payloads = capture.data[self.rows, :length]
+            self.rows = self.rows[on_page(aim[0].page, frames.data[self.rows])] if self._aim else self.rows[:0]
+        self.times = frames.time_us[self.rows]
+        self.data: Payloads = frames.data[self.rows, :length]
 
     def latest_at(self, times: NDArray[np.int64]) -> Rows:
         return np.maximum(np.searchsorted(self.times, times, side="right") - 1, 0)
@@ -73,7 +73,7 @@ class Victim:
         return [(int(values.min()), int(values.max())) for values in series]
 
 
-class Capture:
+class Overheard:
     """A capture in time order. Attacks build only on its unlabelled data frames."""
 
     def __init__(self, frames: Frames, aim: Sequence[Place] = ()) -> None:

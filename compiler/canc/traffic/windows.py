@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from canc.traffic.victims import Capture, Window
+from canc.traffic.victims import Overheard, Window
 from canc_runtime.errors import CancError
 from canc_runtime.frames import SECOND
 
@@ -17,9 +17,9 @@ _MEAN_EXTRA_SEPARATION_US = 300_000
 _SHORTENING = 0.8
 
 
-def plan_windows(capture: Capture, needed: int, length_us: int, random: np.random.Generator) -> list[Window]:
+def plan_windows(heard: Overheard, needed: int, length_us: int, random: np.random.Generator) -> list[Window]:
     """As many windows of about `length_us` as fit, shortened if that is fewer than `needed`."""
-    spans = _free_spans(capture)
+    spans = _free_spans(heard)
     shortest_us = min(SHORTEST_US, length_us)
     typical_us = float(length_us)
     while typical_us >= shortest_us:
@@ -32,19 +32,19 @@ def plan_windows(capture: Capture, needed: int, length_us: int, random: np.rando
         return windows
     needed_us = CLEAN_START_US + needed * (shortest_us + SEPARATION_US) - SEPARATION_US
     raise CancError(
-        f"the capture lasts {capture.frames.duration_us / SECOND:.1f} s and has room for {len(windows)} of {needed} "
+        f"the capture lasts {heard.frames.duration_us / SECOND:.1f} s and has room for {len(windows)} of {needed} "
         f"attacks; it needs at least {np.ceil(needed_us / SECOND * 10) / 10:g} s of unbroken, attack-free traffic. "
         "Use a longer capture, or inject fewer attacks"
     )
 
 
-def _free_spans(capture: Capture) -> list[Window]:
+def _free_spans(heard: Overheard) -> list[Window]:
     """Stretches of traffic that are clear of the capture's start, its silences and its labelled attacks."""
-    times = capture.genuine_times
+    times = heard.genuine_times
     if not len(times):
         return []
     blocked = [(int(times[gap]), int(times[gap + 1])) for gap in np.flatnonzero(np.diff(times) > _SILENCE_US)]
-    labelled = capture.frames.time_us[capture.frames.is_attack]
+    labelled = heard.frames.time_us[heard.frames.is_attack]
     runs = np.split(labelled, np.flatnonzero(np.diff(labelled) > SEPARATION_US) + 1)
     blocked += [(int(run[0]) - SEPARATION_US, int(run[-1]) + SEPARATION_US) for run in runs if len(run)]
     spans, start, last = [], int(times[0]) + CLEAN_START_US, int(times[-1])

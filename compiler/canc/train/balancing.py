@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from canc.operators.balancing import Balancer
 from canc.progress import Progress
-from canc.train.examples import Examples
+from canc.train.examples import Examples, column_means
 from canc_runtime.errors import ModelError
 from canspec.diagnostics import suggest
 
@@ -26,11 +26,6 @@ def balanced(balancers: Collection[Balancer], train: Examples, seed: int, progre
         if changed := [f"{name} {old:,} to {new:,}" for name, old, new in changes if old != new]:
             progress(f"{balancer.keyword} took the rows of {', '.join(changed)}")
     return train
-
-
-def some_rows(train: Examples, kept: NDArray[Any]) -> Examples:
-    weights = None if train.weights is None else train.weights[kept]
-    return replace(train, rows=train.rows[kept], labels=train.labels[kept], weights=weights)
 
 
 def without_empty_classes(train: Examples) -> Examples:
@@ -95,8 +90,7 @@ def _between_neighbours(rows: NDArray[np.float32], count: int, neighbours: int, 
         return np.repeat(rows, count - 1, axis=0)
     missing = np.isnan(rows)
     gappy = missing.any(axis=0)
-    means = np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((~missing).sum(axis=0), 1)
-    filled = np.column_stack([np.where(missing, means, rows), missing[:, gappy]])
+    filled = np.column_stack([np.where(missing, column_means(rows), rows), missing[:, gappy]])
     # imbalanced-learn insists on a second class, which takes no part in this one's rows.
     inputs, labels = np.vstack([filled, filled[:1]]), np.arange(len(rows) + 1) // len(rows)
     sampler = SMOTE(sampling_strategy={0: count}, k_neighbors=min(neighbours, len(rows) - 1), random_state=seed)
@@ -108,7 +102,7 @@ def _between_neighbours(rows: NDArray[np.float32], count: int, neighbours: int, 
 def _resampled(train: Examples, sampler: Any) -> Examples:
     """Samples the rows' numbers, so that shapes and missing values do not matter."""
     sampler.fit_resample(np.arange(len(train.rows))[:, None], train.labels)
-    return some_rows(train, sampler.sample_indices_)
+    return train[sampler.sample_indices_]
 
 
 def _with_equal_classes(train: Examples, weights: NDArray[Any]) -> Examples:

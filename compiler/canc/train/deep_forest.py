@@ -15,7 +15,7 @@ from canc.export.graph import Graph
 from canc.operators.trees import DeepForest, Trained
 from canc.progress import Progress, quiet
 from canc.train.augmentation import derive_seed
-from canc.train.balancing import balanced, some_rows, without_empty_classes
+from canc.train.balancing import balanced, without_empty_classes
 from canc.train.examples import Examples, Session
 from canc.train.recall import mean_recall
 
@@ -61,7 +61,7 @@ def out_of_fold(forest: DeepForest, train: Examples, seed: int) -> Probabilities
     folds = _folds(train.labels, forest.folds)
     for fold in np.unique(folds):
         held = folds == fold
-        rest = some_rows(train, ~held)
+        rest = train[~held]
         present = np.unique(rest.labels)  # a class of one row is absent from one fold's training
         cells = np.ix_(np.flatnonzero(held), np.arange(len(forest.members)), present)
         if len(present) > 1:

@@ -13,6 +13,7 @@ import numpy as np
 import optax
 from numpy.typing import ArrayLike, NDArray
 
+from canc.stopping import EarlyStopping, diverged
 from canc.train.curves import Curve
 from canc.train.examples import Session
 from canc_runtime.errors import ModelError
@@ -119,7 +120,7 @@ def minimize(
     moments = jax.tree.map(
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimizer.init, variables["params"])
     )
-    state, best, best_loss, best_epoch, limit = (variables, moments), variables, math.inf, 0, math.inf
+    state, stopping, limit = (variables, moments), EarlyStopping(variables, schedule.patience), math.inf
     curve: Curve = {"unit": "epoch", "at": [], "train": [], "validation": [], "kept": 0}
     for epoch in range(1, schedule.epochs + 1):
         order = random.permutation(len(train))[: steps * batch].reshape(steps, batch)
@@ -134,16 +135,14 @@ def minimize(
         settled = losses[steps // 2 :].mean()
         if not (settled <= limit and math.isfinite(epoch_loss)):
             worst = epoch_loss if settled <= limit else settled
-            raise ModelError(f"training diverged in epoch {epoch}: the loss is {worst:.3g}; lower `learning_rate`")
+            raise diverged(epoch, f"the loss is {worst:.3g}")
         session.progress(f"epoch {epoch} of {schedule.epochs}, {split} loss {epoch_loss:.5f}")
         curve["at"].append(epoch)
         curve["train"].append(float(losses.mean()))
         curve["validation"] += [epoch_loss] if len(validation) else []
-        if epoch_loss < best_loss:
-            best, best_loss, best_epoch = state[0], epoch_loss, epoch
-        if epoch - best_epoch >= schedule.patience:
-            session.progress(f"stopping early, with the weights of epoch {best_epoch}")
+        if stopping.stops_after(epoch, state[0], epoch_loss):
+            session.progress(f"stopping early, with the weights of epoch {stopping.best_epoch}")
             break
-    curve["kept"] = best_epoch
+    curve["kept"] = stopping.best_epoch
     session.record(curve)
-    return dict(jax.device_get(best))
+    return dict(jax.device_get(stopping.best))

@@ -107,7 +107,7 @@ def _require_finite(step: Step, parts: Sequence[Examples], graph: Graph) -> None
 
 def _sample(train: Examples) -> NDArray[np.intp]:
     """The rows on which each build checks the compiled model."""
-    labels = train.labels if train.classes else np.zeros(len(train.rows), np.int32)
+    labels = train.strata
     present = np.unique(labels)
     each = int(np.clip(_SAMPLE_FLOATS // (len(present) * train.rows[0].size), 2, _SAMPLE_ROWS_A_CLASS))
     return np.concatenate([np.flatnonzero(labels == label)[-each:] for label in present])

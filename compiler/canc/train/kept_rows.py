@@ -17,7 +17,7 @@ _LEAST_ROWS = 64
 
 def kept_rows(train: Examples, counts: Sequence[int], seed: int) -> Arrays:
     """Both sets are in random order. `counts` are the sizes of the classes before any was sampled down."""
-    labels = train.labels if train.classes else np.zeros(len(train.rows), np.int32)
+    labels = train.strata
     held = np.bincount(labels, minlength=len(counts))
     turns = np.empty(len(labels))  # from 0 to 1 in each class
     random = np.random.default_rng(seed)

@@ -10,9 +10,11 @@ import numpy as np
 
 from canc.cache import Arrays
 from canc.language.operator import Encoder, Learner, Pipeline
+from canc.package.host_encoder import HostEncoder
 from canc.rule_stage import RuleContext
 from canc.train.augmentation import Augmenter, derive_seed, generate
-from canc.train.collection import Candidates, Probe, class_counts, collect
+from canc.train.class_limits import MOST_CLASSES, MOST_EXAMPLES, TRAINING_TO_VALIDATION
+from canc.train.collection import Candidates, class_counts, collect
 from canc.train.examples import Session
 from canc.train.fitting import fit_steps
 from canc.train.kept_rows import kept_rows
@@ -21,9 +23,7 @@ from canc_runtime.errors import ModelError
 from canc_runtime.frames import NORMAL, normal_first
 from canc_runtime.replay import ANOMALY
 
-_MOST_TRAINING_ROWS = 400_000
 _MOST_TRAINING_FLOATS = 1 << 25
-_MOST_CLASSES = 100
 _FOLDS = 3
 
 
@@ -38,7 +38,9 @@ def fit_model(
     captures = splits.train + augmenter.generate(augment, derive_seed(session.seed, 0))
     held_out = splits.validation + generate(augment, splits.validation, derive_seed(session.seed, 1))
 
-    final = Probe(encoding, splits.buses, {stage.name: context.earlier[stage.name] for stage in encoder.profiles()})
+    final = HostEncoder(
+        encoding, splits.buses, {stage.name: context.earlier[stage.name] for stage in encoder.profiles()}
+    )
     encoded_by = [(final, captures)]
     if encoder.profiles():
         # A profile fits its own training frames too well, so each stretch is encoded by one that has not seen it.
@@ -47,9 +49,9 @@ def fit_model(
             rest = non_empty(
                 part for capture in splits.train for part in (capture.part(0, start), capture.part(end, 1))
             )
-            probe = Probe(encoding, splits.buses, {s.name: s.rules.fit(rest, context) for s in encoder.profiles()})
-            encoded_by.append((probe, non_empty(capture.part(start, end) for capture in captures)))
-    candidates = [Candidates.of(probe, capture, window, training=True) for probe, own in encoded_by for capture in own]
+            host = HostEncoder(encoding, splits.buses, {s.name: s.rules.fit(rest, context) for s in encoder.profiles()})
+            encoded_by.append((host, non_empty(capture.part(start, end) for capture in captures)))
+    candidates = [Candidates.of(host, capture, window, training=True) for host, own in encoded_by for capture in own]
     judged = [Candidates.of(final, capture, window, training=False) for capture in held_out]
     counts = class_counts(candidates)
     if window and not counts:
@@ -60,9 +62,9 @@ def fit_model(
     classes = [NORMAL] if learner.learns == "normal" else _classes(counts, bool(augment), encoding.streams is not None)
 
     shape = (*([window.size] if window else []), len(encoding.features))
-    most = min(_MOST_TRAINING_ROWS, _MOST_TRAINING_FLOATS // math.prod(shape))
+    most = min(MOST_EXAMPLES, _MOST_TRAINING_FLOATS // math.prod(shape))
     train = collect(candidates, shape, classes, most, session)
-    validation = collect(judged, shape, classes, most // 4, session)
+    validation = collect(judged, shape, classes, most // TRAINING_TO_VALIDATION, session)
     if learner.learns == "normal":
         train, validation = (replace(part, classes=[NORMAL, ANOMALY]) for part in (train, validation))
     encoded = {"encoding": np.frombuffer(encoding.model_dump_json().encode(), np.uint8)}
@@ -82,6 +84,6 @@ def _classes(counts: Counter[str], augmented: bool, some_ids: bool) -> list[str]
         if some_ids:
             remedy = "only attacks on the IDs that it reads count, so add some, or `augment` with an aimed `inject`"
         raise ModelError(f"the training data has only one class, `{NORMAL}`, and a classifier needs two; {remedy}")
-    if len(classes) > _MOST_CLASSES:
-        raise ModelError(f"the training data has {len(classes)} classes, and a model learns at most {_MOST_CLASSES}")
+    if len(classes) > MOST_CLASSES:
+        raise ModelError(f"the training data has {len(classes)} classes, and a model learns at most {MOST_CLASSES}")
     return classes

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from canc.operators.trees import Forest, XGBoost
 from canc.train.balancing import undersample, weigh_classes, without_empty_classes
-from canc.train.examples import Examples
+from canc.train.examples import Examples, column_means
 from canc.train.recall import mean_recall
 from canc_runtime.errors import ModelError
 
@@ -18,9 +18,8 @@ _BOOSTER, _FOREST = XGBoost(rounds=20), Forest()
 
 def uncorrelated(rows: NDArray[np.float32], above: float) -> list[int]:
     """A missing value counts as its column's mean. A constant column correlates with none."""
-    missing = np.isnan(rows)
-    centred = rows - np.nansum(rows, axis=0, dtype=np.float64) / np.maximum((~missing).sum(axis=0), 1)
-    centred[missing] = 0
+    centred = rows - column_means(rows)
+    centred[np.isnan(rows)] = 0
     products = np.abs(centred.T @ centred)
     norms = np.sqrt(products.diagonal())
     kept: list[int] = []

@@ -17,6 +17,7 @@ from canc.progress import Progress
 from canc.quantize.stage import StageQuantization, quantize_stage
 from canc.tables.labelled import noun
 from canc.tables.splits import Parts, TableSplits
+from canc.train.class_limits import MOST_CLASSES, MOST_EXAMPLES, TRAINING_TO_VALIDATION, sampled_down
 from canc.train.examples import Examples, Session
 from canc.train.kept_rows import kept_rows
 from canc.train.stage import fit_stage
@@ -25,10 +26,7 @@ from canc_runtime.frames import NORMAL, normal_first
 from canc_runtime.replay import ANOMALY
 from canc_runtime.table_inputs import input_names
 
-_MOST_TRAINING_INPUTS = 400_000
-_MOST_VALIDATION_INPUTS = 100_000
 _MOST_FLOATS = 1 << 27
-_MOST_CLASSES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +59,8 @@ def train_on_tables(spec: Spec, splits: TableSplits, progress: Progress, reuse: 
 
         classes = _classes(splits, learner.learns)
         learned = [NORMAL] if learner.learns == "normal" else classes
-        train = _examples(splits.train, classes, learned, _MOST_TRAINING_INPUTS, session)
-        validation = _examples(splits.validation, classes, learned, _MOST_VALIDATION_INPUTS, session)
+        train = _examples(splits.train, classes, learned, MOST_EXAMPLES, session)
+        validation = _examples(splits.validation, classes, learned, MOST_EXAMPLES // TRAINING_TO_VALIDATION, session)
         if not len(validation.rows):
             raise ModelError(f"the validation data has none of the classes {', '.join(learned)}")
         labels = pl.concat([part.labels for part in splits.train])
@@ -102,9 +100,9 @@ def _classes(splits: TableSplits, learns: str) -> list[str]:
         return [NORMAL, ANOMALY]
     if len(classes) == 1:
         raise ModelError(f"column {label!r} has only one class, `{classes[0]}`, and a classifier needs two")
-    if len(classes) > _MOST_CLASSES:
+    if len(classes) > MOST_CLASSES:
         raise ModelError(
-            f"column {label!r} has {len(classes):,} classes, and a model learns at most {_MOST_CLASSES}; "
+            f"column {label!r} has {len(classes):,} classes, and a model learns at most {MOST_CLASSES}; "
             "to predict a number, use `regress`"
         )
     return classes
@@ -112,20 +110,13 @@ def _classes(splits: TableSplits, learns: str) -> list[str]:
 
 def _examples(parts: Parts, classes: list[str], learned: list[str], most: int, session: Session) -> Examples:
     """Those of the `learned` classes. Past `most`, the largest classes are sampled down."""
-    labels = pl.concat([part.labels for part in parts])
-    numbers = np.zeros(len(labels), np.int32)
-    if classes:
-        numbers = labels.replace_strict(learned, range(len(learned)), default=-1, return_dtype=pl.Int32).to_numpy()
-    most = min(most, _MOST_FLOATS // parts[0].inputs.take([0]).size)
-    usable = np.flatnonzero(numbers >= 0)
-    if len(usable) > most:
-        session.progress(f"sampling {most:,} of {len(usable):,} inputs, from the largest classes")
-        usable = np.random.default_rng(session.seed).permutation(usable)
-        turns = pl.DataFrame({"class": numbers[usable]}).select(pl.int_range(pl.len()).over("class")).to_series()
-        usable = np.sort(usable[np.argsort(turns.to_numpy(), kind="stable")[:most]])
-    firsts = np.cumsum([0, *map(len, parts)])
-    rows = [
-        part.inputs.take(usable[(first <= usable) & (usable < first + len(part))] - first)
-        for part, first in zip(parts, firsts, strict=False)
+    numbers = [
+        part.labels.replace_strict(learned, range(len(learned)), default=-1, return_dtype=pl.Int32).to_numpy()
+        if classes
+        else np.zeros(len(part), np.int32)
+        for part in parts
     ]
-    return Examples(np.concatenate(rows), (numbers if classes else labels.to_numpy())[usable], classes)
+    kept = sampled_down(numbers, min(most, _MOST_FLOATS // parts[0].inputs.take([0]).size), session)
+    rows = np.concatenate([part.inputs.take(own) for part, own in zip(parts, kept, strict=True)])
+    labels = np.concatenate(numbers if classes else [part.labels.to_numpy() for part in parts])
+    return Examples(rows, labels[np.concatenate(kept)], classes)

@@ -96,6 +96,7 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     then_learned = any(stage.rules.learns_from_traffic for stage in spec.stages if stage.name in profiles)
     if splits.whole and then_learned:
         # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
+        progress("learning again, with the held-out tails")
         detector = replace(trained.detector, profiles=trainer.profiles(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
         trained = replace(trained, detector=detector, then_learned=True)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 
+from canc_runtime.constants import REORDER_WINDOW_US
 from canc_runtime.frames import SECOND
 
 _SAME_CLOCK = SECOND  # a first timestamp this near the host's time is kept as it is
-_REORDERING = 100_000  # CANC_REORDER_WINDOW
 _JUMP = 250_000
 _REVIEW = 5 * SECOND
 _TOLERATED = 20_000
@@ -52,7 +52,7 @@ class InterfaceClock:
             untrusted = abs(lead - self._lead) > _SAME_CLOCK
         else:
             # A frame that is read late only loses lead, so a backlog never looks like a jump.
-            untrusted = gap < -_REORDERING or (gap > _JUMP and lead > max(self._lead, 0) + _JUMP)
+            untrusted = gap < -REORDER_WINDOW_US or (gap > _JUMP and lead > max(self._lead, 0) + _JUMP)
             self.jumps += untrusted
         if untrusted or stamp == 0:  # 0 is python-can's timestamp where there is none
             lead = self._lead

@@ -1,4 +1,7 @@
-"""The training loop of the generative models. Its shapes are fixed, so one compilation serves every class."""
+"""Running a generative model's own update rule, which for an RBM is no gradient, over epochs of rows.
+
+The shapes are fixed, so one compilation serves every class.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import jax
 import numpy as np
@@ -14,9 +17,7 @@ from numpy.typing import NDArray
 
 from canc.operators.generators import LearnedGenerator
 from canc.progress import Progress
-from canc_runtime.errors import ModelError
-
-State = TypeVar("State")
+from canc.stopping import EarlyStopping, State, diverged
 
 _ROWS_A_CALL = 4096
 _LEAST_ROWS_AN_EPOCH = 2048  # or a rare class would get too few steps to learn anything
@@ -56,23 +57,18 @@ def train(
         return float(np.asarray(_losses(method, state, padded, noise))[:held].mean())
 
     untrained = judge(state)
-    best, best_loss, best_epoch = state, math.inf, 0
+    stopping = EarlyStopping(state, settings.patience, _LEAST_GAIN)
     for epoch in range(1, settings.epochs + 1):
         state = _epoch(method, state, learned, settings, random)
         loss = judge(state)
         # Saturated units keep the loss finite, so one far above both the start and coin tosses counts too.
         if not loss < 2 * max(untrained, rows.shape[1] * math.log(2)):
-            raise ModelError(
-                f"training diverged in epoch {epoch}: the {method.loss_name} went from {untrained:.3g} to {loss:.3g}; "
-                "lower `learning_rate`"
-            )
+            raise diverged(epoch, f"the {method.loss_name} went from {untrained:.3g} to {loss:.3g}")
         if epoch == 1 or epoch % _EPOCHS_A_MESSAGE == 0:
             progress(f"epoch {epoch} of {settings.epochs}, held-out {method.loss_name} {loss:.3f}")
-        if loss < best_loss - _LEAST_GAIN:
-            best, best_loss, best_epoch = state, loss, epoch
-        if epoch - best_epoch >= settings.patience:
+        if stopping.stops_after(epoch, state, loss):
             break
-    return jax.device_get(best)
+    return jax.device_get(stopping.best)
 
 
 def bit_log_odds(rows: NDArray[Any]) -> NDArray[np.float32]:
