@@ -30,7 +30,8 @@ _FIRST_WIDE_OPCODE = 0xE8  # a Thumb instruction whose high byte is at least thi
 
 
 class Emulator:
-    def __init__(self, firmware: Path, processor: str) -> None:
+    def __init__(self, firmware: Path, processor: str, estimates_cycles: bool = False) -> None:
+        self.estimates_cycles = estimates_cycles  # whether cycles.py describes this processor's pipeline
         self._cpu: Any = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB)  # UC_MODE_MCLASS loses doubles
         self._cpu.ctl_set_cpu_model(getattr(arm_const, f"UC_CPU_ARM_{processor}"))
         self._cpu.mem_map(_FLASH, _FLASH_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)

@@ -95,12 +95,12 @@ def copied_in(cpu: Any, arguments: Sequence[Argument], free: int) -> Iterator[li
             argument[...] = np.frombuffer(written, argument.dtype).reshape(argument.shape)
 
 
-def open_machine(binary: Path, emulator: str | None) -> Machine:
+def open_machine(binary: Path, emulator: str | None, estimates_cycles: bool = False) -> Machine:
     """`emulator` names the processor of a firmware image. A shared library says itself what it is for."""
     if emulator is not None:
         from canc_runtime.emulator import Emulator  # unicorn is slow to import
 
-        return Emulator(binary, emulator)
+        return Emulator(binary, emulator, estimates_cycles)
     if _processor_of(binary) == "aarch64" and not _is_native(binary):
         from canc_runtime.aarch64 import EmulatedLibrary
 

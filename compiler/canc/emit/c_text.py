@@ -8,8 +8,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 
-import numpy as np
-
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
@@ -24,10 +22,6 @@ def lines(statements: Iterable[str], indent: int = 1) -> str:
 
 def block(head: str, body: Iterable[str]) -> str:
     return f"{head} {{\n{lines(body)}\n}}"
-
-
-def c_float(value: float) -> str:
-    return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
 
 
 def c_bytes(data: bytes) -> str:

@@ -6,10 +6,11 @@ import itertools
 from dataclasses import dataclass
 
 from canc.detector import Detector
-from canc.emit.c_text import block, c_float
+from canc.emit.c_text import block
 from canc.emit.profile import ProfileCode
 from canc.emit.window import WindowCode, write_features
 from canc.language.cascade import Line
+from canc.lower.code.values import c_float
 from canc.lower.lowered import LoweredModel
 from canc.rule_stage import StageCode
 from canc.signatures.code import SignatureCode

@@ -5,9 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from canc.detector import Model
-from canc.emit.c_text import block, c_float, lines, render
+from canc.emit.c_text import block, lines, render
 from canc.encoding import Column
 from canc.language.cascade import Line
+from canc.lower.code.values import c_float
+
+
+def ring_capacity(model: Model, buses: int) -> int:
+    assert model.window
+    backlog = model.encoding.backlog * (1 if model.encoding.ready else buses)
+    return 1 << (model.window.size + backlog + 1).bit_length()
 
 
 class WindowCode:
@@ -15,8 +22,7 @@ class WindowCode:
         assert model.window
         self._stage, self._model, self._prefix, self._window = stage, model, prefix, model.window
         self._encoding = encoding = model.encoding
-        backlog = encoding.backlog * (1 if encoding.ready else buses)
-        self.capacity = 1 << (model.window.size + backlog + 1).bit_length()
+        self.capacity = ring_capacity(model, buses)
         self._words = 1 + len(encoding.columns)
         self._shape, self._judge = f"{prefix}_{stage}_shape", f"{prefix}_{stage}_judge"
         self._state, self._rows = f"state->{stage}_window", f"state->{stage}_ring"

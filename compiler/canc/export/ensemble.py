@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from canc.lower.graphs.operators import ML_DOMAIN
 from canc.lower.trees.doubles import note_doubles
 from canc_runtime.errors import ModelError
-
-ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 
 Weights = Mapping[int, float]  # what a leaf adds to which scores
 

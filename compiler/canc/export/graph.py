@@ -12,8 +12,9 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import helper, numpy_helper
 
-from canc.export.trees import ML_DOMAIN, ML_OPSET
 from canc.lower.graphs.layers import PARAMETERS_KEY
+from canc.lower.graphs.operators import ML_DOMAIN, ML_OPSET, is_tree
+from canc.lower.graphs.tree_reading import stored_numbers
 
 _INPUT = "features"
 _OPSETS = {"": 18, ML_DOMAIN: ML_OPSET}
@@ -79,6 +80,8 @@ class Graph:
         node = make(input or self.value, output)
         node.name = f"{self._layer}/{node.op_type}_{len(self._nodes)}"
         self._nodes.append(node)
+        if is_tree(node):
+            self._parameters[self._layer] = self._parameters.get(self._layer, 0) + stored_numbers(node)
         self.value = output
         return output
 

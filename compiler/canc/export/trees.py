@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from canc.export.ensemble import ML_DOMAIN, ML_OPSET
 from canc.export.lightgbm_trees import lightgbm_ensemble
 from canc.export.xgboost_trees import CLASSIFYING, xgboost_ensemble
 from canc_runtime.errors import ModelError
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     import lightgbm
     import xgboost
     from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
-
-__all__ = ["ML_DOMAIN", "ML_OPSET", "export_forest", "export_lightgbm", "export_xgboost"]
 
 
 def export_xgboost(booster: xgboost.Booster, input: str, output: str) -> onnx.NodeProto:

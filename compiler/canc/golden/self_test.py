@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-import textwrap
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +15,7 @@ from canc.emit.placement import table_list_symbol
 from canc.emit.sources import Sources
 from canc.golden.inputs import golden_inputs
 from canc.golden.scenes import FUNCTIONS, ORIGIN_US, POLL, STEP, Call, Scene, choose_scenes
+from canc.lower.code.values import c_table
 from canc_runtime.errors import CancError
 from canc_runtime.events import EVENT, NO_STAGE, Event
 from canc_runtime.frames import EXTENDED, format_id
@@ -134,8 +134,8 @@ class SelfTest:
             )
         shape = {"count": inputs.count, "size": len(inputs.pool), "stride": inputs.stride}
         return [
-            _table("uint32_t", f"golden_pool{number}", [*map(_hex, inputs.pool.view(np.uint32).tolist())]),
-            _table("uint32_t", f"golden_digests{number}", [*map(_hex, digests)]),
+            c_table("uint32_t", f"golden_pool{number}", [*map(_hex, inputs.pool.view(np.uint32).tolist())]),
+            c_table("uint32_t", f"golden_digests{number}", [*map(_hex, digests)]),
             render("check_model.c", **self._names, **shape, number=number, first=first),
         ]
 
@@ -150,7 +150,7 @@ class SelfTest:
         ]
         return [
             block(f"static const golden_call golden_calls[{len(rows)}] =", rows) + ";\n",
-            _table("uint8_t", "golden_data", [f"{byte}u" for call, _ in played for byte in call.data] + ["0u"]),
+            c_table("uint8_t", "golden_data", [f"{byte}u" for call, _ in played for byte in call.data] + ["0u"]),
             render("check_calls.c", **self._names, count=len(rows), first=first),
         ]
 
@@ -184,7 +184,3 @@ def _spelt(floats: Iterable[np.float32]) -> str:
 
 def _hex(word: int) -> str:
     return f"0x{word:08X}u"
-
-
-def _table(type: str, name: str, values: list[str]) -> str:
-    return block(f"static const {type} {name}[{len(values)}] =", textwrap.wrap(", ".join(values), 116)) + ";\n"

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from canc.export.ensemble import ML_DOMAIN, ML_OPSET, Ensemble
+from canc.export.ensemble import Ensemble
 from canc.export.lightgbm_trees import lightgbm_ensemble
 from canc.export.xgboost_trees import xgboost_ensemble
+from canc.lower.graphs.operators import ML_DOMAIN, ML_OPSET
 from canc.lower.graphs.reading import OLDEST_OPSET
 from canc_runtime.errors import ModelError
 

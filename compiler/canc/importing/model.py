@@ -11,19 +11,18 @@ from dataclasses import dataclass
 import onnx
 from onnx import TensorProto, helper, inliner, numpy_helper, version_converter
 
-from canc.export.ensemble import ML_DOMAIN, ML_OPSET
 from canc.importing import classical, control, convolutions, formulas, views
 from canc.importing.cells import rolled_up
 from canc.importing.forests import with_joined_trees
 from canc.importing.naming import name_layers
-from canc.importing.ports import Port, graph_inputs, input_problems, input_shape, outputs_and_classes
+from canc.importing.ports import Port, input_problems, outputs_and_classes
 from canc.importing.rewriter import MOST_NODES, Rewriter, Rule
 from canc.importing.support import operator_problems
 from canc.importing.thresholds import absorb_preprocessing
 from canc.lower.errors import first_line, refusal
 from canc.lower.graphs.layers import PARAMETERS_KEY
-from canc.lower.graphs.operators import STANDARD_DOMAINS, is_tree
-from canc.lower.graphs.reading import OLDEST_OPSET, needed_nodes, subgraphs
+from canc.lower.graphs.operators import ML_DOMAIN, ML_OPSET, STANDARD_DOMAINS, is_tree
+from canc.lower.graphs.reading import OLDEST_OPSET, graph_inputs, input_shape, needed_nodes, subgraphs
 from canc_runtime.manifest import sha256
 
 _INPUT, _OUTPUT = "input", "output"

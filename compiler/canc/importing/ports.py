@@ -20,15 +20,6 @@ class Port(NamedTuple):
     shape: tuple[int, ...]
 
 
-def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    initialised = {tensor.name for tensor in graph.initializer}
-    return [value for value in graph.input if value.name not in initialised]
-
-
-def input_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
-    return tuple(max(1, size.dim_value) for size in value.type.tensor_type.shape.dim)
-
-
 def input_problems(inputs: Sequence[onnx.ValueInfoProto], producer: str) -> Iterator[str]:
     if not inputs:
         yield "it has no input"

@@ -7,9 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from canc.export.ensemble import ML_DOMAIN
 from canc.importing import classical, control, convolutions, formulas, views
-from canc.lower.graphs.operators import STANDARD_DOMAINS, is_recurrent, is_supported, unsupported_recurrence
+from canc.lower.graphs.operators import (
+    ML_DOMAIN,
+    STANDARD_DOMAINS,
+    full_name,
+    is_supported,
+    recurrence_problems,
+)
 from canc.lower.graphs.reading import subgraphs
 
 REWRITTEN = frozenset({*formulas.RULES, *views.RULES, *convolutions.RULES, *control.RULES})
@@ -33,10 +38,7 @@ _OTHERWISE = "docs/importing.md lists the operators that compile; replace these,
 
 def operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
     every = list(_with_inner_nodes(nodes))
-    refused = [node for node in every if not _is_accepted(node)]
-    counts = Counter(
-        f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}" for node in refused
-    )
+    counts = Counter(full_name(node) for node in every if not _is_accepted(node))
     groups: dict[str, list[str]] = {}
     for name, count in sorted(counts.items()):
         operator = name.rpartition(".")[2]
@@ -45,10 +47,7 @@ def operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
         groups.setdefault(advice, []).append(shown if count == 1 else f"{shown} ({count} nodes)")
     for advice, names in groups.items():
         yield f"unsupported operator{'s' if len(names) > 1 else ''} {', '.join(names)} ({advice})"
-    forms = (
-        f"{node.op_type} with {form}" for node in every if is_recurrent(node) for form in unsupported_recurrence(node)
-    )
-    yield from (f"unsupported {form}" for form in dict.fromkeys(forms))
+    yield from recurrence_problems(every)
 
 
 def _is_accepted(node: onnx.NodeProto) -> bool:

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from canc.importing.rewriter import Rewriter
-from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.operators import ARITHMETIC, attributes
 
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 _INFINITY = 0x7F800000  # its bits
 _MISSING = "nodes_missing_value_tracks_true"
 
@@ -64,13 +63,13 @@ def _of_each_column(b: Rewriter, value: str, data: str, result: str) -> NDArray[
 
 def _rising_step(b: Rewriter, node: onnx.NodeProto, features: NDArray[Any]) -> Callable[[Any], Any] | None:
     """What the node does to each test's feature, if that keeps the order of floats and makes no NaN."""
-    if node.op_type not in _ARITHMETIC:
+    if node.op_type not in ARITHMETIC:
         return None
     constants = _of_each_column(b, node.input[1], node.input[0], node.output[0])
     if constants is None or (node.op_type in ("Mul", "Div") and (constants <= 0).any()):
         return None
     own = constants[features]
-    return lambda x: _ARITHMETIC[node.op_type](x, own)
+    return lambda x: ARITHMETIC[node.op_type](x, own)
 
 
 def _fills(b: Rewriter, node: onnx.NodeProto) -> NDArray[Any] | None:

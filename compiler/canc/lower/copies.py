@@ -8,10 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from canc.lower.code.function import Function, loop
+from canc.lower.code.function import Function, loop, nested
 from canc.lower.code.program import Program, Slot, Tensor
 from canc.lower.errors import refusal
 from canc.lower.graphs.operators import attributes
+from canc_targets.axes import pitches
 
 
 def lower_concat(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tensor, program: Program) -> None:
@@ -49,9 +50,7 @@ def lower_gather(node: onnx.NodeProto, known: Mapping[str, Tensor], result: Tens
         counters = [f"i{number}" for number in range(len(data.shape))]
         here = _offset(counters, indexes.shape)
         there = _offset([*counters[:axis], index.format(here), *counters[axis + 1 :]], data.shape)
-        body = [f"out[{here}] = data[{there}];"]
-        for counter, extent in reversed(list(zip(counters, indexes.shape, strict=True))):
-            body = loop(counter, extent, *body)
+        body = nested("i", indexes.shape, [f"out[{here}] = data[{there}];"], rolled=False)
     else:
         inner = math.prod(data.shape[axis + 1 :])
         copy = loop("i", inner, f"out[(row * {count} + n) * {inner} + i] = data[(row * {size} + at) * {inner} + i];")
@@ -68,4 +67,4 @@ def _fits(indexes: Tensor, data: Tensor, axis: int) -> bool:
 
 
 def _offset(indexes: list[str], shape: tuple[int, ...]) -> str:
-    return " + ".join(f"{index} * {math.prod(shape[axis + 1 :])}" for axis, index in enumerate(indexes))
+    return " + ".join(f"{index} * {pitch}" for index, pitch in zip(indexes, pitches(shape), strict=True))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import gc
 import re
 from collections.abc import Iterator, Sequence
@@ -11,42 +10,24 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from canc.lower.code.program import Program, Tensor
-from canc.lower.copies import lower_concat, lower_gather
 from canc.lower.errors import refusal
 from canc.lower.goals import Goals
 from canc.lower.graphs.layers import count_constants, fusable_runs, name_after_layers, stored_parameters
-from canc.lower.graphs.operators import has_own_kernel, is_recurrent, is_tree
 from canc.lower.graphs.reading import read_graph
 from canc.lower.graphs.static import StaticGraph
 from canc.lower.integer.fusing import fuse_integers
-from canc.lower.integer.kernels import lower_step
 from canc.lower.integer.reading import read_quantization
+from canc.lower.kernels import own_kernels
 from canc.lower.lookup.finding import find_lookups
-from canc.lower.lookup.kernels import lower_lookup
 from canc.lower.lowered import Layer, LoweredModel
 from canc.lower.passes.canonical import make_canonical
 from canc.lower.passes.folding import fold_into_layers
 from canc.lower.passes.fusing import fuse_products
 from canc.lower.passes.layout import put_channels_last
-from canc.lower.products.layer import lower_product
-from canc.lower.recurrent.layer import lower_recurrent
-from canc.lower.softmax import lower_softmax
-from canc.lower.trees.ensemble import lower_trees
-from canc.lower.trees.rows import rows_at_last_trees
 from canc.lower.windows.fusing import fuse_windows
-from canc.lower.windows.layer import lower_windows
 from canc.lower.writing.c_file import write_c
 from canc_runtime.errors import ModelError
 from canc_targets.target import Target
-
-_OWN_KERNELS = {
-    "Concat": lower_concat,
-    "Gather": lower_gather,
-    "GatherElements": lower_gather,
-    "Product": lower_product,
-    "Softmax": lower_softmax,
-    "Windows": lower_windows,
-}
 
 
 @contextlib.contextmanager
@@ -83,46 +64,26 @@ def lower_model(model: onnx.ModelProto, name: str, target: Target, goals: Goals 
     program = Program(name, target, goals or Goals())
     tensors = {value: Tensor.constant(array) for value, array in graph.constants.items()}
     tensors[source.input] = Tensor.variable(source.input_shape)
-    runs = list(fusable_runs(graph.nodes))
+    kernels = own_kernels(source, graph, integer_steps, lookups, tensors, program)
+    runs = list(fusable_runs(graph.nodes, kernels))
     last_read = {value: index for index, run in enumerate(runs) for node in run for value in node.input}
     last_read[graph.output] = len(runs)
     for index, run in enumerate(runs):
         program.layer = run[0].name
         fused |= {node.name: program.layer for node in run if node.name != program.layer}
-        results = [value for node in run for value in node.output if value and last_read.get(value, 0) > index]
-        if step := integer_steps.get(run[0].output[0]):
-            tensors[results[0]] = lower_step(step, tensors[run[0].input[0]], graph.shapes[results[0]], program)
-        elif lookup := lookups.get(run[0].output[0]):
-            tensors[results[0]] = lower_lookup(lookup, tensors[run[0].input[0]], graph.shapes[results[0]], program)
-        elif results == [graph.output] and is_tree(run[0]):
-            tensors[graph.output] = scores = Tensor.variable(graph.shapes[graph.output])
-            lower_trees(run[0], tensors, scores, program, lambda: rows_at_last_trees(source, program.goals.usual_rows))
-        elif results:
-            tensors |= _lower_run(run, results, graph, tensors, program, target)
+        if results := [value for node in run for value in node.output if value and last_read.get(value, 0) > index]:
+            kernel = kernels.get(run[0].op_type)
+            tensors |= kernel(run[0]) if kernel else _through_tvm(run, results, graph, tensors, program)
     layers = [Layer(layer, parameters.get(layer, 0), fused.get(layer)) for layer in names]
     return write_c(program, tensors[source.input], tensors[graph.output], layers)
 
 
-def _lower_run(
-    run: Sequence[onnx.NodeProto],
-    results: list[str],
-    graph: StaticGraph,
-    known: dict[str, Tensor],
-    program: Program,
-    target: Target,
+def _through_tvm(
+    run: Sequence[onnx.NodeProto], results: list[str], graph: StaticGraph, known: dict[str, Tensor], program: Program
 ) -> dict[str, Tensor]:
-    node, result = run[0], results[-1]
-    if node.op_type == "Reshape":
-        return {result: dataclasses.replace(known[node.input[0]], shape=graph.shapes[result])}
-    if node.op_type not in _OWN_KERNELS and not has_own_kernel(node):
-        from canc.lower.tensors.calls import lower_tensor_nodes  # importing TVM takes seconds
+    from canc.lower.tensors.calls import lower_tensor_nodes  # importing TVM takes seconds
 
-        tensors = lower_tensor_nodes(run, graph.opset, known, results, program, target)
-        if any(tensor.shape != graph.shapes[value] for value, tensor in tensors.items()):
-            raise refusal([f"TVM and ONNX disagree on the shape of what follows its {node.op_type}"])
-        return tensors
-    if is_recurrent(node):
-        return lower_recurrent(node, known, program, target)
-    tensor = Tensor.variable(graph.shapes[result], graph.types[result].name)
-    _OWN_KERNELS.get(node.op_type, lower_trees)(node, known, tensor, program)
-    return {result: tensor}
+    tensors = lower_tensor_nodes(run, graph.opset, known, results, program)
+    if any(tensor.shape != graph.shapes[value] for value, tensor in tensors.items()):
+        raise refusal([f"TVM and ONNX disagree on the shape of what follows its {run[0].op_type}"])
+    return tensors

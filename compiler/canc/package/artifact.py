@@ -60,7 +60,7 @@ def write_artifact(
         output = output.resolve()
     with staged(output) as folder, tempfile.TemporaryDirectory() as objects:
         binary = build_binary(contents.sources, target, folder, Path(objects))
-        machine = open_machine(binary.path, target.emulator)
+        machine = open_machine(binary.path, target.emulator, target.estimates_cycles)
         cost = memory_cost(contents.sources, binary, machine, contents.interface["stages"])
         if target.is_cortex_m:
             add_bounds(cost, contents.sources, binary.path, demand.rings)
@@ -69,10 +69,6 @@ def write_artifact(
         enforce_instructions(cost, budget, target)
         enforce_load(cost, budget, target.name)
         contents.exercise(machine, cost)
-        if not target.estimates_cycles:  # the estimate is of another core's pipeline
-            cost.pop("cycles", None)
-            for stage in cost["stages"].values():
-                stage.pop("worst_cycles", None)
         require_within_bounds(cost)
         for name, content in contents.files.items():
             (folder / name).parent.mkdir(exist_ok=True)
@@ -86,7 +82,7 @@ def write_artifact(
             **contents.interface,
             "models": contents.models,
             "cost": cost,
-            "budget": memory_limits(budget, target),
+            "budget": memory_limits(budget, target) | {"step_instructions": budget.step_instructions},
             **contents.description,
             "versions": library_versions(),
         }

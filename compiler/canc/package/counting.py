@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -29,15 +30,17 @@ def count_inference(machine: Emulator, contents: Contents, cost: Cost, stage: st
     entry, model = contents.models[stage], contents.sources.models[stage]
     if rows is None:
         rows = np.random.default_rng(0).standard_normal((_INFERENCES_COUNTED, *model.input_shape))
-    with machine.counting(model.name) as counts, machine.counting(model.name, cycles=True) as cycles:
+    with machine.counting(model.name) as counts, _cycles(machine, model.name) as cycles:
         totals = counts[model.name]
         for row in rows:
             if sum(totals) < _INSTRUCTIONS_COUNTED:
                 predict(machine, entry, row)
     with machine.counting(*(function for layer in model.layers for function in layer.functions)) as counts:
         predict(machine, entry, rows[np.argmax(totals)])
-    cost["stages"][stage] |= {"worst_instructions": max(totals), "worst_cycles": max(cycles[model.name])}
-    if contents.description["kind"] == "model":
+    cost["stages"][stage]["worst_instructions"] = max(totals)
+    if cycles:
+        cost["stages"][stage]["worst_cycles"] = max(cycles[model.name])
+    if cycles and contents.description["kind"] == "model":
         cost["cycles"] = round(statistics.fmean(cycles[model.name]))
     if "classify" in entry:
         with machine.counting(entry["classify"]) as decisions:
@@ -60,7 +63,7 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
         def parts() -> Iterator[Frames]:
             early = max(0, len(usual) - _FRAMES_ESTIMATED)
             yield usual[:early]
-            with machine.counting(step, poll, cycles=True) as estimated:
+            with _cycles(machine, step, poll) as estimated:
                 cycles.update(estimated)
                 yield usual[early:]
 
@@ -72,14 +75,19 @@ def count_frames(machine: Emulator, contents: Contents, usual: Frames, attacked:
             inferring = sum(stage[inference] for stage in judged_by) / len(counts[step])
             return statistics.fmean(settled), sum(calls[poll]) / len(calls[step]) + inferring
 
-        (mean_step, mean_poll), mean_cycles = means(counts, "worst_instructions"), sum(means(cycles, "worst_cycles"))
+        mean_step, mean_poll = means(counts, "worst_instructions")
+        estimate = {"cycles": round(sum(means(cycles, "worst_cycles")))} if cycles else {}
         for frames in attacked:
             Replay(machine, interface, exact_scores=False).run(frames)
     return {
         "instructions": round(mean_step + mean_poll),
-        "cycles": round(mean_cycles),
+        **estimate,
         "step_instructions": round(mean_step),
         "worst_step_instructions": max(counts[step]),
         "worst_poll_instructions": max(counts[poll], default=0),  # without its inferences
         "frames_counted": len(counts[step]),
     }
+
+
+def _cycles(machine: Emulator, *functions: str) -> AbstractContextManager[dict[str, list[int]]]:
+    return machine.counting(*functions, cycles=True) if machine.estimates_cycles else nullcontext({})

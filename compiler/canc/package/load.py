@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from canc.detector import Detector
+from canc.emit.window import ring_capacity
 from canc.language.blocks import Budget, Bus
 from canc.package.cost import Cost, step_blame
 from canc_runtime.errors import BudgetError
@@ -43,6 +45,16 @@ class Ring:
 class Demand:
     buses: Mapping[str, Bus] = field(default_factory=dict)
     rings: Mapping[str, Ring] = field(default_factory=dict)  # by stage
+
+    @staticmethod
+    def of(detector: Detector, buses: Mapping[str, Bus]) -> Demand:
+        """`buses` are those that the spec describes."""
+        rings = {
+            stage: Ring(window.size, window.step, ring_capacity(model, len(detector.buses)), model.encoding.period_us)
+            for stage, model in detector.models.items()
+            if (window := model.window) and any(line.stage == stage for line in detector.cascade)
+        }
+        return Demand({name: buses.get(name, Bus.model_construct()) for name in detector.buses}, rings)
 
 
 def frames_a_second(bus: Bus) -> float:

@@ -11,13 +11,13 @@ import onnx
 from numpy.typing import NDArray
 
 from canc.lower.graphs.operators import attributes, is_tree
+from canc.lower.graphs.rearranging import VIEWS
 from canc.quantize.network import Network
 
 Reals = NDArray[np.float64]
 Channels = NDArray[np.intp]  # in a value's shape: the channel that each element belongs to
 
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout")
-MOVES = (*VIEWS, "Transpose")
+MOVES = (*VIEWS, "Dropout", "Transpose")
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,10 +30,10 @@ class Network:
         self._other_opsets = [entry for entry in model.opset_import if entry.domain not in STANDARD_DOMAINS]
         source = read_graph(model)
         name_after_layers(source.nodes)
-        self._parameters = stored_parameters(model) or count_constants(StaticGraph(source))
+        self.static = StaticGraph(source)
+        self._parameters = stored_parameters(model) or count_constants(self.static)
         given = (value for value in model.graph.input if value.name == source.input)
         self._is_batched = any(not axis.dim_value for value in given for axis in value.type.tensor_type.shape.dim[:1])
-        self.static = StaticGraph(source)
         if source.opset < _OPSET:
             try:
                 source = read_graph(version_converter.convert_version(self.model(source), _OPSET))

@@ -9,10 +9,10 @@ import onnx
 from numpy.typing import NDArray
 
 from canc.lower.graphs.evaluating import function_of
+from canc.lower.graphs.operators import POOLS
 from canc.quantize.layers import MOVES, Channels, Layer, Reals, as_line, by_channel, channels_along, moved
 from canc.quantize.network import Network
 
-_POOLS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _KEEP_SCALES = ("Relu", "LeakyRelu")  # f(s * x) = s * f(x) for any positive s
 
 
@@ -26,7 +26,7 @@ class Relay:
 
     @property
     def is_pool(self) -> bool:
-        return self.nodes[0].op_type in _POOLS
+        return self.nodes[0].op_type in POOLS
 
     @property
     def takes_largest(self) -> bool:
@@ -77,7 +77,7 @@ def _onwards(network: Network, earlier: Layer, layers: dict[str, Layer]) -> Rout
         if reader and reader.op_type in MOVES:
             value, channels = reader.output[0], moved(network, reader, channels)
             continue
-        if reader and reader.op_type in _POOLS and not any(reader.output[1:]):
+        if reader and reader.op_type in POOLS and not any(reader.output[1:]):
             relays.append(Relay(value, channels, [reader]))
             corner = channels[:, :, *[slice(1)] * (channels.ndim - 2)]
             keeps_scales &= bool((channels == corner).all())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from canc.lower.code.program import Program, Tensor
 from canc.lower.code.values import c_type
@@ -36,3 +36,10 @@ def loop(index: str, count: int | str, *body: str, rolled: bool = False) -> list
     """`rolled` stops the C compiler from copying the body."""
     pragma = ["#pragma GCC unroll 1"] if rolled else []
     return [*pragma, *block(f"for (int32_t {index} = 0; {index} < {count}; ++{index})", body)]
+
+
+def nested(index: str, counts: Sequence[int], body: list[str], rolled: bool = True) -> list[str]:
+    """A loop for each count, the outermost first, over `<index>0`, `<index>1` and so on."""
+    for number, count in reversed(list(enumerate(counts))):
+        body = loop(f"{index}{number}", count, *body, rolled=rolled)
+    return body

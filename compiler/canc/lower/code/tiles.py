@@ -20,9 +20,9 @@ def pack(matrix: NDArray[Any], bias: NDArray[Any], target: Target) -> NDArray[An
     return np.ascontiguousarray(rows.reshape(1 + depth, -1, columns).transpose(1, 0, 2))
 
 
-def add_microkernel(program: Program, target: Target, depth: int, columns: int) -> str:
+def add_microkernel(program: Program, depth: int, columns: int) -> str:
     name = f"{program.name}_tile_{depth}x{columns}"
-    if target.kernels == "vector":
+    if program.target.kernels == "vector":
         program.headers.add("canc_simd.h")
-    program.functions.setdefault(name, tile_source(target, name, depth, columns))
+    program.functions.setdefault(name, tile_source(program.target, name, depth, columns))
     return name

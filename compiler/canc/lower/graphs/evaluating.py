@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graphs.operators import ELEMENTWISE, STANDARD_DOMAINS
+from canc.lower.graphs.operators import is_elementwise
 from canc.lower.graphs.static import StaticGraph
 
 Evaluate = Callable[[onnx.NodeProto, Sequence[Any], int], NDArray[Any]]
@@ -42,10 +42,6 @@ def function_of(graph: StaticGraph, value: str) -> list[onnx.NodeProto]:
         inside.append(node.output[0])
         readers += [reader for reader in graph.nodes if node.output[0] in reader.input]
     return nodes[:whole]
-
-
-def is_elementwise(node: onnx.NodeProto) -> bool:
-    return node.op_type in ELEMENTWISE and node.domain in STANDARD_DOMAINS
 
 
 def apply_function(

@@ -6,11 +6,11 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import onnx
 
-from canc.lower.graphs.operators import ELEMENTWISE, has_own_kernel, is_tree
+from canc.lower.graphs.operators import ELEMENTWISE, is_tree
 from canc.lower.graphs.static import StaticGraph
 from canc.lower.graphs.tree_reading import stored_numbers
 
@@ -51,7 +51,7 @@ def count_constants(graph: StaticGraph) -> dict[str, int]:
     return counts
 
 
-def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProto]]:
+def fusable_runs(nodes: Sequence[onnx.NodeProto], own_kernels: Container[str]) -> Iterator[list[onnx.NodeProto]]:
     """Nodes that are lowered together, and charged to the layer of the first.
 
     Only a layer of elementwise nodes joins the one before it. Others would gain little, and lose their own figures.
@@ -62,7 +62,7 @@ def fusable_runs(nodes: Sequence[onnx.NodeProto]) -> Iterator[list[onnx.NodeProt
         reads_last = bool(run) and any(run[-1].output[0] in node.input for node in layer)
         fuses = reads_last and run[-1].op_type != "Reshape" and all(node.op_type in ELEMENTWISE for node in layer)
         for index, node in enumerate(layer):
-            stands_alone = has_own_kernel(node) or node.op_type in ("Product", "Windows")
+            stands_alone = node.op_type in own_kernels and node.op_type != "Reshape"  # which may lie inside a run
             if run and (stands_alone or len(run) == _LONGEST_RUN or not (index or fuses)):
                 yield run
                 run = []

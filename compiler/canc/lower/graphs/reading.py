@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from onnx import numpy_helper, version_converter
 
 from canc.lower.errors import first_line, refusal
-from canc.lower.graphs.operators import STANDARD_DOMAINS, is_recurrent, is_supported, is_tree, unsupported_recurrence
+from canc.lower.graphs.operators import (
+    STANDARD_DOMAINS,
+    full_name,
+    is_recurrent,
+    is_supported,
+    is_tree,
+    recurrence_problems,
+)
 
 OLDEST_OPSET = 13  # TVM reads some older nodes by the newer definitions, without a word
 
@@ -31,8 +38,7 @@ class Graph:
 def read_graph(model: onnx.ModelProto) -> Graph:
     """Raises one ModelError that lists everything that canc cannot lower."""
     graph = model.graph
-    initialised = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in initialised]
+    inputs = graph_inputs(graph)
     labels = {name for node in graph.node if _is_classifier(node) for name in node.output[:1]}
     outputs = [value for value in graph.output if value.name not in labels]
     nodes = needed_nodes(graph.node, {value.name for value in outputs})
@@ -59,8 +65,7 @@ def read_graph(model: onnx.ModelProto) -> Graph:
     except (version_converter.ConvertError, RuntimeError) as error:
         raise refusal([f"it cannot be converted from opset {opset} to {OLDEST_OPSET} ({first_line(error)})"]) from error
     nodes, output = _without_identities(_without_constants(nodes, constants), outputs[0].name)
-    shape = tuple(dimension.dim_value or 1 for dimension in inputs[0].type.tensor_type.shape.dim)
-    return Graph(nodes, constants, inputs[0].name, shape, output, max(opset, OLDEST_OPSET))
+    return Graph(nodes, constants, inputs[0].name, input_shape(inputs[0]), output, max(opset, OLDEST_OPSET))
 
 
 def _is_classifier(node: onnx.NodeProto) -> bool:
@@ -90,18 +95,11 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _operator_problems(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
-    counts = Counter(
-        node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in nodes
-        if not is_supported(node)
-    )
+    counts = Counter(full_name(node) for node in nodes if not is_supported(node))
     if counts:
         names = (name if count == 1 else f"{name} ({count} nodes)" for name, count in sorted(counts.items()))
         yield f"unsupported operator{'s' if len(counts) > 1 else ''} {', '.join(names)}"
-    forms = (
-        f"{node.op_type} with {form}" for node in nodes if is_recurrent(node) for form in unsupported_recurrence(node)
-    )
-    yield from (f"unsupported {form}" for form in dict.fromkeys(forms))
+    yield from recurrence_problems(nodes)
 
 
 def _cast_problems(nodes: Sequence[onnx.NodeProto], inputs: set[str]) -> list[str]:
@@ -174,3 +172,12 @@ def rewired(node: onnx.NodeProto, inputs: Sequence[str], outputs: Sequence[str])
     copy.CopyFrom(node)
     copy.input[:], copy.output[:] = inputs, outputs
     return copy
+
+
+def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    initialised = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in initialised]
+
+
+def input_shape(value: onnx.ValueInfoProto) -> tuple[int, ...]:
+    return tuple(max(1, size.dim_value) for size in value.type.tensor_type.shape.dim)

@@ -61,7 +61,7 @@ class TreeGraph:
         used = sorted(tested, key=lambda key: (key.missing_is_high, key.feature))
         return {key: place for place, key in enumerate(used)}
 
-    def under(self, root: int) -> list[int]:
+    def _under(self, root: int) -> list[int]:
         """The nodes of one tree, each once, with parents before their children."""
         found, pending = {root}, [root]
         while pending:
@@ -73,7 +73,7 @@ class TreeGraph:
 
     @functools.cached_property
     def trees(self) -> list[list[int]]:
-        return [self.under(root) for root in self.roots]
+        return [self._under(root) for root in self.roots]
 
     @functools.cached_property
     def branches(self) -> dict[int, Branch]:
@@ -96,6 +96,14 @@ class TreeGraph:
         for number, branch in self.branches.items():
             counts[number] = counts[branch.low] + counts[branch.high]
         return counts
+
+    @functools.cached_property
+    def depths(self) -> list[int]:
+        """The most tests between each node and a leaf."""
+        found = [0] * len(self.nodes)
+        for number, branch in self.branches.items():
+            found[number] = 1 + max(found[branch.low], found[branch.high])
+        return found
 
     @functools.cached_property
     def visits(self) -> dict[int, float]:

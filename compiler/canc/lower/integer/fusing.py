@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +15,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graphs.operators import ELEMENTWISE, STANDARD_DOMAINS, attributes
-from canc.lower.graphs.reading import rewired
-from canc.lower.graphs.static import StaticGraph
+from canc.lower.graphs.evaluating import apply_function
+from canc.lower.graphs.operators import attributes, is_elementwise
+from canc.lower.graphs.reading import needed_nodes, rewired
+from canc.lower.graphs.static import Readers, StaticGraph
 from canc.lower.integer.reading import Quantization
 from canc.lower.integer.steps import Arrange, Dequantize, Grid, Layer, Pool, Step, Table, Windows, plan_finish
 
@@ -42,7 +42,7 @@ def fuse_integers(graph: StaticGraph, quantization: Quantization, fused: dict[st
         return {}
     fuser = _Fuser(graph, quantization, fused)
     fuser.add_all()
-    _drop_unread(graph)
+    graph.nodes = needed_nodes(graph.nodes, {graph.output})
     _merge(graph, fuser.steps, fused)
     return fuser.steps
 
@@ -51,9 +51,8 @@ class _Fuser:
     def __init__(self, graph: StaticGraph, quantization: Quantization, fused: dict[str, str]) -> None:
         self.steps: dict[str, Step] = {}
         self._graph, self._quantization, self._fused = graph, quantization, fused
-        self._nodes = graph.take_nodes()
+        self._readers, self._nodes = Readers(graph), graph.take_nodes()
         self._makers = {name: node for node in self._nodes for name in node.output}
-        self._readers = Counter([graph.output, *(name for node in self._nodes for name in node.input)])
         self._held: dict[str, _Held] = {}
         self._curves: dict[str, tuple[str, list[onnx.NodeProto]]] = {}  # functions of one held value's elements
 
@@ -94,7 +93,7 @@ class _Fuser:
             order = np.arange(math.prod(shape)) if held.order is None else held.order
             order = order.reshape(shape).transpose(attributes(node).get("perm")).ravel()
             self._held[result] = dataclasses.replace(held, order=order)
-        elif node.op_type in ELEMENTWISE and node.domain in STANDARD_DOMAINS and node.op_type != "Cast":
+        elif is_elementwise(node) and node.op_type != "Cast":
             given = [name for name in node.input if name and not self._is_scalar(name)]
             curves: list[tuple[str, list[onnx.NodeProto]]] = [self._curves.get(name, (name, [])) for name in given]
             if len({source for source, _ in curves}) == 1 and curves[0][0] in self._held:
@@ -112,7 +111,7 @@ class _Fuser:
             return self._held[x]
         source, nodes = self._curves.get(x, (x, []))
         if (held := self._held.get(source)) and held.order is None and held.grid.is_bytes and grid.is_bytes:
-            table = Table(grid.levels(self._evaluate(nodes, source, held.grid.values(_BYTES))).astype(np.int8))
+            table = Table(grid.levels(apply_function(self._graph, nodes, held.grid.values(_BYTES))).astype(np.int8))
             reached = table.levels[held.grid.low + 128 : held.grid.high + 129]
             grid = dataclasses.replace(grid, low=int(reached.min()), high=int(reached.max()))
             return _Held(self._put(nodes[0] if nodes else mark, table, held.stored, shape), grid)
@@ -154,7 +153,7 @@ class _Fuser:
         return (x, line) if np.isfinite(line).all() else (mark.input[0], None)
 
     def _sole_maker(self, value: str) -> onnx.NodeProto | None:
-        return self._makers.get(value) if self._readers[value] == 1 else None
+        return self._makers.get(value) if self._readers.count(value) == 1 else None
 
     def _bounds(self, node: onnx.NodeProto) -> tuple[float, float] | None:
         if node.op_type == "Relu":
@@ -167,19 +166,6 @@ class _Fuser:
         ends = zip(names, (-math.inf, math.inf), strict=True)
         least, most = (self._graph.constants[name].item() if name else end for name, end in ends)
         return (least, most) if least <= most else None
-
-    def _evaluate(self, nodes: Sequence[onnx.NodeProto], source: str, values: NDArray[Any]) -> NDArray[Any]:
-        """In doubles, so that the table does not depend on this machine's last bits."""
-        known, constants = {source: values.astype(np.float64)}, self._graph.constants
-        for node in nodes:
-            scalars = {name: constants[name].reshape(()) for name in node.input if name in constants}
-            known |= {name: x.astype(np.float64) if x.dtype.kind == "f" else x for name, x in scalars.items()}
-            from onnx.reference import ReferenceEvaluator  # slow to import
-
-            with np.errstate(all="ignore"):
-                results: Any = ReferenceEvaluator(node, opsets={"": self._graph.opset}).run(None, known)
-            values = known[node.output[0]] = results[0]
-        return values
 
     def _windows(self, node: onnx.NodeProto, size: Sequence[int]) -> tuple[Windows, tuple[int, ...]] | None:
         """And the margins that they need."""
@@ -280,24 +266,14 @@ def _strides(places: NDArray[Any]) -> tuple[int, ...] | None:
     return strides if np.array_equal(explained, places) else None
 
 
-def _drop_unread(graph: StaticGraph) -> None:
-    wanted = {graph.output}
-    for node in reversed(graph.take_nodes()):
-        if wanted.intersection(node.output):
-            wanted.update(filter(None, node.input))
-            graph.nodes.append(node)
-    graph.nodes.reverse()
-
-
 def _merge(graph: StaticGraph, steps: dict[str, Step], fused: dict[str, str]) -> None:
     """Join a step to the one before it, where nothing else reads what lies between."""
-    nodes = graph.take_nodes()
-    readers = Counter([graph.output, *(name for node in nodes for name in node.input)])
+    readers, nodes = Readers(graph), graph.take_nodes()
     places: dict[str, int] = {}
     for node in nodes:
         result = node.output[0]
         x = node.input[0] if result in steps else ""
-        if x in steps and readers[x] == 1 and (joined := _joined(steps[x], steps[result])):
+        if x in steps and readers.count(x) == 1 and (joined := _joined(steps[x], steps[result])):
             first = graph.nodes[places[x]]
             steps[result], places[result] = joined, places[x]
             graph.nodes[places[x]] = rewired(first, first.input, node.output)

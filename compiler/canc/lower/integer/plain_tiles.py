@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.code.function import loop
+from canc.lower.code.function import loop, nested
 from canc.lower.integer.finishing import store_result
 from canc.lower.integer.steps import Layer
 
@@ -39,8 +39,7 @@ class PlainTiles:
         weight = "int8_t" if layer.has_byte_weights else "canc_level"
         offset = "".join(f" + tap{depth} * {step}" for depth, (_, step) in enumerate(loops))
         summing = loop("k", length, f"sum += ({number})((int32_t)x[k{offset}] * *w++);")
-        for depth, (count, _) in reversed(list(enumerate(loops))):
-            summing = loop(f"tap{depth}", count, *summing, rolled=True)
+        summing = nested("tap", [tap.size for tap in loops], summing)
         output = [
             f"const int32_t *const own = constants + output * {self.constants().shape[1]};",
             f"const {weight} *w = (const {weight} *)(own + {1 + finish.is_wide + len(ends)});",

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from canc_targets.axes import Axis, offsets_of
 
 _TOLERANCE = 1 / 128  # of a step, that a fixed-point multiplier or a rounded bias may move a result by
 
@@ -72,9 +73,12 @@ class Windows:
         return self.strides[0] * self.pitch, self.strides[1] * self.channels
 
     @property
-    def taps(self) -> list[tuple[int, int]]:
-        """The loops over a window's points, each as a count and a step."""
-        return [(self.size[0], self.dilations[0] * self.pitch), (self.size[1], self.dilations[1] * self.channels)]
+    def taps(self) -> list[Axis]:
+        """The loops over a window's points."""
+        return [
+            Axis(self.size[0], self.dilations[0] * self.pitch),
+            Axis(self.size[1], self.dilations[1] * self.channels),
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,16 +190,15 @@ class Layer:
     def has_byte_weights(self) -> bool:
         return bool(self.weights.min() >= -128 and self.weights.max() <= 127)
 
-    def runs(self) -> tuple[list[tuple[int, int]], int]:
+    def runs(self) -> tuple[list[Axis], int]:
         """A window as loops round a run of adjacent levels, and that run's length."""
-        loops, length = [tap for tap in self.windows.taps if tap[0] > 1], self.windows.channels
-        while loops and loops[-1][1] == length and not self.is_depthwise:
-            length *= loops.pop()[0]
+        loops, length = [tap for tap in self.windows.taps if tap.size > 1], self.windows.channels
+        while loops and loops[-1].stride == length and not self.is_depthwise:
+            length *= loops.pop().size
         return loops, 1 if self.is_depthwise else length
 
     def run_offsets(self) -> list[int]:
-        starts = (range(0, count * step, step) for count, step in self.runs()[0])
-        return [sum(parts) for parts in itertools.product(*starts)]
+        return offsets_of(self.runs()[0])
 
     def stepped_weights(self, columns: int, depth: int = 2) -> NDArray[np.int16]:
         """[steps, outputs, depth]. Zeros make each run a multiple of `depth`, and the outputs one of `columns`."""

@@ -16,6 +16,7 @@ from canc.lower.goals import Goals
 from canc.lower.integer.finishing import store_result
 from canc.lower.integer.kernel import VECTOR_SPARE_LEVELS
 from canc.lower.integer.steps import Layer
+from canc_targets.axes import Axis, size_of
 
 BLOCK = 16  # outputs, which fill the widest vector
 _MOST_VECTORS = VECTOR_SPARE_LEVELS // (2 * BLOCK)  # a last group and a last tile can each run that far past the end
@@ -65,7 +66,7 @@ class VectorTiles:
         self.cycles, self._layer, self._rows, self.positions, self._vectors = min(options, key=lambda option: option[0])
 
     def _steps(self, layer: Layer) -> int:
-        return math.prod(count for count, _ in layer.runs()[0]) * math.ceil(layer.runs()[1] / self._depth)
+        return size_of(layer.runs()[0]) * math.ceil(layer.runs()[1] / self._depth)
 
     def _is_busy(self, layer: Layer, rows: Rows, sums: int) -> bool:
         """The processor also finds work in the next tile, if this one is short."""
@@ -142,7 +143,7 @@ class VectorTiles:
 
     def _summing(self) -> list[str]:
         layer, (loops, length) = self._layer, self._layer.runs()
-        loops = [*loops, (math.ceil(length / self._depth), self._depth)]
+        loops = [*loops, Axis(math.ceil(length / self._depth), self._depth)]
         at = " + ".join(["x", *(f"i{depth} * {step}" for depth, (_, step) in enumerate(loops))])
         vectors, is_busy = range(self._vectors), int(self._is_busy(layer, self._rows, self.positions * self._vectors))
         load = "canc_widen_weights(w{})" if self._depth * self._weight_bytes == 2 else "*(const canc_pairs *)w{}"

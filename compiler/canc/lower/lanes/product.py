@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.code.function import Function, block, loop
+from canc.lower.code.function import Function, block, loop, nested
 from canc.lower.code.program import Program, Tensor
 from canc.lower.code.values import c_literal
 from canc.lower.lanes.activations import activated
@@ -70,9 +70,7 @@ def _packed(product: Product, weights: NDArray[Any], bias: NDArray[Any], widths:
 
 
 def _nested(name: str, axes: Sequence[Axis], body: list[str]) -> list[str]:
-    for number, axis in reversed(list(enumerate(axes))):
-        body = loop(f"{name}{number}", axis.size, *body, rolled=True)
-    return body
+    return nested(name, [axis.size for axis in axes], body)
 
 
 def _offset(name: str, axes: Sequence[Axis]) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graphs.evaluating import Evaluate, is_elementwise
+from canc.lower.graphs.evaluating import Evaluate
+from canc.lower.graphs.operators import is_elementwise
 from canc.lower.graphs.reading import rewired
 from canc.lower.graphs.static import StaticGraph
 

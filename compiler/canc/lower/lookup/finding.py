@@ -11,15 +11,16 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.code.values import c_literal
+from canc.lower.code.values import c_float
 from canc.lower.graphs.evaluating import apply_function, evaluate, function_of
 from canc.lower.graphs.operators import attributes
 from canc.lower.graphs.reading import needed_nodes
 from canc.lower.graphs.static import Readers, StaticGraph
 from canc.lower.integer.reading import Quantization
 from canc.lower.lookup.bits import FIXED, Bits, trace_bits
-from canc.lower.lookup.tables import Lookup, Loop, as_floats, as_levels, patterns, sums
+from canc.lower.lookup.tables import Lookup, as_floats, as_levels, patterns, sums
 from canc.lower.passes.fusing import activation_settings, is_plain_layer, pool_settings
+from canc_targets.axes import Axis, offsets_of, pitches
 
 _COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Less": "<", "LessOrEqual": "<="}
 _WIDEST_PATTERN = 12
@@ -81,19 +82,19 @@ class _Finder:
         frame = np.pad(bits.places.reshape(shape), margins, constant_values=FIXED)
         self._frame = frame.ravel()
         self._clear, self._set = (np.pad(own.reshape(shape), margins).ravel() for own in (bits.clear, bits.set))
-        pitches = [math.prod(frame.shape[axis + 1 :]) for axis in range(frame.ndim - 1)]
+        frame_pitches = pitches(frame.shape)[:-1]
         counts = graph.shapes[layer.output[0]][:-1] if window else shape[:1]
-        steps = np.multiply(pitches, [1, *settings.get("strides", [])]).tolist()
-        self._loops = list(zip(counts, steps, strict=True))
-        spread = np.multiply(pitches[1:], settings.get("dilations", [])).tolist()
-        self._taps = _offsets([*zip(window, spread, strict=True), (shape[-1], 1)])
+        steps = np.multiply(frame_pitches, [1, *settings.get("strides", [])]).tolist()
+        self._loops = list(map(Axis, counts, steps))
+        spread = np.multiply(frame_pitches[1:], settings.get("dilations", [])).tolist()
+        self._taps = np.array(offsets_of([*map(Axis, window, spread), Axis(shape[-1], 1)]))
 
     def candidates(self, rounding: Any) -> Iterator[tuple[Lookup, list[onnx.NodeProto]]]:
         """The quickest first, each with the nodes whose work it does. Their tables hold doubles."""
         if not np.isfinite([self._clear, self._set]).all():
             return
         # An element without a bit always finds a 0 in the frame, so what it would be with a 1 can be anything.
-        reads = np.add.outer(_offsets(self._loops), self._taps)
+        reads = np.add.outer(offsets_of(self._loops), self._taps)
         is_live, clear = self._frame[reads] != FIXED, self._clear[reads]
         usual = np.where(is_live, self._set[reads], -np.inf).max(axis=0)
         usual = np.where(is_live.any(axis=0), usual, clear[0])
@@ -133,9 +134,9 @@ class _Finder:
         if pool := {} if reader is None else pool_settings(graph, layer, reader):
             assert reader is not None
             steps = [step for _, step in loops]
-            members = _offsets(list(zip(pool["pool_window"], steps[1:], strict=True))).tolist()
+            members = offsets_of(map(Axis, pool["pool_window"], steps[1:]))
             strides = np.multiply(steps, [1, *pool["pool_strides"]]).tolist()
-            loops = list(zip(graph.shapes[reader.output[0]][:-1], strides, strict=True))
+            loops = list(map(Axis, graph.shapes[reader.output[0]][:-1], strides))
         elif function and self._quantization.mark(function[-1]):
             function.pop()  # it stays, and names the grid of the result
 
@@ -145,7 +146,7 @@ class _Finder:
         if uniform:
             values = np.where(every, uniform[1], uniform[0])
         else:
-            reads = np.add.outer(np.add.outer(_offsets(loops), members), self._taps).reshape(-1, len(self._taps))
+            reads = np.add.outer(np.add.outer(offsets_of(loops), members), self._taps).reshape(-1, len(self._taps))
             kinds, meanings = np.unique(
                 np.stack([self._clear[reads], self._set[reads]], 1), axis=0, return_inverse=True
             )
@@ -203,17 +204,10 @@ class _Finder:
         return replace(lookup, clip=clip), [self._layer, reader]
 
 
-def _offsets(loops: Sequence[Loop]) -> NDArray[np.intp]:
-    offsets = np.zeros(1, np.intp)
-    for count, step in loops:
-        offsets = np.add.outer(offsets, np.arange(count) * step).ravel()
-    return offsets
-
-
 def _reading(graph: StaticGraph, bools: str) -> tuple[str, str]:
     """The tensor to read, and C for a bit of it. A comparison with one constant is made on the spot."""
     node = next(node for node in graph.nodes if bools in node.output)
     threshold = graph.constants.get(node.input[-1])
     if node.op_type in _COMPARISONS and threshold is not None and threshold.size == 1:
-        return node.input[0], f"{{}} {_COMPARISONS[node.op_type]} {c_literal(float(threshold.item()))}"
+        return node.input[0], f"{{}} {_COMPARISONS[node.op_type]} {c_float(threshold.item())}"
     return bools, "{} != 0"

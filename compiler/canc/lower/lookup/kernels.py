@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.lower.code.function import Function, block, loop
+from canc.lower.code.function import Function, block, loop, nested
 from canc.lower.code.program import Program, Tensor
 from canc.lower.code.values import c_literal, c_type
 from canc.lower.integer.kernel import level_tensor
@@ -79,8 +79,7 @@ class _Rows:
         start = " + ".join(f"i{axis} * {step}" for axis, (_, step) in enumerate(lookup.loops))
         body = [f"const uint8_t *bits = frame + {start};"]
         body += self._with_own_tables() if len(lookup.table) > 1 else self._with_one_table()
-        for axis, (count, _) in reversed(list(enumerate(lookup.loops))):
-            body = loop(f"i{axis}", count, *body, rolled=True)
+        body = nested("i", [axis.size for axis in lookup.loops], body)
         kind = "float" if lookup.shift is None else "int16_t"
         function.call(self._program, "lookup", [f"{kind} *restrict to = ({kind} *)result;", *body])
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.lower.integer.steps import Grid
-
-Loop = tuple[int, int]  # a count, and the step in the frame
+from canc_targets.axes import Axis
 
 _LEAST_FRACTION_BITS = 7
 _MOST_FRACTION_BITS = 14
@@ -23,7 +22,7 @@ class Lookup:
 
     frame: NDArray[np.intp]  # each byte's place in the source, or FIXED for a 0
     test: str  # C for a bit, with {} for an element of the source
-    loops: list[Loop]  # over the result rows
+    loops: list[Axis]  # over the result rows
     terms: list[int]  # where in the frame each table row's bits begin, from the result row's start
     taps: list[int]  # where those bits are from there, the lowest first
     table: NDArray[Any]  # [terms, patterns, outputs] if each term has its own, else [1, rows, outputs]

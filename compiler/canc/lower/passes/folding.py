@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graphs.operators import attributes
+from canc.lower.graphs.operators import ARITHMETIC, attributes
 from canc.lower.graphs.static import Readers, StaticGraph
 from canc.lower.passes.fusing import is_plain_layer
 
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 # A shift before a layer that is folded cancels in its sums, which lose that much precision. These bound it.
 _LARGEST_SHIFT = 16.0
 _LARGEST_SHIFTED_SUM = 64.0
@@ -72,7 +70,7 @@ def _take_order(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto)
 
 
 def _take_input_constant(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodeProto, room: NDArray[Any]) -> bool:
-    if node.op_type not in _ARITHMETIC:
+    if node.op_type not in ARITHMETIC:
         return False
     is_second = node.input[0] in graph.constants
     constant, shape = graph.constants.get(node.input[not is_second]), graph.shapes[node.output[0]]
@@ -91,7 +89,7 @@ def _take_each(
 ) -> bool:
     """One value for each channel. `room` bounds the sum of the sizes of the terms that move into each bias."""
     weights, bias = (graph.constants[name].astype(np.float64) for name in layer.input[1:])
-    apply = _ARITHMETIC[operator]
+    apply = ARITHMETIC[operator]
     with np.errstate(all="ignore"):
         if operator in ("Mul", "Div"):
             weights = apply(weights, values[:, None])
@@ -107,18 +105,17 @@ def _take_each(
 
 
 def _fold_what_follows(graph: StaticGraph) -> dict[str, str]:
-    nodes, folded = graph.take_nodes(), {}
-    readers = Counter([graph.output, *(name for node in nodes for name in node.input)])
+    readers, nodes, folded = Readers(graph), graph.take_nodes(), {}
     layers: dict[str, onnx.NodeProto] = {}  # by result, while one node alone reads that
     for node in nodes:
         layer = next((layers[name] for name in node.input if name in layers), None)
         if layer is not None and node.op_type == "Reshape" and _take_shape(graph, layer, node):
             node = layer
-        elif layer is not None and node.op_type in _ARITHMETIC and _take_constant(graph, layer, node):
+        elif layer is not None and node.op_type in ARITHMETIC and _take_constant(graph, layer, node):
             folded[node.name], node = layer.name, layer
         else:
             graph.nodes.append(node)
-        if node.op_type == "Layer" and node.input[1] in graph.constants and readers[node.output[0]] == 1:
+        if node.op_type == "Layer" and node.input[1] in graph.constants and readers.count(node.output[0]) == 1:
             layers[node.output[0]] = node
     return folded
 
@@ -146,7 +143,7 @@ def _take_constant(graph: StaticGraph, layer: onnx.NodeProto, node: onnx.NodePro
     if any(size != 1 for size in constant.shape[:-1]):
         return False
     weights, bias = (graph.constants[name] for name in layer.input[1:])
-    apply = _ARITHMETIC[node.op_type]
+    apply = ARITHMETIC[node.op_type]
     with np.errstate(all="ignore"):
         weights = apply(weights, constant.ravel()) if node.op_type in ("Mul", "Div") else weights
         bias = apply(bias, constant.ravel())

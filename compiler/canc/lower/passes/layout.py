@@ -13,13 +13,12 @@ import numpy as np
 import onnx
 
 from canc.lower.errors import refusal
-from canc.lower.graphs.operators import ELEMENTWISE, attributes
+from canc.lower.graphs.operators import ELEMENTWISE, POOLS, attributes
 from canc.lower.graphs.reading import rewired
 from canc.lower.graphs.static import StaticGraph
 
 Order = tuple[int, ...]
 
-_POOLS = ("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool")
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum")
 _LONGEST_GROUPED_SUM = 49  # products, each written out. TVM's plain loops take longer ones.
 
@@ -46,7 +45,7 @@ class _Layout:
             self._noted[node.output[0]] = self._composed(x, order)
         elif node.op_type == "Conv" and self._is_packable(node):
             self._convolution(node)
-        elif node.op_type in _POOLS and not any(node.output[1:]) and 3 <= len(graph.shapes[x]) <= 5:
+        elif node.op_type in POOLS and not any(node.output[1:]) and 3 <= len(graph.shapes[x]) <= 5:
             self._pool(node)
         elif node.op_type in (*ELEMENTWISE, "Concat") and (order := self._stored_order(noted, node.output[0])):
             self._in_order(node, order)

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.code.function import Function, block, loop
+from canc.lower.code.function import Function, block, loop, nested
 from canc.lower.code.program import BatchForm, Program, Tensor
 from canc.lower.code.values import c_literal
 from canc.lower.graphs.operators import attributes
@@ -138,9 +138,7 @@ def _in_bursts(
     for number, axis in enumerate(outer):
         starts["x"] += f" + i{number} * {axis.stride}"
         starts["y"] += f" + i{number} * {size * size_of(outer[number + 1 :])}"
-    body = vldm.assemble(inner, schedule).statement(**starts)
-    for number in reversed(range(len(outer))):
-        body = loop(f"i{number}", outer[number].size, *body, rolled=True)
+    body = nested("i", [axis.size for axis in outer], vldm.assemble(inner, schedule).statement(**starts))
     if product.activation and product.activation.kind == "sigmoid":  # which the assembly leaves out
         body += loop("i", math.prod(result.shape), "y[i] = canc_quick_sigmoidf(y[i]);")
     function = _function(x, pack_bursts(inner, matrix, bias, vldm.tile_widths(inner, schedule)), result)

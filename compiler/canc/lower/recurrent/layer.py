@@ -19,15 +19,12 @@ from canc.lower.recurrent.lane_steps import LaneSteps
 from canc.lower.recurrent.scalar_steps import ScalarSteps
 from canc.lower.recurrent.steps import Steps, Sweep
 from canc.lower.recurrent.vector_steps import VectorSteps
-from canc_targets.target import Target
 
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c")
 _GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
 
-def lower_recurrent(
-    node: onnx.NodeProto, known: Mapping[str, Tensor], program: Program, target: Target
-) -> dict[str, Tensor]:
+def lower_recurrent(node: onnx.NodeProto, known: Mapping[str, Tensor], program: Program) -> dict[str, Tensor]:
     layer = _Layer(node, known)
     for direction in range(layer.directions):
         _write_direction(layer, direction, VectorSteps if program.target.kernels == "vector" else ScalarSteps, program)

@@ -59,7 +59,7 @@ class ScalarSteps(Steps):
         def products(depth: int) -> list[str]:
             if not depth:
                 return loop("tile", tiles, self._copy(tile_sums, weights, columns), rolled=True)
-            microkernel = add_microkernel(self._program, target, depth, columns)
+            microkernel = add_microkernel(self._program, depth, columns)
             source = "h_state" if gates[0].of_x is None else "joined"
             return loop("tile", tiles, f"{microkernel}({tile_sums}, {source}, {weights});", rolled=True)
 

@@ -30,23 +30,18 @@ _WORDS_IN_A_KERNEL_NAME = 4
 
 
 def lower_tensor_nodes(
-    nodes: Sequence[onnx.NodeProto],
-    opset: int,
-    known: Mapping[str, Tensor],
-    results: Sequence[str],
-    program: Program,
-    target: Target,
+    nodes: Sequence[onnx.NodeProto], opset: int, known: Mapping[str, Tensor], results: Sequence[str], program: Program
 ) -> dict[str, Tensor]:
     """Add the calls that compute `results` from `known` tensors to the program."""
     graph, arguments = _standalone_graph(nodes, known, results)
     try:
-        module = _fused_module(graph, opset, target)
+        module = _fused_module(graph, opset, program.target)
     except Exception as error:  # TVM refuses a node with whatever exception its converter happens to meet
         operators = ", ".join(sorted({node.op_type for node in nodes}))
         raise refusal(
             [f"TVM cannot lower the form in which it uses one of {operators} ({first_line(error)})"]
         ) from error
-    computed = _CallWriter(module, program, target).write(arguments)
+    computed = _CallWriter(module, program).write(arguments)
     return dict(zip(results, computed if isinstance(computed, list) else [computed], strict=True))
 
 
@@ -115,8 +110,8 @@ def _fused_module(graph: onnx.GraphProto, opset: int, target: Target) -> tvm.IRM
 class _CallWriter:
     """Walks the fused main function. A Relax value is a Tensor here, or a list of values for a tuple."""
 
-    def __init__(self, module: tvm.IRModule, program: Program, target: Target) -> None:
-        self._module, self._program, self._target = module, program, target
+    def __init__(self, module: tvm.IRModule, program: Program) -> None:
+        self._module, self._program = module, program
         self._values: dict[ir.Var, Any] = {}
         self._kernels: dict[str, tuple[str, list[Tensor], int | None]] = {}
 
@@ -150,9 +145,9 @@ class _CallWriter:
         inputs = self._evaluate(call.args[1])
         tvm_name = call.args[0].name_hint
         if tvm_name not in self._kernels:
-            function = schedule_kernel(self._module[tvm_name], self._program, self._target)
+            function = schedule_kernel(self._module[tvm_name], self._program)
             # Pointers that may overlap stop a loop from being vectorised.
-            shared = overwritable_input(function, len(inputs)) if self._target.vector_lanes == 1 else None
+            shared = overwritable_input(function, len(inputs)) if self._program.target.vector_lanes == 1 else None
             self._kernels[tvm_name] = (*write_kernel(function, len(inputs), shared), shared)
         definition, temporaries, shared = self._kernels[tvm_name]
         source = None if shared is None else inputs[shared].storage

@@ -22,7 +22,7 @@ Block = Any  # a schedule's handle to a block
 Reuse = dict[ir.Var, int]  # buffers, and how many of their leading axes only ever hold one live index
 
 
-def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -> tirx.PrimFunc:
+def schedule_kernel(function: tirx.PrimFunc, program: Program) -> tirx.PrimFunc:
     """The microkernels that the scheduled function calls are added to the program."""
     if not isinstance(function.body, s_tir.SBlockRealize):
         return function
@@ -32,12 +32,12 @@ def schedule_kernel(function: tirx.PrimFunc, program: Program, target: Target) -
     reused: Reuse = {}
     for block in reversed(_blocks(schedule)):
         if _is(schedule, block, SUMS_BLOCK):
-            reused |= _tile(schedule, block, target)
+            reused |= _tile(schedule, block, program.target)
         elif _is_reduction(schedule, block):
-            reused |= _reduce(schedule, block, target)
+            reused |= _reduce(schedule, block, program.target)
 
     def call_microkernel(loop: tirx.For) -> tirx.Stmt:
-        return _microkernel_call(loop, program, target) if _TILE_MARK in loop.annotations else loop
+        return _microkernel_call(loop, program) if _TILE_MARK in loop.annotations else loop
 
     function = schedule.mod["main"]
     body = tvm_ffi.structural_map(function.body, (tirx.For, call_microkernel))
@@ -182,7 +182,7 @@ def _collapsed(body: tirx.Stmt, buffer: Any, axes: int) -> tirx.Stmt:
     return tvm_ffi.structural_map(body, [(ir.TensorLoad, load), (tirx.BufferStore, store)])
 
 
-def _microkernel_call(nest: tirx.For, program: Program, target: Target) -> tirx.Stmt:
+def _microkernel_call(nest: tirx.For, program: Program) -> tirx.Stmt:
     """Replace a tile's loops. TVM's tensorize cannot: it splits off the bias, and it refuses a partial last tile."""
     (realized,) = _find(nest, s_tir.SBlockRealize)
     block = realized.block
@@ -190,7 +190,7 @@ def _microkernel_call(nest: tirx.For, program: Program, target: Target) -> tirx.
     product = block.body.value.b
     weights = product.b.source
     depth, columns = int(weights.shape[1]) - 1, int(weights.shape[2])
-    name = add_microkernel(program, target, depth, columns)
+    name = add_microkernel(program, depth, columns)
 
     # The nest's loops over rows and tiles run once.
     starts = {loop.loop_var: loop.min for loop in _find(nest, tirx.For)}

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from canc.lower.code.function import block, loop
+from canc.lower.code.values import c_table
 from canc.lower.graphs.trees import Leaf, TreeGraph
 from canc.lower.trees.stream import Stream, write_stream
-from canc.lower.trees.walks import Walk, score_statement, table
+from canc.lower.trees.walks import Walk, score_statement
 
 _VOTE_BITS = 24
 _MOST_ROWS = 0xFFFF
@@ -86,9 +87,9 @@ def counted_stream(joint: TreeGraph, classes: int, name: str) -> Stream | None:
         return None
     rows = [counts[leaf] for leaf in stream.leaves]
     places = [place for place, row in enumerate(rows) if max(row) > 0xFF]
-    tables = [table("uint8_t", f"{name}_counts", [count & 0xFF for row in rows for count in row])]
+    tables = [c_table("uint8_t", f"{name}_counts", [count & 0xFF for row in rows for count in row])]
     if places:
-        tables.append(table("uint8_t", f"{name}_high", [count >> 8 for place in places for count in rows[place]]))
+        tables.append(c_table("uint8_t", f"{name}_high", [count >> 8 for place in places for count in rows[place]]))
     fields = vars(dataclasses.replace(stream, definitions=[*stream.definitions, *tables]))
     return CountedStream(**fields, classes=classes, large=range(places[0], places[-1] + 1) if places else range(0))
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from canc.lower.code.values import c_literal
+from canc.lower.code.values import c_float, c_literal
 from canc.lower.graphs.trees import TreeGraph
 from canc.lower.trees.questions import Answer, Question, additions, rounding_error
 
@@ -46,7 +46,7 @@ def _majority_exits(graph: TreeGraph, question: Question) -> dict[int, list[str]
     leaves, firsts = graph.tree_leaves
     totals = np.maximum.reduceat(graph.weights[leaves].sum(axis=1), firsts).cumsum() + np.abs(graph.start).sum()
     needed = (totals[-1] + max(answer.lead for answer in question.answers)) / 2 + question.rounding
-    checks = [f"if (score[{label}] > {c_literal(float(needed))}) return {label}u;" for label in range(graph.scores)]
+    checks = [f"if (score[{label}] > {c_float(needed)}) return {label}u;" for label in range(graph.scores)]
     first = int(np.searchsorted(totals, needed)) + 1
     return dict.fromkeys(_places(graph, first, 9 + 4 * graph.scores), checks)
 
@@ -62,8 +62,8 @@ def _places(graph: TreeGraph, first: int, instructions: int) -> list[int]:
 def certain_answers(question: Question, answers: list[Answer]) -> list[str]:
     """Statements that return the label of an answer whose contrasts are above its lead."""
     if _has_no_rivals(question):
-        return [f"if ({_contrast(a)} > {c_literal(float(a.lead))}) return {a.label}u;" for a in answers]
-    leads = ", ".join(c_literal(float(answer.lead)) for answer in answers)
+        return [f"if ({_contrast(a)} > {c_float(a.lead)}) return {a.label}u;" for a in answers]
+    leads = ", ".join(c_float(answer.lead) for answer in answers)
     scores = answers[0].contrasts.shape[1]
     return [
         "{",

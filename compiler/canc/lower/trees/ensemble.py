@@ -7,7 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from canc.lower.code.function import block
 from canc.lower.code.program import BatchForm, Decision, Program, Tensor
+from canc.lower.code.values import c_float
 from canc.lower.errors import refusal
 from canc.lower.goals import Goals
 from canc.lower.graphs.tree_reading import read_ensemble
@@ -26,7 +27,7 @@ from canc.lower.trees.questions import Question, is_quiet, which_class
 from canc.lower.trees.stream import Stream, write_stream
 from canc.lower.trees.thumb import splitting_is_dear, thumb_walk
 from canc.lower.trees.vector import BLOCK_ROWS, HEADER, OPEN, VectorCode
-from canc.lower.trees.walks import Walk, c_walk, float_literal
+from canc.lower.trees.walks import Walk, c_walk
 
 # The usual rows, as they are when they reach the ensemble
 RowsAtInput = Callable[[], NDArray[np.float32] | None]
@@ -53,7 +54,7 @@ for (uint32_t i = 0; i < {scores}u; ++i) output[i] /= total;"""
 
 
 def lower_trees(
-    node: onnx.NodeProto, known: dict[str, Tensor], scores: Tensor, program: Program, last: RowsAtInput | None = None
+    node: onnx.NodeProto, known: Mapping[str, Tensor], scores: Tensor, program: Program, last: RowsAtInput | None
 ) -> None:
     """`last` is given if the scores are the model's output."""
     features, goals = known[node.input[0]], program.goals
@@ -210,7 +211,7 @@ class _Code:
     def _scaling(self) -> list[str]:
         graph = self._graph
         return [
-            f"score[{score}] = score[{score}] / {float_literal(graph.divisor)} + {float_literal(offset)};"
+            f"score[{score}] = score[{score}] / {c_float(graph.divisor)} + {c_float(offset)};"
             for score, offset in enumerate(graph.offset)
             if graph.divisor > 1 or any(graph.offset)
         ]

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from canc.lower.code.values import c_table
 from canc.lower.graphs.trees import Branch, TreeGraph, key_value
-from canc.lower.trees.walks import table
 
 _LARGEST_ON_GRID = 0xFFFF
 # Bytes that are worth spending to save an instruction
@@ -111,7 +111,7 @@ class KeyPlan:
         for place, (feature, form) in enumerate(self.keys):
             call, rest = form.function, form.arguments
             if form.thresholds:
-                definitions[str(place)] = table("int32_t", f"{name}_ranks{place}", form.thresholds)
+                definitions[str(place)] = c_table("int32_t", f"{name}_ranks{place}", form.thresholds)
                 rest = f", {name}_ranks{place}, {len(form.thresholds)}u"
             if self._makes_calls:
                 call, rest = self._out_of_line(form, name, rest, definitions)

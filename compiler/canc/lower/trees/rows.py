@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from canc.lower.graphs.operators import is_tree
+from canc.lower.graphs.operators import ML_DOMAIN, ML_OPSET, is_tree
 from canc.lower.graphs.reading import Graph
 
 _MAX_SINGLE_STEPS = 10_000  # rows times nodes, for a graph that takes one row at a time
@@ -27,7 +27,7 @@ def rows_at_last_trees(graph: Graph, rows: NDArray[np.float32] | None) -> NDArra
         rows = rows[: _MAX_SINGLE_STEPS // 100]  # onnx walks trees in Python
     body = onnx.helper.make_graph(nodes, "steps", [], [onnx.ValueInfoProto(name=value)])
     try:
-        evaluator = ReferenceEvaluator(body, opsets={"": graph.opset, "ai.onnx.ml": 3})
+        evaluator = ReferenceEvaluator(body, opsets={"": graph.opset, ML_DOMAIN: ML_OPSET})
 
         def run(part: NDArray[np.float32]) -> NDArray[np.float32]:
             shape = graph.input_shape if len(part) == 1 else (len(part), *graph.input_shape[1:])

@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from canc.lower.code.function import block
-from canc.lower.code.values import c_literal
+from canc.lower.code.values import c_literal, c_table
 from canc.lower.graphs.trees import Leaf, TreeGraph, key_value
-from canc.lower.trees.walks import Walk, index_table, key_statements, leaf_tables, score_statement, table
+from canc.lower.trees.walks import Walk, index_table, key_statements, leaf_tables, score_statement
 
 _MAX_PATHS = 500_000
 _INSTRUCTIONS_A_KEY, _SAVED_A_TEST = 13, 4
@@ -99,7 +99,7 @@ def write_stream(graph: TreeGraph, name: str, together: Callable[[Leaf], bool] =
     definitions = [
         index_table(f"{name}_features", [key.feature for key in keys]),
         index_table(f"{name}_starts", starts),
-        table("uint8_t", f"{name}_stream", content),
+        c_table("uint8_t", f"{name}_stream", content),
         *tables,
         "\n".join(block(f"static inline int {name}_is_low({values}, const uint8_t *at)", is_low)),
         "\n".join(block(f"static uint32_t {name}_leaf({values}, uint32_t tree)", find)),
@@ -116,7 +116,7 @@ def _thresholds(graph: TreeGraph, name: str, as_keys: bool) -> tuple[dict[int, b
     width = 1 + (len(distinct) > 256)
     if len(distinct) <= 0xFFFF and 4 * len(distinct) < (4 - width) * len(graph.branches):
         places = {threshold: place.to_bytes(width, "little") for place, threshold in enumerate(distinct)}
-        known = table("int32_t" if as_keys else "float", f"{name}_thresholds", list(map(c_literal, values)))
+        known = c_table("int32_t" if as_keys else "float", f"{name}_thresholds", list(map(c_literal, values)))
         return places, [known], f"{name}_thresholds[at[2]{' + 256u * at[3]' * (width - 1)}]"
     packed = (struct.pack("<i" if as_keys else "<f", value) for value in values)
     return dict(zip(distinct, packed, strict=True)), [], f"canc_{'key' if as_keys else 'float'}_at(at + 2)"

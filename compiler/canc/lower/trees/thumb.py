@@ -13,10 +13,11 @@ from collections import Counter
 
 import numpy as np
 
+from canc.lower.code.values import c_float
 from canc.lower.graphs.trees import Branch, Leaf, TreeGraph, key_value
 from canc.lower.trees.keys import KeyPlan, is_immediate, plan_keys
 from canc.lower.trees.merging import merge_trees
-from canc.lower.trees.walks import Walk, float_literal
+from canc.lower.trees.walks import Walk
 
 _KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
 _INPUT = _KEY_REGISTERS[-1]
@@ -47,7 +48,7 @@ def thumb_walk(graph: TreeGraph, name: str, runs: list[range], is_compact: bool,
     start = [
         f"struct {{ float score[{graph.scores}]; int32_t key[{len(plan.keys) or 1}]; }} frame;",
         "float *const score = frame.score;",
-        *(f"score[{index}] = {float_literal(value)};" for index, value in enumerate(graph.start)),
+        *(f"score[{index}] = {c_float(value)};" for index, value in enumerate(graph.start)),
         *statements,
     ]
     return Walk(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from canc.lower.code.function import block, loop
 from canc.lower.graphs.trees import TreeGraph, key_value
-from canc.lower.trees.vector_blocks import BLOCK_ROWS, block_code, block_cycles, depths
+from canc.lower.trees.vector_blocks import BLOCK_ROWS, block_code, block_cycles
 from canc.lower.trees.vector_cells import UsualCells
 from canc.lower.trees.vector_rows import RowPlan
 
@@ -153,7 +153,7 @@ def _either(condition: str, first: Sequence[str], second: Sequence[str] = ()) ->
 def _study(graph: TreeGraph, rows: NDArray[np.float32] | None) -> tuple[NDArray[np.int64], float, UsualCells | None]:
     """The tests that each row meets in each tree, the mean number of branches that one mispredicts, and their cells."""
     if rows is None or len(rows) < _LEAST_ROWS_STUDIED:
-        deepest = depths(graph)
+        deepest = graph.depths
         even = np.array([[min(deepest[root], graph.leaf_counts[root].bit_length() + 2) for root in graph.roots]])
         return even, float(even.sum() / 4), None
     most = int(np.clip(_MOST_PATHS_STUDIED // len(graph.roots), _LEAST_ROWS_STUDIED, _MOST_ROWS_STUDIED))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.lower.code.function import block, loop
-from canc.lower.code.values import c_table
+from canc.lower.code.values import array_table
 from canc.lower.graphs.trees import Branch, TreeGraph, key_value
 
 BLOCK_ROWS = 256
@@ -53,19 +53,11 @@ def block_cycles(graph: TreeGraph) -> float:
     sizes = [graph.leaf_counts[root] for root in graph.roots]
     searches = sum(-(-len(own) // _SEARCH_THRESHOLDS) for own in _thresholds(graph).values())
     is_too_large = sum(sizes) > _MAX_LEAVES or (graph.scores + searches / 2) * BLOCK_ROWS > _MAX_SCRATCH_FLOATS
-    if not graph.branches or is_too_large or max(depths(graph)) > _MAX_DEPTH:
+    if not graph.branches or is_too_large or max(graph.depths) > _MAX_DEPTH:
         return math.inf
     scores = (np.count_nonzero(graph.weights[tree].any(axis=0)) for tree in graph.trees)
     adding = sum(-(-size // _PLACES) * count for size, count in zip(sizes, scores, strict=True))
     return sum(sizes) / 28 + adding / 4 + searches * 1.4
-
-
-def depths(graph: TreeGraph) -> list[int]:
-    """The most tests between each node and a leaf."""
-    found = [0] * len(graph.nodes)
-    for number, branch in graph.branches.items():
-        found[number] = 1 + max(found[branch.low], found[branch.high])
-    return found
 
 
 def block_code(graph: TreeGraph, width: int, name: str) -> BlockCode:
@@ -101,7 +93,9 @@ def block_code(graph: TreeGraph, width: int, name: str) -> BlockCode:
         "return sums;",
     ]
     function = block(f"__attribute__((noinline))\nstatic float *{name}(const float *const *rows, float *scratch)", body)
-    source = "\n\n".join([*(c_table(f"{name}_{title}", table) for title, table in tables.items()), "\n".join(function)])
+    source = "\n\n".join(
+        [*(array_table(f"{name}_{title}", table) for title, table in tables.items()), "\n".join(function)]
+    )
     return BlockCode(source, _VECTOR_FLOATS + sums + ranks.columns * BLOCK_ROWS // 4)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.lower.code.function import block, loop
-from canc.lower.code.values import c_literal, c_table
+from canc.lower.code.values import array_table, c_float
 from canc.lower.graphs.trees import TreeGraph, key_value
 
 _MOST_CELLS, _MOST_INPUTS, _MOST_LEAVES_SUMMED = 512, 256, 100_000
@@ -50,7 +50,7 @@ class UsualCells:
             "return 1;",
         ]
         function = "\n".join(block(f"static inline int {name}(const float *input, float *score)", body))
-        return "\n\n".join([c_table(f"{name}_bounds", bounds), c_table(f"{name}_sums", sums), function])
+        return "\n\n".join([array_table(f"{name}_bounds", bounds), array_table(f"{name}_sums", sums), function])
 
     def _cell(self, row: NDArray[np.float32]) -> tuple[NDArray[np.float32], ...]:
         """Each input is above its first bound and at most its second."""
@@ -82,5 +82,5 @@ class UsualCells:
         evenness = np.minimum(below, below[-1] - below)[:-1] * (tops <= np.take_along_axis(lows, order, 0)[1:])
         last, feature = np.unravel_index(evenness.argmax(), evenness.shape)
         low, high = (self._finding(own, lows, highs, nesting - 1) for own in np.split(order[:, feature], [last + 1]))
-        yield from block(f"if (input[{feature}] <= {c_literal(float(tops[last, feature]))})", low)
+        yield from block(f"if (input[{feature}] <= {c_float(tops[last, feature])})", low)
         yield from block("else", high)

@@ -16,9 +16,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from canc.lower.code.function import block, loop
-from canc.lower.code.values import c_literal, c_table
+from canc.lower.code.values import array_table, c_literal
 from canc.lower.graphs.trees import Branch, TreeGraph, key_value
-from canc.lower.trees.vector_blocks import depths
 
 _LANES, _BANK, _MOST_BANKS = 16, 32, 4
 _LANE_LEAVES = 32
@@ -42,7 +41,7 @@ class _Tables:
         return self.add_words(title, array.astype(kind))
 
     def add_words(self, title: str, array: NDArray[Any]) -> str:
-        self.texts.append(c_table(f"{self._name}_{title}", array))
+        self.texts.append(array_table(f"{self._name}_{title}", array))
         return f"{self._name}_{title}"
 
 
@@ -133,7 +132,7 @@ class _Walks:
     """`lengths[row, tree]` is the number of tests that a usual row meets in a tree."""
 
     def __init__(self, graph: TreeGraph, trees: Sequence[int], lengths: NDArray[np.int64]) -> None:
-        self._graph, deepest = graph, depths(graph)
+        self._graph, deepest = graph, graph.depths
         ordered = sorted(trees, key=lambda tree: (-lengths[:, tree].mean(), -deepest[graph.roots[tree]]))
         self._at_once = -(-len(ordered) // -(-len(ordered) // _MOST_WALKS)) if ordered else 1
         self.trees = ordered + ordered[-1:] * (-len(ordered) % self._at_once)

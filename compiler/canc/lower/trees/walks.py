@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from canc.lower.code.values import c_literal
+from canc.lower.code.values import c_float, c_literal, c_table
 from canc.lower.graphs.trees import Branch, Key, Leaf, TreeGraph, key_value
 
 _MAX_UNROLLED_NODES = 4_000  # code is faster than tables, but larger and slow to compile
@@ -28,11 +27,8 @@ class Walk:
 
 
 def c_walk(graph: TreeGraph, name: str, is_compact: bool) -> Walk:
-    depths = [1] * len(graph.nodes)
-    for number, branch in graph.branches.items():
-        depths[number] += max(depths[branch.low], depths[branch.high])
     nodes = sum(2 * graph.leaf_counts[root] - 1 for root in graph.roots)
-    if graph.branches and (is_compact or nodes > _MAX_UNROLLED_NODES or max(depths) > _MAX_UNROLLED_DEPTH):
+    if graph.branches and (is_compact or nodes > _MAX_UNROLLED_NODES or max(graph.depths) >= _MAX_UNROLLED_DEPTH):
         return table_walk(graph, name, "float")
     keys = graph.keys if graph.tests > _TESTS_TO_REPAY_A_KEY * len(graph.keys) else {}
 
@@ -59,29 +55,18 @@ def score_statement(graph: TreeGraph, number: str) -> str:
     return f"{number} score[{graph.scores}] = {{{', '.join(map(_LITERALS[number], graph.start))}}};"
 
 
-def float_literal(value: float) -> str:
-    return f"{np.float32(value)!s}f"  # the shortest decimal that reads back as the same float32
-
-
-_LITERALS: dict[str, Callable[[float], str]] = {"float": float_literal, "double": repr}
+_LITERALS: dict[str, Callable[[float], str]] = {"float": c_float, "double": repr}
 
 
 def index_table(name: str, values: Sequence[int]) -> str:
     bits = next(bits for bits in (8, 16, 32, 64) if max(values) < 1 << bits)
-    return table(f"uint{bits}_t", name, values)
-
-
-def table(element: str, name: str, values: Sequence[object]) -> str:
-    per_line = 110 // (max(len(str(value)) for value in values) + 2)
-    rows = (", ".join(map(str, values[start : start + per_line])) for start in range(0, len(values), per_line))
-    body = textwrap.indent(",\n".join(rows), "  ")
-    return f"static const {element} {name}[{len(values)}] = {{\n{body}\n}};"
+    return c_table(f"uint{bits}_t", name, values)
 
 
 def _nested_ifs(graph: TreeGraph, keys: dict[Key, int], number: int, indent: str = "") -> Iterator[str]:
     node = graph.nodes[number]
     if isinstance(node, Leaf):
-        yield from (f"{indent}score[{score}] += {float_literal(weight)};" for score, weight in node.weights)
+        yield from (f"{indent}score[{score}] += {c_float(weight)};" for score, weight in node.weights)
         return
     test = f"key[{keys[node.key]}] <= {node.threshold}" if keys else _float_test(node)
     yield f"{indent}if ({test}) {{"
@@ -116,7 +101,7 @@ def _branch_tables(graph: TreeGraph, keys: dict[Key, int], name: str) -> list[st
     return [
         index_table(f"{name}_roots", [place[root] for root in graph.roots]),
         index_table(f"{name}_keys", [keys[branch.key] for branch in branches]),
-        table("int32_t", f"{name}_thresholds", [branch.threshold for branch in branches]),
+        c_table("int32_t", f"{name}_thresholds", [branch.threshold for branch in branches]),
         index_table(f"{name}_children", [place[child] for branch in branches for child in (branch.low, branch.high)]),
     ]
 
@@ -148,4 +133,4 @@ def leaf_tables(graph: TreeGraph, leaves: list[Leaf], name: str, number: str) ->
         adding = [
             f"score[{score}] += {name}_weights[{graph.scores}u * node + {score}u];" for score in range(graph.scores)
         ]
-    return [*tables, table(number, f"{name}_weights", list(map(_LITERALS[number], weights)))], adding
+    return [*tables, c_table(number, f"{name}_weights", list(map(_LITERALS[number], weights)))], adding

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from canc.lower.code.function import Function, block, loop
+from canc.lower.code.function import Function, block, loop, nested
 from canc.lower.code.program import Program, Tensor
 from canc.lower.code.values import c_literal
 from canc.lower.lanes.activations import activated
@@ -54,9 +54,7 @@ def statements(windows: Windows, function: Function) -> list[str]:
         head = f"for (intptr_t at = {firsts[0]}; at <= {firsts[-1]}; at += {length})"
         body += ["#pragma GCC unroll 1", *block(head, _tile(windows, taps))]
     body = loop("group", groups.outputs, *loop("member", within.outputs, *body, rolled=True), rolled=True)
-    for at, span in reversed(list(enumerate(outer))):
-        body = loop(f"i{at}", span.outputs, *body, rolled=True)
-    return body
+    return nested("i", [span.outputs for span in outer], body)
 
 
 def _tile(windows: Windows, taps: Sequence[range | None]) -> Iterator[str]:

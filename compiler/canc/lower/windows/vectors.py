@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from canc.lower.code.function import Function, loop
+from canc.lower.code.function import Function, loop, nested
 from canc.lower.code.program import Tensor
-from canc.lower.code.values import c_literal
+from canc.lower.code.values import c_float
 from canc.lower.windows.staging import staged
 from canc.lower.windows.window import MOST_UNROLLED_TAPS, Span, Windows
 from canc_targets.axes import ceil_div
@@ -71,12 +71,10 @@ class _Kernel:
             group = f" + i{len(outer) - 1} * {self._period}" * self._shares_input
             lines.insert(0, f"const float *own = w + lane % {self._period}{group};")
         lines = _overlapping("lane", self._run, lanes, *lines)
-        for at, span in reversed(list(enumerate(outer))):
-            lines = loop(f"i{at}", span.outputs, *lines, rolled=True)
-        return lines
+        return nested("i", [span.outputs for span in outer], lines)
 
     def _all(self, value: float) -> str:
-        return f"CANC_ALL({self._type}, {c_literal(float(value))})"
+        return f"CANC_ALL({self._type}, {c_float(value)})"
 
     def _tile(self, results: list[tuple[int, int]]) -> Iterator[str]:
         windows, vector = self._windows, self._type
@@ -96,9 +94,7 @@ class _Kernel:
         else:
             at = " + ".join(f"k{depth} * {span.offset(0, 1)}" for depth, span in enumerate(windows.axes))
             lines = [self._take(i, f"{at} + {x}", 0) for i, (x, _) in enumerate(results)]
-            for depth, span in reversed(list(enumerate(windows.axes))):
-                lines = loop(f"k{depth}", span.window, *lines, rolled=True)
-            yield from lines
+            yield from nested("k", [span.window for span in windows.axes], lines)
         for i, (_, y) in enumerate(results):
             yield from self._finished(f"sum{i}", f"probe{i}")
             yield f"*({vector} *)(out + {y}) = sum{i};"

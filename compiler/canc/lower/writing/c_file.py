@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from canc.lower.code.arena import claimed_floats, plan_arena
 from canc.lower.code.function import block, loop
 from canc.lower.code.program import Call, Program, Slot, Tensor
-from canc.lower.code.values import c_bytes, c_pointer, c_table, c_type
+from canc.lower.code.values import array_table, c_pointer, c_type, table_bytes
 from canc.lower.lowered import LINKED_TABLES, Layer, LoweredModel
 from canc.lower.writing.batch import batch_body
 from canc.lower.writing.decisions import decision_functions
@@ -99,10 +99,10 @@ class _Writer:
         return name
 
     def table(self, tensor: Tensor) -> str:
-        content = c_bytes(tensor.values)
+        content = table_bytes(tensor.values)
         if (tensor.dtype, content) not in self._constants:
             name = self._constants[tensor.dtype, content] = f"{self._name}_constant{len(self._constants)}"
-            text = c_table(name, tensor.values)
+            text = array_table(name, tensor.values)
             if len(content) >= _LARGE_TABLE_BYTES:
                 self.large_tables[name] = content
                 attributes = f'__attribute__((aligned({TABLE_ALIGNMENT}), visibility("hidden")))'
