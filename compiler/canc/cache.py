@@ -30,7 +30,7 @@ def cached(inputs: tuple[object, ...], compute: Callable[[], Arrays], reuse: boo
         np.savez(file, allow_pickle=False, **compute())
         return file.getvalue()
 
-    content, reused = kept((_describe(inputs), library_versions(), _code_digest()), archive, reuse)
+    content, reused = kept((_describe(inputs), library_versions(), code_digest()), archive, reuse)
     return dict(np.load(io.BytesIO(content))), reused
 
 
@@ -43,7 +43,7 @@ def _describe(value: object) -> object:
 
 
 @functools.cache
-def _code_digest() -> str:
+def code_digest() -> str:
     """Covers an editable install, whose code changes while its version does not."""
     roots = [Path(package.__path__[0]) for package in (canc, canc_runtime)]
     files = sorted(path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".h", ".c", ".in"))

@@ -12,6 +12,10 @@ class Rule:
     meaning: str = ""  # empty for a status, or where no waiver applies
     divisor: int = 1  # from the device's integer to `unit`
     has_id: bool = True
+    within_limit: str = ""  # the sentence for a rule that can break while `observed` is within `limit`
+
+    def sentence_for(self, observed: float, limit: float) -> str:
+        return self.within_limit if self.within_limit and observed <= limit else self.sentence
 
 
 # In the order of enum canc_rule in canc.h.
@@ -28,6 +32,7 @@ RULES = {
         "ms",
         "More frames came than the sender's schedule has room for.",
         1000,
+        within_limit="an extra frame made a change that the next one undid",
     ),
     "rate": Rule(
         "a burst of {observed} frames, limit {limit}", "frames", "An event-driven ID sent far more than it ever did."

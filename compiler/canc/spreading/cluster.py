@@ -17,7 +17,7 @@ from importlib.metadata import version
 
 import distributed
 
-from canc.cache import _code_digest as code_digest
+from canc.cache import code_digest as code_digest
 from canc.spreading.outcome import Outcome, WorkerDiedError
 from canc.spreading.processes import Orders, Processes
 from canc_runtime.errors import CancError
