@@ -21,7 +21,7 @@ _GROUPS = {
     "Building": ("build", "compile", "targets"),
     "Running and measuring": ("run", "explain", "eval", "test", "diff"),
     "Updates and fleets": ("signatures", "keygen", "pack", "fleet", "terminal"),
-    "Your editor and shell": ("completion",),
+    "Your editor and shell": ("lsp", "completion"),
 }
 _FIRST_STEPS = """\
 Start with `canc init LOG...`, or without a log, `canc init --example quickstart`.

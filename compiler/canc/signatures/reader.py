@@ -24,12 +24,20 @@ MAX_BYTES = 1 << 20
 MAX_STEPS = 8
 
 
-class _Settings(PatternSettings):
-    attack: ClassName = Field(alias="class")
-    more_than: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    within: Annotated[Microseconds, Field(le=1_800_000_000)] | None = None
-    sequence: list[Annotated[FramePattern, nested(FramePattern, "`pattern(...)`")]] | None = None
-    shadow: bool = False
+class SignatureBlock(PatternSettings):
+    """A known attack: one pattern, a rate of it, or a sequence. A setting that is left out matches anything."""
+
+    attack: ClassName = Field(alias="class", description="the class of the frames that match")
+    more_than: Annotated[int, Field(ge=1, le=1_000_000)] | None = Field(
+        None, description="how many such frames may pass in the time that `within` gives"
+    )
+    within: Annotated[Microseconds, Field(le=1_800_000_000)] | None = Field(
+        None, description="the time of a rate or a sequence"
+    )
+    sequence: list[Annotated[FramePattern, nested(FramePattern, "`pattern(...)`")]] | None = Field(
+        None, description="patterns that must come in this order"
+    )
+    shadow: bool = Field(False, description="whether a match is only reported, and changes no verdict")
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -61,11 +69,15 @@ class _Settings(PatternSettings):
 
 def read_signatures(path: Path) -> list[Signature]:
     """Raises SpecError with all of the file's mistakes."""
-    return parse_signatures(decode(read_within(path, MAX_BYTES, "the limit for a signature file")), path)
+    return parse_signatures(decode(read_signature_file(path)), path)
+
+
+def read_signature_file(path: Path) -> bytes:
+    return read_within(path, MAX_BYTES, "the limit for a signature file")
 
 
 def parse_signatures(source: str, path: Path) -> list[Signature]:
-    """The same for text. `path` only names it in the mistakes."""
+    """Like `read_signatures`, for text. `path` only names it in the mistakes."""
     document, diagnostics = parse(source)
     binder = Binder(Scope(path.parent, broken=set(document.unparsed_names)), diagnostics)
     first, *items = document.items or [None]
@@ -107,7 +119,7 @@ def _signature(block: syntax.Item, binder: Binder, names: set[str]) -> Signature
         if not isinstance(entry, syntax.Setting):
             raise binder.report(entry.span, "a signature holds only settings", "write `name = value`")
     settings = [entry for entry in block.entries if isinstance(entry, syntax.Setting)]
-    bound = binder.bind(_Settings, block.kind, settings)
+    bound = binder.bind(SignatureBlock, block.kind, settings)
     if bound.accepts_all and not bound.within and not binder.scope.broken:  # the `id` may be on a line that is broken
         raise binder.report(block.kind.span, "this signature would match every frame", "add `id` or `payload`")
     return bound.signature(name)
