@@ -212,14 +212,16 @@ def test_later_releases_keep_new_limits(command, fleet, server, approved, sign, 
     spec = write_spec(f"""data {{ train = "train.log" }}
         detector known = signatures(capacity = 2, classes = ["spoof"])
         detector rules = profile()
-        cascade {{ known: alert if broken, rules: alert if broken }}
+        detector requests = protocols()
         updates {{ variant = "{VARIANT}", limits = true,
                    keys = ["{key_folder()}/root.pub", "{key_folder()}/spare.pub"] }}""")
     command("build", spec, "-o", "built")
     profile = json.loads((tmp_path / "built/profiles/rules.json").read_text())
-    profile["messages"][0]["period"] -= 100
+    profile["messages"][0]["period"] = 8_500
     (tmp_path / "newer.json").write_text(json.dumps(profile))
-    assert "Limits      NEW, from newer.json" in sign("--limits", "newer.json", built="built").out
+    shown = sign("--limits", "newer.json", built="built")
+    assert "Limits      NEW, from newer.json\n  can0 100: 10.0 ms to 8.5 ms\n" in shown.out
+    assert "learned the old one" not in shown.err  # `protocols` learns no period
     approved(f'{HORN}\n{DOOR}\nsignature "third" {{ class = spoof, id = 3 }}')
     monkeypatch.setattr(Fleet, "releases", lambda *_: [])
     out = sign(built="built").out

@@ -180,7 +180,7 @@ def test_a_pack_from_a_file(run, command, tmp_path):
     assert "matches horn" in live.out
 
     path.write_bytes(path.read_bytes()[:-1])
-    assert "the pack is refused" in run(None, drive(HORN_ID), "--pack", path, status=2).err
+    assert f"{path}: the pack is refused" in run(None, drive(HORN_ID), "--pack", path, status=2).err
 
 
 def test_options_that_do_not_go_together(run, offline, state):

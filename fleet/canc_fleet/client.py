@@ -18,7 +18,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, read_within
-from canc_runtime.text import decode
+from canc_runtime.text import decode, printable
 
 MAX_REPLY_BYTES = 16 << 20
 TIMEOUT_SECONDS = 30.0
@@ -43,11 +43,6 @@ class Unavailable(FleetError):
     def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
         super().__init__(message, status)
         self.retry_after = retry_after
-
-
-def printable(text: str) -> str:
-    """One line that cannot steer a terminal emulator: control and direction codes become their escapes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def read_token(path: StrPath) -> str:

@@ -10,9 +10,10 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from canc_fleet import messages as m
-from canc_fleet.client import Client, FleetError, Unavailable, printable
+from canc_fleet.client import Client, FleetError, Unavailable
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, create_file
+from canc_runtime.text import printable
 
 MAX_PAGES = 2000
 _MOST_WAITS, _LONGEST_WAIT_SECONDS = 5, 10

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from typing import Any
 
@@ -61,8 +62,28 @@ def scheduled(packs: Packs | None) -> list[tuple[float, bytes]]:
     return [(-math.inf, _content(source)) for source in sources]
 
 
+class _PackFile(bytes):
+    """A pack that knows its file, for a refusal to name."""
+
+    path: StrPath
+
+
 def _content(source: PackSource) -> bytes:
-    return bytes(source) if isinstance(source, bytes | bytearray) else read_pack_file(source)
+    if isinstance(source, bytes | bytearray):
+        return bytes(source)
+    content = _PackFile(read_pack_file(source))
+    content.path = source
+    return content
+
+
+@contextmanager
+def _naming(data: bytes) -> Iterator[None]:
+    try:
+        yield
+    except PackError as error:
+        if isinstance(data, _PackFile):
+            error.args = (f"{data.path}: {error}",)
+        raise
 
 
 class Loader:
@@ -74,16 +95,18 @@ class Loader:
         self.loaded: list[Pack] = []  # an event's `limit` counts these from 1
 
     def check(self, data: bytes) -> Pack:
-        self._call("canc_replay_check", data)
-        return peek_pack(data)
+        with _naming(data):
+            self._call("canc_replay_check", data)
+            return peek_pack(data)
 
     def load(self, data: bytes) -> Pack:
-        try:
-            pack = peek_pack(data)  # first, as the device skips the notes and would take a pack that cannot be named
-        except PackError:
-            self._call("canc_replay_check", data)
-            raise
-        self._call("canc_replay_load", data)
+        with _naming(data):
+            try:
+                pack = peek_pack(data)  # first, as the device skips the notes and would take one that cannot be named
+            except PackError:
+                self._call("canc_replay_check", data)
+                raise
+            self._call("canc_replay_load", data)
         self.loaded.append(pack)
         return pack
 

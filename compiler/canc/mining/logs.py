@@ -16,8 +16,7 @@ from canc.mining.results import Mined, Refusal
 from canc.mining.selection import Miner, Witness
 from canc.mining.traffic import Log, Logs, Vehicle
 from canc.operators.sources import class_name
-from canc.signatures.model import Signature
-from canc.signatures.reader import MAX_NAME
+from canc.signatures.model import MAX_NAME, Signature
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note

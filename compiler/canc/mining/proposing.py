@@ -14,8 +14,9 @@ from canc.mining.reference import RATE_WINDOW_US, Message, Reference, recent_cou
 from canc.mining.traffic import Vehicle, steady_times
 from canc.payload.fields import Payloads
 from canc.signatures.model import Pattern, Signature
+from canc.signatures.writer import whole_id
 from canc_runtime.errors import CancError
-from canc_runtime.frames import ERROR, MAX_EXTENDED_ID, MAX_STANDARD_ID, REMOTE, Frames, format_id, split_stream
+from canc_runtime.frames import ERROR, MAX_EXTENDED_ID, REMOTE, Frames, format_id, split_stream
 
 MARGIN, MIN_FRAMES = 3, 5
 WELL_KNOWN_FRAMES = 50  # fewer say little about an ID's payloads
@@ -60,7 +61,7 @@ class Proposal:
     @property
     def subject(self) -> str:
         pattern = self.pattern
-        whole = pattern.id_mask == _whole_id(bool(pattern.extended))
+        whole = pattern.id_mask == whole_id(bool(pattern.extended))
         where = format_id(pattern.id, bool(pattern.extended)) if whole else "many IDs"
         return f"{where} {'rate' if self.more_than else pattern.payload.upper() or f'length {pattern.length}'}"
 
@@ -145,7 +146,7 @@ class Proposer:
         spread = np.bincount(pairs >> 32)
         for number in np.argsort(-spread, kind="stable")[: min(np.count_nonzero(spread >= _SPREAD_IDS), _MOST_SPREAD)]:
             ids = pairs[pairs >> 32 == number] & MAX_EXTENDED_ID
-            shared = _whole_id(extended) & ~int(np.bitwise_or.reduce(ids ^ ids[0])) if len(ids) >= _MASKED_IDS else 0
+            shared = whole_id(extended) & ~int(np.bitwise_or.reduce(ids ^ ids[0])) if len(ids) >= _MASKED_IDS else 0
             part = best_window(Masked(payloads[number], np.full(length, 0xFF, np.uint8)), None)
             pattern = self._pattern(stream, part, length).model_copy(
                 update={"id": int(ids[0]) & shared, "id_mask": shared}
@@ -166,7 +167,7 @@ class Proposer:
         return Pattern(
             bus=self._vehicle.bus_name(bus),
             id=id,
-            id_mask=_whole_id(extended),
+            id_mask=whole_id(extended),
             extended=extended,
             remote=False if part else None,
             length=length,
@@ -178,10 +179,6 @@ class Proposer:
 
 def _distance_text(distance: int) -> str:
     return f"the payload has a margin of {distance} bits over attack-free ones"
-
-
-def _whole_id(extended: bool) -> int:
-    return MAX_EXTENDED_ID if extended else MAX_STANDARD_ID
 
 
 def thinned(rows: NDArray[np.intp], most: int = _MOST_STUDIED) -> NDArray[np.intp]:

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.mining.traffic import Log, steady_times
+from canc.mining.traffic import NO_NORMAL_FRAMES, Log, steady_times
 from canc.payload.fields import Payloads
 from canc.payload.layout import find_layout
 from canc.signatures.model import Pattern
@@ -86,7 +86,7 @@ class Reference:
             for chunk in log.clean_chunks():
                 tail = self._add(chunk, tail)
         if not self.frames:
-            raise CancError("there is no attack-free frame to try signatures on; name at least one attack-free log")
+            raise CancError(NO_NORMAL_FRAMES)
 
     def _add(self, chunk: Frames, tail: Frames | None) -> Frames:
         """Returns the last window, as a burst may go on in the next chunk."""

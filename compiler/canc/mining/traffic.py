@@ -21,6 +21,8 @@ from canc_runtime.manifest import read_manifest
 
 Logs = StrPath | Frames | Iterable[StrPath | Frames]
 
+NO_NORMAL_FRAMES = "there is no attack-free frame to try signatures on; name at least one attack-free log"
+
 
 class Vehicle:
     """How channels become buses. Buses are a detector's, so without an artifact all channels count as one."""

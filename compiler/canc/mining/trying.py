@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from canc.mining.matcher import Matcher
-from canc.mining.traffic import Log, Logs, Vehicle, steady_times
+from canc.mining.traffic import NO_NORMAL_FRAMES, Log, Logs, Vehicle, steady_times
 from canc.signatures.model import Signature
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
@@ -75,7 +75,7 @@ def run_trial(signatures: Sequence[Signature], logs: Sequence[Log], buses: Seque
                 for winner, first in zip(*np.unique(winners[rows], return_index=True), strict=True):
                     firsts.setdefault(int(winner), (log.name, int(chunk.time_us[rows[first]]) / SECOND))
         if not frames:
-            raise CancError("there is no attack-free frame to try signatures on; name at least one attack-free log")
+            raise CancError(NO_NORMAL_FRAMES)
         if not firsts:
             return Trial(frames, micros / SECOND, dict(sorted(matches.items()))), matcher
         for winner, where in firsts.items():

@@ -20,7 +20,7 @@ def choose_signatures(stage: Signatures, live: Given, shadow: Given, drop: Itera
     """The built-in ones that are kept, then the live ones, then those on trial. A repeat counts once."""
     chosen = {signature.name: signature for signature in _kept(stage.signatures, drop)}
     built_in = set(chosen)
-    for signature in [*_read(live), *(each.model_copy(update={"shadow": True}) for each in _read(shadow))]:
+    for signature in [*_read(live), *(each.with_shadow(True) for each in _read(shadow))]:
         if chosen.setdefault(signature.name, signature) != signature:
             remedy = "rename it, or drop the built-in one with --drop" if signature.name in built_in else "rename one"
             raise CancError(f"two different signatures are called `{signature.name}`; {remedy}")

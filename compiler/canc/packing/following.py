@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from canc_runtime.errors import CancError, Note
-from canc_runtime.packs import Endorsement, Pack, SectionType
+from canc_runtime.packs import Endorsement, Pack
 
 
 def key_changes(last: Pack | None, signer: Endorsement) -> Iterator[str]:
@@ -26,13 +26,9 @@ def note_removed(last: Pack, names: Iterable[str]) -> None:
 
 def check_follows(last: Pack, pack: Pack, last_file: object) -> None:
     """For a pack that may have been drafted without `last`. Limits that are restored on purpose have a section too."""
-    if pack.layout == last.layout and _limited(last) - _limited(pack):
+    if pack.layout == last.layout and last.limits.keys() - pack.limits.keys():
         raise CancError(
             f"this pack would drop the limits in {last_file}; make it again with --after {last_file} to keep them, "
             "or with --limits and the artifact for the built-in ones"
         )
     note_removed(last, (named.name for named in pack.notes))
-
-
-def _limited(pack: Pack) -> set[int]:
-    return {section.stage for section in pack.sections if section.type == SectionType.LIMITS}

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from canc.packing.periods import is_retimed
 from canc.packing.recipient import Recipient
 from canc.profile.model import Message, Profile
-from canc.profile.section import encode_limits, periods_in
+from canc.profile.section import encode_limits
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, read_within
 from canc_runtime.manifest import read_manifest
@@ -21,13 +22,12 @@ Newer = StrPath | Mapping[str, StrPath] | None
 
 _MOST_BYTES = 16 << 20
 _MOST_LISTED = 8
-_NEW_PERIOD = 0.1  # a smaller change is only another measurement of the same one
 
 
 def limit_sections(recipient: Recipient, newer: Newer, last: Pack | None) -> list[Section]:
     """A pack is the whole state, so the limits in the last one are carried on, unless newer ones replace them."""
     sources, sections = _sources(recipient, newer), []
-    earlier = {s.stage: s for s in (last.sections if last else ()) if s.type == SectionType.LIMITS}
+    earlier = last.limits if last else {}
     if last and earlier and last.layout != recipient.updates["layout"]:
         _note("the last pack's limits are for another layout, and are left out")
         earlier = {}
@@ -39,24 +39,6 @@ def limit_sections(recipient: Recipient, newer: Newer, last: Pack | None) -> lis
             _note(f"`{stage}` keeps the last pack's limits; for the built-in ones, give --limits {recipient.folder}")
             sections.append(earlier[number])
     return sections
-
-
-def new_periods(recipient: Recipient, pack: Pack) -> list[dict[str, object]]:
-    """Where a pack of the recipient's layout departs from the built-in periods. 0 stands for event-driven."""
-    found: list[dict[str, object]] = []
-    for section in (section for section in pack.sections if section.type == SectionType.LIMITS):
-        stage = recipient.manifest["stages"][section.stage]
-        periods = periods_in(section.data, len(recipient.manifest["buses"]))
-        found += [
-            {"stage": stage, "bus": old.bus, "id": old.id, "built_in_us": old.period, "period_us": period}
-            for old, period in zip(recipient.profile(stage).messages, periods, strict=True)
-            if _is_retimed(old, period)
-        ]
-    return found
-
-
-def _is_retimed(old: Message, period: int) -> bool:
-    return abs(period - old.period) > _NEW_PERIOD * old.period
 
 
 def _sources(recipient: Recipient, newer: Newer) -> Mapping[str, StrPath]:
@@ -90,11 +72,10 @@ def _encode(recipient: Recipient, stage: str, source: Path) -> bytes:
     guarded = [_guards_hold(old, new) for old, new in pairs]
     if unguarded := [old for old, holds in zip(built.messages, guarded, strict=True) if not holds]:
         _note(f"{source} has another counter, checksum or multiplexer for {_listed(unguarded)}, so those checks go off")
-    retimed = [old for old, new in pairs if _is_retimed(old, new.period)]
-    others = set(recipient.manifest["stages"]) - {recipient.updates["stage"], *recipient.updates["limits"]}
-    if retimed and others:
+    retimed = [old for old, new in pairs if is_retimed(old.period, new.period)]
+    if retimed and (others := recipient.stages_resting_on(stage)):
         _note(
-            f"the period of {_listed(retimed)} changes, and {', '.join(sorted(others))} learned the old one; "
+            f"the period of {_listed(retimed)} changes, and {', '.join(others)} learned the old one; "
             "run the pack over a log of the new release before you ship it"
         )
     try:

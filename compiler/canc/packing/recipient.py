@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 
 from canc.profile.model import Profile
@@ -26,6 +27,14 @@ class Recipient:
 
     def profile(self, stage: str) -> Profile:
         return Profile.model_validate_json(self._learned(stage))
+
+    def stages_resting_on(self, profile: str) -> list[str]:
+        """Those that may have learned its periods, and that no pack retrains: models, and rules that name it."""
+        return [
+            stage
+            for stage in self.manifest["stages"]
+            if stage in self.manifest["models"] or json.loads(self._learned(stage)).get("profile") == profile
+        ]
 
     def stage_number(self, stage: str) -> int:
         return self.manifest["stages"].index(stage)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from canc.packing.limits import new_periods
+from canc.packing.periods import change_line, period_changes
 from canc.packing.recipient import Recipient
 from canc.packing.signing import peek_draft
 from canc_runtime.files import StrPath
-from canc_runtime.packs import PackError, SectionType, fingerprint, peek_pack
+from canc_runtime.packs import PackError, fingerprint, peek_pack
+from canc_runtime.text import printable
 
 _STATES = {
     "unsigned": "not signed yet",
@@ -29,7 +30,6 @@ def describe(data: bytes, artifact: StrPath | None = None, *, unsigned: bool = F
         pack, state = (recipient.try_loading(data), "verified") if recipient else (peek_pack(data), "unverified")
     roots, stages = (recipient.roots, recipient.manifest["stages"]) if recipient else ([], [])
     key = pack.endorsement.key if pack.rank.epoch else dict(enumerate(roots)).get(pack.rank.root)
-    limits = [section.stage for section in pack.sections if section.type == SectionType.LIMITS]
     return {
         "state": state,
         "bytes": len(data),
@@ -37,8 +37,8 @@ def describe(data: bytes, artifact: StrPath | None = None, *, unsigned: bool = F
         "layout": pack.layout,
         **pack.rank._asdict(),
         "key": fingerprint(key) if key else None,
-        "limits": [dict(enumerate(stages)).get(number, f"stage {number}") for number in limits],
-        "periods": new_periods(recipient, pack) if recipient else [],
+        "limits": [dict(enumerate(stages)).get(number, f"stage {number}") for number in pack.limits],
+        "periods": list(period_changes(recipient, {}, pack.limits)) if recipient else [],
         "signatures": [{"name": s.name, "class": s.attack_class, "shadow": s.shadow} for s in pack.notes],
     }
 
@@ -54,18 +54,11 @@ def summary(described: dict[str, Any]) -> str:
         "Limits": f"new for {', '.join(described['limits'])}" if described["limits"] else "built in",
     }
     lines = [f"{label:<12}{value}" for label, value in rows.items()]
-    lines += [
-        f"  {p['bus']} {p['id']}: {_period(p['built_in_us'])} to {_period(p['period_us'])}"
-        for p in described["periods"]
-    ]
+    lines += map(change_line, described["periods"])
     lines.append(f"{'Signatures':<12}{len(signatures)}")
     lines += [f"  {s['name']} ({s['class']}{', shadow' if s['shadow'] else ''})" for s in signatures]
     # Anyone can write an unverified pack's names, and a terminal obeys control characters.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
-
-
-def _period(microseconds: int) -> str:
-    return f"{microseconds / 1000:,.1f} ms" if microseconds else "event-driven"
+    return "\n".join(map(printable, lines))
 
 
 def _is_draft(data: bytes) -> bool:

@@ -46,7 +46,7 @@ def signature_of(candidate: Candidate) -> Signature:
     if len(signatures) != 1:
         number = candidate.number
         raise CancError(f"candidate #{number} is not one valid signature; run `canc fleet retire {number}`")
-    return signatures[0].model_copy(update={"shadow": candidate.state == "shadow"})
+    return signatures[0].with_shadow(candidate.state == "shadow")
 
 
 def held_candidates(fleet: Fleet, variant: str) -> list[tuple[Candidate, Signature]]:
@@ -81,7 +81,7 @@ def mine(fleet: Fleet, artifact: StrPath, normal: Logs, *, days: float = DAYS, *
     proposer = _Proposer(fleet, variant, built_in)
     rejected = [signature for candidate, signature in proposer.held if candidate.state == "rejected"]
     approved = [signature for candidate, signature in proposer.held if candidate.state in ("live", "shadow")]
-    known = [signature.model_copy(update={"shadow": False}) for signature in built_in + approved]
+    known = [signature.with_shadow(False) for signature in built_in + approved]
     revoked = {terminal.name for terminal in fleet.terminals(variant) if terminal.revoked}
     reports = fleet.reports(variant, "alarm", since=int(max(0, time.time() - days * 86400)))
     mined = mine_reports(

@@ -18,7 +18,7 @@ from canc_fleet.messages import Release
 from canc_fleet.operator import Fleet, checked_name
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, replacing
-from canc_runtime.packs import Pack, PackError, read_pack, read_pack_file
+from canc_runtime.packs import Pack, PackError, read_pack_file, verifies
 
 
 class Verified(NamedTuple):
@@ -93,7 +93,7 @@ def publish(
         held = fleet.keys(variant)
         if held != keys and (replace_keys or held == keys[: len(held)]):
             fleet.set_keys(variant, keys)
-        elif not _verifies(data, held):
+        elif not verifies(data, held):
             raise CancError(
                 f"the server has other keys for {variant}; {again} with --replace-keys withdraws their releases"
             )
@@ -102,14 +102,6 @@ def publish(
         if error.status in (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY):  # sending it again cannot help
             raise
         raise type(error)(f"{error}; the pack is kept, and {again} sends it again", error.status) from None
-
-
-def _verifies(data: bytes, keys: list[str]) -> bool:
-    try:
-        read_pack(data, keys)
-    except (PackError, ValueError):
-        return False
-    return True
 
 
 def _highest(packs: Iterable[Verified]) -> Verified | None:

@@ -13,6 +13,7 @@ from canc.packing.choosing import choose_signatures
 from canc.packing.endorsing import authority
 from canc.packing.following import key_changes
 from canc.packing.limits import Newer, limit_sections
+from canc.packing.periods import change_line, period_changes
 from canc.packing.ranking import next_counter
 from canc.packing.recipient import Recipient
 from canc.packing.signing import Contents, draft_pack, pack
@@ -21,11 +22,11 @@ from canc.releasing.publishing import Archive, Earlier, earlier_releases
 from canc.signatures.model import Signature
 from canc.signatures.table import encode_table
 from canc.signatures.writer import format_signature
-from canc_fleet.client import printable
 from canc_fleet.operator import Fleet
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
 from canc_runtime.packs import Pack, Passphrase, Section, SectionType, fingerprint
+from canc_runtime.text import printable
 
 if TYPE_CHECKING:
     from canc.mining.traffic import Logs
@@ -106,7 +107,7 @@ class Review:
             f"in {patterns} of {updates['capacity']} patterns"
         )
         yield from (f"  {line}" for line in list(self._changes()) or ["no change"])
-        yield f"Limits      {self._limits()}"
+        yield from self._limits()
         trial = str(self.trial or "NOT TRIED on attack-free logs").split("\n")
         yield from (f"{'' if at else 'Trial':12}{line}" for at, line in enumerate(trial))
         if self.left_out:
@@ -128,13 +129,15 @@ class Review:
         if [name for name in was if name in now] != [name for name in now if name in was]:
             yield f"The order changes, and the first to match wins: {', '.join(now)}"
 
-    def _limits(self) -> str:
-        last = self.earlier.last
-        was = [section for section in (last.pack.sections if last else ()) if section.type == SectionType.LIMITS]
-        if self.limits == was:
-            return "as in the last release" if was else "built in"
+    def _limits(self) -> Iterator[str]:
+        was = self.earlier.last.pack.limits if self.earlier.last else {}
+        now = {section.stage: section for section in self.limits}
+        if now == was:
+            yield f"Limits      {'as in the last release' if was else 'built in'}"
+            return
         sources = self.newer.values() if isinstance(self.newer, dict) else [self.newer]
-        return f"NEW, from {', '.join(map(str, sources))}"
+        yield f"Limits      NEW, from {', '.join(map(str, sources))}"
+        yield from map(change_line, period_changes(self.recipient, was, now))
 
 
 def review(
@@ -190,5 +193,5 @@ def _table_of(last: Pack, fleet: Fleet, recipient: Recipient) -> list[Signature]
 
 
 def _shown(signature: Signature) -> str:
-    plain = signature.model_copy(update={"shadow": False})
-    return f"{'shadow' if signature.shadow else 'live':6}  {format_signature(plain).removeprefix('signature ')}"
+    text = format_signature(signature.with_shadow(False)).removeprefix("signature ")
+    return f"{'shadow' if signature.shadow else 'live':6}  {text}"

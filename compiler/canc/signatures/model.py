@@ -38,6 +38,9 @@ class Signature(BaseModel):
     within_us: int | None
     shadow: bool = False  # on trial: a match is reported, and changes no verdict
 
+    def with_shadow(self, shadow: bool) -> Signature:
+        return self.model_copy(update={"shadow": shadow})
+
 
 class Signatures(Learned):
     capacity: int

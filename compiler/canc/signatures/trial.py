@@ -15,9 +15,7 @@ from canc.traffic.capture import Capture
 
 def trial_detector(stage: Signatures, buses: Sequence[str]) -> Detector:
     """Its trace is 1 + the place of the signature that wins each frame, or 0. Shadow signatures run as live ones."""
-    live = stage.model_copy(
-        update={"signatures": [each.model_copy(update={"shadow": False}) for each in stage.signatures]}
-    )
+    live = stage.model_copy(update={"signatures": [each.with_shadow(False) for each in stage.signatures]})
     return Detector(tuple(buses), {"trial": live}, trace=[Column("signature", "(float)trial_finding.alert.detail")])
 
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from canc.language.checker import SpecError
-from canc.signatures.model import Pattern, Signature
-from canc.signatures.reader import FORMAT_VERSION, MAX_BYTES, MAX_NAME, parse_signatures, read_signatures
+from canc.signatures.model import MAX_NAME, Pattern, Signature
+from canc.signatures.reader import FORMAT_VERSION, MAX_BYTES, parse_signatures, read_signature_file, read_signatures
 from canc_runtime.errors import CancError
-from canc_runtime.files import make_parent, read_within, replacing
+from canc_runtime.files import make_parent, replacing
 from canc_runtime.frames import MAX_EXTENDED_ID, MAX_STANDARD_ID, format_id
 from canc_runtime.text import decode, encoding_of
 from canspec.syntax import quote
@@ -84,8 +84,13 @@ def unused_name(wanted: str, taken: Collection[str]) -> str:
     return next(name for name in names if name not in taken)
 
 
+def whole_id(extended: bool) -> int:
+    """The mask of a pattern that takes one ID."""
+    return MAX_EXTENDED_ID if extended else MAX_STANDARD_ID
+
+
 def _content(path: Path) -> bytes:
-    data = read_within(path, MAX_BYTES, "the limit for a signature file") if path.is_file() else b""
+    data = read_signature_file(path) if path.is_file() else b""
     return data if decode(data).strip() else b""
 
 
@@ -103,7 +108,7 @@ def _settings(pattern: Pattern) -> list[str]:
     if pattern.id_mask:
         wide = bool(pattern.extended)
         settings.append(f"id = 0x{format_id(pattern.id, wide)}")
-        masked = pattern.id_mask != (MAX_EXTENDED_ID if wide else MAX_STANDARD_ID)
+        masked = pattern.id_mask != whole_id(wide)
         settings += [f"id_mask = 0x{format_id(pattern.id_mask, wide)}"] * masked
         implied = max(pattern.id, pattern.id_mask * masked) > MAX_STANDARD_ID
     if pattern.extended is not None and pattern.extended != implied:

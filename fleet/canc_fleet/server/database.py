@@ -22,6 +22,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, m
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from canc_runtime.errors import CancError, Note
+from canc_runtime.extras import require
 from canc_runtime.files import make_parent
 
 VERSION_TABLE = "canc_fleet_version"
@@ -197,14 +198,13 @@ def _engine(url: URL) -> Engine:
     backend = url.get_backend_name()
     arguments: dict[str, object] = {"timeout": _WAIT_SECONDS}
     if backend == "postgresql":
+        require("postgresql")
         arguments = {"connect_timeout": url.query.get("connect_timeout", _WAIT_SECONDS), "client_encoding": "utf8"}
     try:
         # Reads then take one round trip, and `transaction` says BEGIN itself, which sqlite3 omits before DDL.
         engine = create_engine(
             url, isolation_level="AUTOCOMMIT", pool_size=_READERS + 2, connect_args=arguments, hide_parameters=True
         )
-    except ImportError:
-        raise CancError("PostgreSQL needs a driver; run: pip install 'canc[postgresql]'") from None
     except ArgumentError:
         raise CancError("the hosts or ports in the database's URL are malformed") from None
 

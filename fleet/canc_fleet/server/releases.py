@@ -12,7 +12,7 @@ from sqlalchemy import bindparam, func, select
 from canc_fleet import messages
 from canc_fleet.server.calls import AnyRow, Call, Query, Refusal
 from canc_fleet.server.tables import releases, terminals, variants
-from canc_runtime.packs import Pack, PackError, Rank, SectionType, fingerprint, read_pack
+from canc_runtime.packs import Pack, PackError, Rank, SectionType, fingerprint, read_pack, verifies
 
 Ranks = dict[tuple[str, str], dict[messages.Rank, int]]  # the releases' numbers, by variant and layout
 
@@ -88,18 +88,10 @@ def set_keys(call: Call, new: messages.VariantKeys, variant: str) -> messages.Va
             variants.update().where(variants.c.name == variant).values(root_keys=" ".join(new.keys))
         )
         for number in call.connection.scalars(select(releases.c.number).where(releases.c.variant == variant)).all():
-            withdrawn = not _verifies(get_pack(call, number), new.keys)
+            withdrawn = not verifies(get_pack(call, number), new.keys)
             call.connection.execute(releases.update().where(releases.c.number == number).values(withdrawn=withdrawn))
         call.record("set keys", f"variant {variant}", " ".join(fingerprint(bytes.fromhex(key)) for key in new.keys))
     return get_variant(call, variant)
-
-
-def _verifies(data: bytes, keys: list[str]) -> bool:
-    try:
-        read_pack(data, keys)
-    except PackError:
-        return False
-    return True
 
 
 def _checked(data: bytes, variant: messages.Variant) -> tuple[Pack, list[messages.ReleasedSignature]]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from canc_fleet import messages
-from canc_fleet.client import Client, FleetError, printable
+from canc_fleet.client import Client, FleetError
 from canc_fleet.terminal.errand import Errand
 from canc_fleet.terminal.evidence import Evidence, is_reported
 from canc_fleet.terminal.folder import occupied
@@ -27,6 +27,7 @@ from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.packs import Rank
 from canc_runtime.replay import Modes, Replay, Result
+from canc_runtime.text import printable
 
 if TYPE_CHECKING:
     from canc_runtime.live.listener import Listener, Update

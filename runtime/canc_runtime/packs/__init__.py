@@ -21,6 +21,7 @@ from canc_runtime.packs.format import (
     peek_pack,
     read_pack,
     read_pack_file,
+    verifies,
 )
 from canc_runtime.packs.keys import (
     KEY_BYTES,
@@ -64,6 +65,7 @@ __all__ = [
     "read_private_key",
     "read_public_key",
     "read_signature",
+    "verifies",
     "verify",
     "write_key_pair",
 ]

@@ -96,6 +96,11 @@ class Pack:
     sections: tuple[Section, ...]
     endorsement: Endorsement
 
+    @property
+    def limits(self) -> dict[int, Section]:
+        """By the number of their stage."""
+        return {section.stage: section for section in self.sections if section.type == SectionType.LIMITS}
+
 
 def bytes_to_endorse(root: int, epoch: int, key: bytes) -> bytes:
     return _ENDORSEMENT_TAG + _SIGNER.pack(VERSION, root, 0, epoch, key)
@@ -134,6 +139,14 @@ def read_pack(data: bytes, keys: Sequence[bytes | str]) -> Pack:
         return _parse(data, endorsement)
     except PackError as error:
         raise PackError(f"the pack is refused: {error}") from None
+
+
+def verifies(data: bytes, keys: Sequence[bytes | str]) -> bool:
+    try:
+        read_pack(data, keys)
+    except (PackError, ValueError):  # a key from a server may not be hex
+        return False
+    return True
 
 
 def peek_pack(data: bytes) -> Pack:

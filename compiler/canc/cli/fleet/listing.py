@@ -13,7 +13,7 @@ from canc.cli.fleet.options import add_server, connect, headline, say
 from canc_runtime.errors import CancError
 
 if TYPE_CHECKING:
-    from canc_fleet.messages import Candidate, Rank
+    from canc_fleet.messages import Candidate
 
 NAME = "list"
 _REPORTS = 50
@@ -102,8 +102,10 @@ def _table(columns: dict[str, Callable[[Any], object]], items: Iterable[object])
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _rank(rank: Rank | None) -> str:
-    return ".".join(map(str, rank or "-"))
+def _rank(rank: tuple[int, int, int] | None) -> str:
+    from canc_runtime.packs import Rank
+
+    return str(Rank(*rank)) if rank else "-"
 
 
 def _moment(seconds: int | None) -> str:

@@ -51,7 +51,7 @@ def log_options(options: Namespace) -> dict[str, Any]:
 
 def say(*lines: object) -> None:
     """Print lines that may hold a server's or a terminal's text."""
-    from canc_fleet.client import printable
+    from canc_runtime.text import printable
 
     for line in lines:
         print(printable(str(line)), flush=True)

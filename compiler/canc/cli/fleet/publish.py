@@ -35,4 +35,6 @@ def execute(options: Namespace) -> None:
 
 
 def announce(release: Release) -> None:
-    say(f"Released {'.'.join(map(str, release.rank))} to {release.variant}: {release.size:,} bytes.")
+    from canc_runtime.packs import Rank
+
+    say(f"Released {Rank(*release.rank)} to {release.variant}: {release.size:,} bytes.")

@@ -6,10 +6,9 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
-from canc_runtime.errors import CancError
+from canc_runtime.extras import require
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,8 +43,7 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
 
 
 def execute(options: Namespace) -> None:
-    if not all(map(find_spec, ("alembic", "fastapi", "sqlalchemy", "uvicorn"))):
-        raise CancError("the server needs more libraries; run: pip install 'canc[fleet]'")
+    require("fleet")
     if options.reset_operator is None:
         _serve(options)
     else:
