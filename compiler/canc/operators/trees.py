@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import onnx
 
     from canc.export.graph import Graph
+    from canc.train.curves import Margins
     from canc.train.examples import Examples, Session
 
 _Trees = Annotated[int, Field(ge=1, le=5000)]
@@ -33,6 +34,7 @@ class Trained:
     model: Any  # the library's own
     predict: Predictor
     export: Callable[[str, str], onnx.NodeProto]  # from the names of the node's input and output
+    boosting: tuple[Margins, int] | None = None  # and its number of rounds
 
 
 class TreeLearner(Learner):
@@ -63,7 +65,11 @@ class Ensemble(TreeLearner):
         """Every class has rows."""
 
     def fit_rows(self, train: Examples, validation: Examples, graph: Graph, session: Session) -> Predictor:
+        from canc.train.curves import boosting_curve
+
         trained = self.train(train, session.seed)
+        if trained.boosting:
+            session.record(boosting_curve(*trained.boosting, train, validation))
         graph.add_node(trained.export)
         return trained.predict
 
@@ -93,7 +99,12 @@ class XGBoost(Ensemble):
             base_score=0.5,
             random_state=seed,
         ).fit(train.rows, train.labels, sample_weight=train.weights)
-        return Trained(model, model.predict_proba, functools.partial(export_xgboost, model.get_booster()))
+        booster = model.get_booster()
+
+        def margins(rows: Any, first: int, stop: int) -> Any:
+            return booster.inplace_predict(rows, iteration_range=(first, stop), predict_type="margin")
+
+        return Trained(model, model.predict_proba, functools.partial(export_xgboost, booster), (margins, self.rounds))
 
 
 class LightGBM(Ensemble):
@@ -144,7 +155,10 @@ class LightGBM(Ensemble):
             scores = np.asarray(model.predict(rows))
             return scores if classes > 2 else np.column_stack([1 - scores, scores])
 
-        return Trained(model, predict, functools.partial(export_lightgbm, model))
+        def margins(rows: Any, first: int, stop: int) -> Any:
+            return model.predict(rows, start_iteration=first, num_iteration=stop - first, raw_score=True)
+
+        return Trained(model, predict, functools.partial(export_lightgbm, model), (margins, model.current_iteration()))
 
 
 class Forest(Ensemble):
