@@ -31,6 +31,7 @@ __all__ = [
     "eval_tables",
     "explain",
     "finish_pack",
+    "fmt",
     "generate",
     "init",
     "init_example",
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from canc.diffing.difference import diff
     from canc.evaluate.evaluation import Evaluation, eval, eval_tables
     from canc.explaining import explain
+    from canc.formatting import fmt
     from canc.generating import generate
     from canc.inspection.report import inspect
     from canc.language.checker import SpecError, check

@@ -16,8 +16,10 @@ class Diagnostic:
     span: Span
     cause: str
     suggestion: str
+    elsewhere: tuple[str, str] | None = None  # the name and text of what `span` is in, if that is not the file
 
     def render(self, file: str, source: str) -> str:
+        file, source = self.elsewhere or (file, source)
         span, lines = self.span, source.split("\n")
         line = lines[min(span.line, len(lines)) - 1].replace("\t", " ")
         end = span.end_column if span.end_line == span.line else len(line) + 1

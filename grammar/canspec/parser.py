@@ -58,6 +58,22 @@ def parse(source: str) -> tuple[syntax.Document, list[Diagnostic]]:
     return syntax.Document(tuple(item for item in items if item), names), diagnostics
 
 
+def parse_value(text: str) -> syntax.Value | Diagnostic:
+    """Exactly one value on one line, with nothing that could reach past it into the text that it is put in."""
+    for column, character in enumerate(text, 1):
+        if not character.isprintable():
+            return Diagnostic(Span(1, column, 1, column + 1), f"a value cannot hold {character!r}", "remove it")
+    *tokens, end = _grammar().lex(text + "\n", dont_ignore=True)
+    if comment := next((token for token in tokens if token.type == "COMMENT"), None):
+        return Diagnostic(_span(comment), "a value cannot hold a comment", "put a `#` that belongs to it in quotes")
+    end = Token(end.type, end, line=1, column=len(text) + 1, end_line=1, end_column=len(text) + 2)
+    line = [*(_without_case(token) for token in tokens if token.type != "SPACE"), end]
+    head = [Token.new_borrow_pos(kind, "", line[0]) for kind in ("NAME", "NAME", "EQUAL")]
+    parser = _grammar().parse_interactive()
+    mistake = _bracket_mistake(line) or _feed(parser, head + line)
+    return mistake or _TreeBuilder().transform(parser.feed_eof())[0].value
+
+
 def lexemes(source: str) -> Iterator[str]:
     """Every token, comment and line feed, as it is written."""
     return (str(token) for token in _grammar().lex(source, dont_ignore=True) if token.type != "SPACE")
@@ -81,9 +97,7 @@ def logical_lines(source: str) -> Iterator[list[Token]]:
     """Lines with their continuations joined, each ending in its newline."""
     physical: list[list[Token]] = [[]]
     for token in _grammar().lex(source + "\n"):
-        if token.type == "NAME":  # letter case does not matter
-            token = token.update("IF" if token.lower() == "if" else "NAME", token.lower())
-        physical[-1].append(token)
+        physical[-1].append(_without_case(token))
         if token.type == "_NEWLINE":
             physical.append([])
     line: list[Token] = []
@@ -100,6 +114,10 @@ def logical_lines(source: str) -> Iterator[list[Token]]:
         depth += sum((token.type in _CLOSERS) - (token.type in _CLOSERS.values()) for token in tokens)
     if line:
         yield line
+
+
+def _without_case(token: Token) -> Token:
+    return token.update("IF" if token.lower() == "if" else "NAME", token.lower()) if token.type == "NAME" else token
 
 
 def _starts_item(line: list[Token]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass, replace
 from typing import Any
@@ -17,6 +18,21 @@ Replacements = Mapping[Span, syntax.Value]
 
 class Computed(syntax.Number):
     """A number that is not in the text. Its span is where a mistake in it should be shown."""
+
+
+class Positions:
+    """Converts between spans and offsets into a text, whatever its line endings."""
+
+    def __init__(self, source: str) -> None:
+        self._line_starts = [0, *(ending.end() for ending in re.finditer(r"\r\n?|\n", source))]
+
+    def offsets(self, span: Span) -> tuple[int, int]:
+        starts = self._line_starts
+        return starts[span.line - 1] + span.column - 1, starts[span.end_line - 1] + span.end_column - 1
+
+    def span(self, start: int, end: int) -> Span:
+        line, end_line = (bisect_right(self._line_starts, offset) for offset in (start, end))
+        return Span(line, start - self._line_starts[line - 1] + 1, end_line, end - self._line_starts[end_line - 1] + 1)
 
 
 def children(node: object) -> Iterator[Any]:
@@ -48,10 +64,7 @@ def rewrite_tree(node: Any, replacements: Replacements) -> Any:
 
 def rewrite_text(source: str, replacements: Replacements) -> str:
     """Everything else stays as it is, whatever its line endings."""
-    line_starts = [0, *(ending.end() for ending in re.finditer(r"\r\n?|\n", source))]
-
-    def offsets(span: Span) -> tuple[int, int]:
-        return line_starts[span.line - 1] + span.column - 1, line_starts[span.end_line - 1] + span.end_column - 1
+    offsets = Positions(source).offsets
 
     def between(start: int, end: int) -> str:
         pieces = []

@@ -17,7 +17,7 @@ from canc_runtime.errors import CancError, Note
 
 _GROUPS = {
     "Logs": ("inspect", "convert", "simulate", "inject", "generate"),
-    "Specs": ("init", "check", "tune"),
+    "Specs": ("init", "check", "fmt", "tune"),
     "Building": ("build", "compile", "targets"),
     "Running and measuring": ("run", "explain", "eval", "test", "diff"),
     "Updates and fleets": ("signatures", "keygen", "pack", "fleet", "terminal"),

@@ -15,8 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
+    spec = canc.check(options.spec, dict(options.set))
     with shown_progress(options.quiet) as progress:
         result = canc.build_until(
-            options.stop_at, options.spec, options.target, options.output, progress=progress, cache=options.cache
+            options.stop_at, spec, options.target, options.output, progress=progress, cache=options.cache
         )
     print(summarise(result) if options.stop_at == PHASES[-1] else result)

@@ -1,15 +1,15 @@
 """Find every mistake in a spec, without training."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import canc
+from canc.cli.options import add_spec
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("spec", type=Path)
+    add_spec(parser)
 
 
 def execute(options: Namespace) -> None:
-    canc.check(options.spec)
+    canc.check(options.spec, dict(options.set))
     print(f"{options.spec}: no mistakes")

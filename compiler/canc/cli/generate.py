@@ -5,11 +5,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_cache_and_quiet, shown_progress
+from canc.cli.options import add_cache_and_quiet, add_spec, shown_progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("spec", type=Path)
+    add_spec(parser)
     parser.add_argument("name", help="a generator in the spec")
     parser.add_argument("--output", "-o", type=Path, metavar="LOG", help="its ending picks the format")
     parser.add_argument("--seed", type=int, help="default: the spec's")
@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> None:
     with shown_progress(options.quiet) as progress:
         generated = canc.generate(
-            options.spec,
+            canc.check(options.spec, dict(options.set)),
             options.name,
             options.output,
             seed=options.seed,

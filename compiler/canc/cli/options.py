@@ -26,8 +26,27 @@ def add_output(parser: ArgumentParser) -> None:
     parser.add_argument("--output", "-o", type=Path, metavar="DIR", help="default: build/NAME-TARGET")
 
 
-def add_training(parser: ArgumentParser) -> None:
+def add_spec(parser: ArgumentParser) -> None:
     parser.add_argument("spec", type=Path)
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        type=_override,
+        metavar="NAME=VALUE",
+        help="override a setting or an argument for this run, such as trees.depth=4",
+    )
+
+
+def _override(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name.strip() or not value.strip():
+        raise ArgumentTypeError("write NAME=VALUE, such as alarm.false_alarms=2/h")
+    return name.strip(), value
+
+
+def add_training(parser: ArgumentParser) -> None:
+    add_spec(parser)
     add_target(parser)
     add_cache_and_quiet(parser)
 

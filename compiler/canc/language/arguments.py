@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
 from canc.language.types import Type
+from canspec import syntax
 from canspec.diagnostics import suggest
 
 
@@ -94,6 +95,7 @@ BIT_RATE = Dimension("a bit rate", {"bit/s": 1, "kbit/s": 1e3, "Mbit/s": 1e6}, "
 COUNT = Dimension("a count", {"": 1}, "5_000")
 DIMENSIONS = (SIZE, DURATION, RATE, SHARE, FREQUENCY, BIT_RATE)
 UNITS = tuple(unit for dimension in DIMENSIONS for unit in dimension.units if unit)
+_SPELLINGS = {unit.lower(): unit for unit in UNITS}
 
 Bytes = Annotated[int, BeforeValidator(SIZE), Field(gt=0)]
 Microseconds = Annotated[int, BeforeValidator(DURATION), Field(gt=0)]
@@ -102,6 +104,15 @@ Share = Annotated[float, BeforeValidator(SHARE), Field(ge=0, le=1)]
 Hertz = Annotated[int, BeforeValidator(FREQUENCY), Field(gt=0)]
 BitsPerSecond = Annotated[int, BeforeValidator(BIT_RATE), Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 31)]
+
+
+def as_written(node: syntax.Value) -> str:
+    """With its unit in the usual letter case, which the parser drops."""
+    return str(
+        replace(node, unit=_SPELLINGS.get(node.unit, node.unit))
+        if isinstance(node, syntax.Number) and node.unit
+        else node
+    )
 
 
 def _as_list(value: Any) -> Any:

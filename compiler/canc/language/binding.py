@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from canc.language.arguments import DIMENSIONS, AlreadyReported, Arguments, Mistake, Quantity, Word
+from canc.language.arguments import DIMENSIONS, AlreadyReported, Arguments, Mistake, Quantity, Word, as_written
 from canc.language.operator import Operator, Scope, operators
 from canspec import syntax
 from canspec.diagnostics import Diagnostic, suggest
@@ -137,7 +137,7 @@ class Binder:
         elif kind == "too_short":
             self.report(node.span, f"`{name}` cannot be empty", "add an item")
         else:
-            self.report(node.span, f"`{node}` is out of range for `{name}`", _range_hint(error, node))
+            self.report(node.span, f"`{as_written(node)}` is out of range for `{name}`", _range_hint(error, node))
 
 
 def _range_hint(error: ErrorDetails, node: syntax.Value) -> str:
@@ -146,5 +146,5 @@ def _range_hint(error: ErrorDetails, node: syntax.Value) -> str:
     if isinstance(node, syntax.Number) and node.unit and len(bounds) == 1 and isinstance(bounds[0], int | float):
         for dimension in DIMENSIONS:
             if factor := dimension.worth(node.unit):
-                return f"{hint.rpartition(' ')[0]} {replace(node, value=float(f'{bounds[0] / factor:g}'))}"
+                return f"{hint.rpartition(' ')[0]} {as_written(replace(node, value=float(f'{bounds[0] / factor:g}')))}"
     return hint

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from os import PathLike
 from pathlib import Path
 
 from canc.language.arguments import AlreadyReported
@@ -16,6 +15,7 @@ from canc.language.blocks import Alarm, Build
 from canc.language.cascade import default_cascade
 from canc.language.messages import check_message_buses
 from canc.language.operator import Pipeline, Scope
+from canc.language.overrides import override
 from canc.language.pipelines import check_declaration
 from canc.language.ranges import Knob
 from canc.language.space import Point, Space, find_space
@@ -23,7 +23,7 @@ from canc.language.spec import Spec
 from canc.language.types import Type
 from canc.language.updates import require_updatable
 from canc_runtime.errors import CancError, Note
-from canc_runtime.files import read_within
+from canc_runtime.files import StrPath, read_within
 from canc_runtime.text import decode
 from canspec import syntax
 from canspec.diagnostics import Diagnostic
@@ -34,12 +34,17 @@ MAX_SPEC_BYTES = 1 << 20
 
 _START = syntax.Span(1, 1, 1, 1)
 
+# By name. A string is a value as a spec writes it.
+Overrides = Mapping[str, str | int | float]
+
 
 class SpecError(CancError):
-    """Every mistake in a spec, in the order of the file."""
+    """Every mistake in a spec, those of overrides first and then in the order of the file."""
 
     def __init__(self, path: Path, source: str, diagnostics: list[Diagnostic]) -> None:
-        self.diagnostics = sorted(diagnostics, key=lambda mistake: (mistake.span.line, mistake.span.column))
+        self.diagnostics = sorted(
+            diagnostics, key=lambda mistake: (0, 0) if mistake.elsewhere else (mistake.span.line, mistake.span.column)
+        )
         super().__init__("\n".join(mistake.render(str(path), source) for mistake in self.diagnostics))
 
     def report(self) -> str:
@@ -58,26 +63,45 @@ class Analysis:
     specs: list[Spec]
 
 
-def check(path: str | PathLike[str]) -> Spec:
-    """Parse and check a spec. Raises SpecError with all of its mistakes. Its ranges take their default values."""
-    path = Path(path)
-    space, (spec, *_) = check_space(path, decode(read_spec(path)))
+def check(spec: StrPath | Spec, set: Overrides | None = None) -> Spec:
+    """Parse and check a spec. Raises SpecError with all of its mistakes. Its ranges take their default values.
+
+    `set` overrides settings and arguments, as in `{"trees.depth": 4, "alarm.false_alarms": "2/h"}`.
+    """
+    if isinstance(spec, Spec) and not set:
+        return spec
+    if isinstance(spec, Spec):
+        path, source, earlier = spec.path, spec.source, spec.overrides
+    else:
+        path, source, earlier = Path(spec), decode(read_spec(Path(spec))), {}
+    space, (checked, *_) = check_space(path, source, set)
     if space.knobs:
         values = ", ".join(f"{name} = {value}" for name, value in space.describe(space.point()).items())
         warnings.warn(f"until `canc tune` has searched its ranges, {path} builds with {values}", Note, stacklevel=2)
-    return spec
+    return replace(checked, overrides=earlier | checked.overrides)
 
 
 def read_spec(path: Path) -> bytes:
     return read_within(path, MAX_SPEC_BYTES, "the limit for a spec")
 
 
-def check_space(path: Path, source: str) -> tuple[Space, list[Spec]]:
+def check_space(path: Path, source: str, overrides: Overrides | None = None) -> tuple[Space, list[Spec]]:
     """The spec's ranges, and the spec at their defaults and then with each in turn at each of its extremes."""
-    analysis = analyse(path, source)
+    values = {name: str(value).strip() for name, value in (overrides or {}).items()}
+    analysis = _analyse_overridden(path, source, values) if values else analyse(path, source)
     if analysis.diagnostics:
         raise SpecError(path, source, analysis.diagnostics)
-    return analysis.space, analysis.specs
+    return analysis.space, [replace(spec, overrides=values) for spec in analysis.specs]
+
+
+def _analyse_overridden(path: Path, source: str, values: dict[str, str]) -> Analysis:
+    overridden = override(source, values)
+    analysis = analyse(path, overridden.source)
+    mistakes = analysis.diagnostics
+    if mistakes and overridden.edits:
+        known = {(mistake.span, mistake.cause) for mistake in analyse(path, source).diagnostics}
+        mistakes = [overridden.traced(mistake, known) for mistake in mistakes]
+    return replace(analysis, diagnostics=[*overridden.mistakes, *mistakes])
 
 
 def analyse(path: Path, source: str) -> Analysis:

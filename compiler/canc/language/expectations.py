@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from canc.language.arguments import COUNT, RATE, SHARE, SIZE, AlreadyReported, Dimension
+from canc.language.arguments import COUNT, RATE, SHARE, SIZE, AlreadyReported, Dimension, as_written
 from canc.language.binding import Binder
 from canspec import syntax
 from canspec.diagnostics import suggest
@@ -176,4 +176,11 @@ def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:
     if confidence and not (entry.comparison in ("<", "<=") and bound > 0):
         cause = "data can show with confidence only that a rate is under some limit above zero"
         raise binder.report(entry.span, cause, "write it like `false_alarms(confidence = 95%) <= 1/h`")
-    return Expectation(str(entry), str(name), attack, entry.comparison, bound, confidence)
+    return Expectation(
+        f"{entry.left} {entry.comparison} {as_written(entry.right)}",
+        str(name),
+        attack,
+        entry.comparison,
+        bound,
+        confidence,
+    )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from canc.language.blocks import Alarm, Budget, Build, Bus, Data
@@ -31,6 +32,7 @@ class Spec:
     budgets: dict[str, Budget]
     expectations: list[Expectation]
     updates: Updates | None = None
+    overrides: dict[str, str] = field(default_factory=dict)  # `source` and all else already have them
 
     def __post_init__(self) -> None:
         if self.data.tables and len(self.stages) > 1:
@@ -39,6 +41,11 @@ class Spec:
                 f"{self.path}: a spec on tables builds one model, and this one has {', '.join(names)}; keep one, or "
                 f"choose a classifier with `cascade {{ {names[0]}: alert if score > auto }}`"
             )
+
+    def origin(self) -> dict[str, object]:
+        """For a manifest's `sources`. The hash is of the text that was built, which the artifact holds."""
+        overrides = {"overrides": self.overrides} if self.overrides else {}
+        return {"spec": hashlib.sha256(self.source.encode()).hexdigest(), **overrides, "seed": self.build.seed}
 
     def pipelines(self, kind: str) -> list[Pipeline]:
         return [pipeline for pipeline in self.declared.values() if pipeline.kind == kind]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from canc.language.operator import Learner, Predictor, nested
 from canc.operators.balancing import Balance
 from canc.operators.generators import Augment
 from canc_runtime.errors import ModelError
+from canc_runtime.extras import install_command_if_missing
 
 if TYPE_CHECKING:
     import onnx
@@ -108,7 +108,7 @@ class XGBoost(Ensemble):
 
 
 class LightGBM(Ensemble):
-    """Gradient-boosted trees that grow leaf by leaf. Needs the optional package lightgbm."""
+    """Gradient-boosted trees that grow leaf by leaf. It needs canc's extra `lightgbm`."""
 
     keyword: ClassVar = "lightgbm"
     rounds: _Trees = Field(default=50, description="rounds of boosting")
@@ -120,8 +120,8 @@ class LightGBM(Ensemble):
 
     @model_validator(mode="after")
     def _installed(self) -> Self:
-        if importlib.util.find_spec("lightgbm") is None:
-            raise Mistake("`lightgbm` needs a package that is not installed", "run `pip install 'lightgbm>=4.5,<5'`")
+        if command := install_command_if_missing("lightgbm"):
+            raise Mistake("`lightgbm` needs a package that is not installed", f"run: {command}")
         return self
 
     def train(self, train: Examples, seed: int) -> Trained:
