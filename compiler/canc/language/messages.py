@@ -10,6 +10,7 @@ from canc.language.arguments import Arguments, Form, Microseconds, Mistake, OneO
 from canc.language.binding import Binder
 from canc.language.operator import nested
 from canc.operators.payload import Bits, ChecksumRule, CounterRule
+from canc_runtime.constants import MAX_EXTENDED_ID, MAX_STANDARD_ID
 from canc_runtime.rules import WAIVABLE
 from canspec import syntax
 from canspec.diagnostics import suggest
@@ -18,7 +19,6 @@ NONE = "none"
 NORMAL_MODE = "normal"
 MAX_MODES = 100
 
-_LARGEST_STANDARD_ID, _LARGEST_ID = 0x7FF, 0x1FFFFFFF
 _ONLY_FOR_MODES = ("score", "error_burst")
 
 
@@ -44,7 +44,7 @@ class _Waiving(Arguments):
 class MessageBlock(_Waiving):
     """Overrules what is learned of one message. `none` says that the message has no such thing."""
 
-    id: Annotated[int, Field(ge=0, le=_LARGEST_ID)] = Field(
+    id: Annotated[int, Field(ge=0, le=MAX_EXTENDED_ID)] = Field(
         default=0, description="the ID ahead of the brace, which is not written again"
     )
     bus: str | None = Field(default=None, description="its bus, where the spec has several")
@@ -78,7 +78,7 @@ class MessageBlock(_Waiving):
 
     @property
     def is_extended(self) -> bool:
-        return self.id > _LARGEST_STANDARD_ID if self.extended is None else self.extended
+        return self.id > MAX_STANDARD_ID if self.extended is None else self.extended
 
 
 class ModeBlock(_Waiving):

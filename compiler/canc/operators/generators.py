@@ -11,6 +11,7 @@ from canc.language.arguments import Microseconds, Mistake, OneOrMany
 from canc.language.operator import Generator, Pipeline, Step, reference
 from canc.language.types import Attacks, Features
 from canc.operators.signals import Aim
+from canc.traffic.kinds import AttackKind
 
 if TYPE_CHECKING:
     import numpy as np
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from canc.progress import Progress
     from canc.traffic.capture import Capture
 
-AttackKind = Literal["flood", "fuzz", "spoof", "replay", "plateau", "drift", "playback", "suppress"]
 Generators = Annotated[list[Annotated[Pipeline, reference(Attacks, "a generator")]], OneOrMany]
 Augment = Annotated[Generators, Field(description="generators whose attacks join the training data")]
 

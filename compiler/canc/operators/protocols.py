@@ -10,6 +10,7 @@ from pydantic import Field, PlainValidator, PrivateAttr, model_validator
 from canc.language.arguments import AlreadyReported, Form, Mistake, OneOrMany, PerHour
 from canc.language.operator import Operator, Rules
 from canc.protocols.services import READING, RESPONSE_BIT, SERVICES, WITH_SUB_FUNCTION, service_name
+from canc_runtime.constants import MAX_EXTENDED_ID
 from canc_runtime.errors import Note
 from canspec.diagnostics import suggest
 
@@ -77,7 +78,7 @@ class JudgeProtocols(Rules):
     allow: Annotated[list[_Permission], OneOrMany] = Field(
         [_allowed(_READS)], description="what a tester may request; `reads` stands for the services that only read"
     )
-    ids: Annotated[list[Annotated[int, Field(ge=0, le=0x1FFFFFFF)]], OneOrMany, Field(max_length=256)] = Field(
+    ids: Annotated[list[Annotated[int, Field(ge=0, le=MAX_EXTENDED_ID)]], OneOrMany, Field(max_length=256)] = Field(
         [], description="request and response IDs beside the reserved ones"
     )
     rate: PerHour = Field(

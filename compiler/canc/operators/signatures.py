@@ -12,6 +12,7 @@ from canc.language.arguments import AlreadyReported, Arguments, Form, Mistake, W
 from canc.language.operator import Operator, Rules
 from canc.operators.sources import PATH, class_name, find_file
 from canc.signatures.model import MAX_NAME, Pattern, Signature, Signatures
+from canc_runtime.constants import MAX_EXTENDED_ID, MAX_STANDARD_ID
 from canc_runtime.errors import CancError, Note
 
 if TYPE_CHECKING:
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 MAX_CAPACITY = 1024
 MAX_CLASSES = 100
 
-_STANDARD_BITS, _EXTENDED_BITS = 0x7FF, 0x1FFFFFFF
 _LONGEST_FRAME = 64
 
 
@@ -37,7 +37,7 @@ def _hex_digits(value: object) -> str:
     return digits
 
 
-Id = Annotated[int, Field(ge=0, le=_EXTENDED_BITS)]
+Id = Annotated[int, Field(ge=0, le=MAX_EXTENDED_ID)]
 ClassName = Annotated[str, Field(max_length=MAX_NAME), AfterValidator(class_name)]
 HexDigits = Annotated[str, PlainValidator(_hex_digits), Form("up to 8 bytes in hex, in quotes")]
 
@@ -93,7 +93,7 @@ class PatternSettings(Arguments):
 
     def pattern(self, default_bus: str | None) -> Pattern:
         extended = self._needs_29_bits if self.extended is None and self.id is not None else self.extended
-        whole_id = 0 if self.id is None else _EXTENDED_BITS if extended else _STANDARD_BITS
+        whole_id = 0 if self.id is None else MAX_EXTENDED_ID if extended else MAX_STANDARD_ID
         payload, payload_mask = self._payload_and_mask()
         return Pattern(
             bus=default_bus if self.bus is None else self.bus,
@@ -109,7 +109,7 @@ class PatternSettings(Arguments):
 
     @property
     def _needs_29_bits(self) -> bool:
-        return max(self.id or 0, self.id_mask or 0) > _STANDARD_BITS
+        return max(self.id or 0, self.id_mask or 0) > MAX_STANDARD_ID
 
     def _payload_and_mask(self) -> tuple[bytes, bytes]:
         masks = self.payload_mask or "F" * len(self.payload)

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from canc.language.arguments import Form, Microseconds, Mistake, OneOrMany, Seed, Word
 from canc.language.operator import Operator, Scope, nested
-from canc.operators.generators import AttackKind
+from canc.traffic.kinds import AttackKind
 from canc_runtime.read_options import NumberBase, ReadOptions, TimeUnit
 from canspec.diagnostics import suggest
 
