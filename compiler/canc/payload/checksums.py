@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.payload.fields import Field, Payloads, bit_flips, commonest
+from canc.payload.fields import Field, Payloads, bit_flips
 
 Method = Literal["sum", "negated_sum", "xor", "crc", "reflected_crc"]
 
@@ -42,22 +42,25 @@ class Checksum:
 
     def expected(self, data: Payloads) -> NDArray[np.uint8]:
         """What the field should hold. `data` is exactly as wide as the message."""
-        units = data if self.field.bits == 8 else np.dstack([data & 0xF, data >> 4]).reshape(len(data), -1)
-        others = np.delete(units, self.field.start // self.field.bits, axis=1)
+        return self._of(_others(self.field, data))
+
+    def _of(self, others: Payloads) -> NDArray[np.uint8]:
         if self.method == "sum":
             return others.sum(axis=1, dtype=np.uint8) + np.uint8(self.constant) & self.field.highest
         if self.method == "negated_sum":
             return np.uint8(self.constant) - others.sum(axis=1, dtype=np.uint8) & self.field.highest
         if self.method == "xor":
             return np.bitwise_xor.reduce(others, axis=1) ^ self.constant
-        covered = np.pad(others, ((0, 0), (0, self.suffix_bytes))) if self.suffix_bytes else others
-        return crc8(covered, self.polynomial, reflected=self.method == "reflected_crc") ^ np.uint8(self.constant)
+        reflected = self.method == "reflected_crc"
+        remainder = crc8(others, self.polynomial, reflected=reflected)
+        for _ in range(self.suffix_bytes):
+            remainder = crc_table(self.polynomial, reflected).take(remainder)
+        return remainder ^ np.uint8(self.constant)
 
-    def best_constant(self, data: Payloads) -> tuple[int, float]:
-        """The constant that makes the most payloads right, and their share."""
-        found, expected = self.field.read(data), replace(self, constant=0).expected(data)
-        residue = found - expected if self.method in ("sum", "negated_sum") else found ^ expected
-        return commonest(residue & self.field.highest)
+    def fitted(self, data: Payloads) -> Checksum:
+        """With the constant that makes the most payloads right."""
+        counts = _residue_counts(replace(self, constant=0), self.field.read(data), _others(self.field, data))
+        return replace(self, constant=int(counts.argmax()))
 
     def repair(self, data: Payloads) -> None:
         self.field.write(data, self.expected(data))
@@ -67,7 +70,7 @@ def crc8(data: Payloads, polynomial: int, *, initial: int = 0, reflected: bool =
     table = crc_table(polynomial, reflected)
     remainder = np.full(len(data), initial, np.uint8)
     for column in data.T:
-        remainder = table[remainder ^ column]
+        remainder = table.take(remainder ^ column)
     return remainder
 
 
@@ -81,11 +84,25 @@ def find_checksum(data: Payloads) -> Checksum | None:
         return None
     sample = _spread(distinct, _MAX_PAYLOADS)
     for field in _likely_fields(changes):
+        found, others = field.read(sample), _others(field, sample)
         for checksum in _candidates(field):
-            constant, share = checksum.best_constant(sample)
-            if share >= _MIN_SHARE:
-                return replace(checksum, constant=constant)
+            counts = _residue_counts(checksum, found, others)
+            if counts.max() / len(sample) >= _MIN_SHARE:
+                return replace(checksum, constant=int(counts.argmax()))
     return None
+
+
+def _others(field: Field, data: Payloads) -> Payloads:
+    """The bytes or nibbles that a checksum in this field covers."""
+    units = data if field.bits == 8 else np.dstack([data & 0xF, data >> 4]).reshape(len(data), -1)
+    return np.delete(units, field.start // field.bits, axis=1)
+
+
+def _residue_counts(checksum: Checksum, found: NDArray[np.int64], others: Payloads) -> NDArray[np.intp]:
+    """How many payloads each constant would make right, for a checksum that has none yet."""
+    expected = checksum._of(others)
+    residue = found - expected if checksum.method in ("sum", "negated_sum") else found ^ expected
+    return np.bincount(residue & checksum.field.highest)
 
 
 def _spread(data: Payloads, count: int) -> Payloads:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from canc.payload.checksums import Checksum, find_checksum
 from canc.payload.counters import Counter, find_counters
@@ -26,10 +26,12 @@ class Layout:
         return {position for guard in self.guards for position in guard.positions}
 
 
-def find_layout(data: Payloads) -> Layout:
-    """Study one message's consecutive payloads. `data` is exactly as wide as the message."""
+def find_guards(data: Payloads) -> Layout:
+    """Study one message's consecutive payloads, but not for signals. `data` is exactly as wide as the message."""
     checksum = find_checksum(data)
-    taken = checksum.field.positions if checksum else []
-    counters = find_counters(data, taken)
-    taken += [position for counter in counters for position in counter.field.positions]
-    return Layout(find_signals(data, taken), counters, checksum)
+    return Layout((), find_counters(data, checksum.field.positions if checksum else []), checksum)
+
+
+def find_layout(data: Payloads) -> Layout:
+    guarded = find_guards(data)
+    return replace(guarded, signals=find_signals(data, guarded.guard_bits))

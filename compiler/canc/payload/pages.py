@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from canc.payload import database
 from canc.payload.fields import Field, Payloads
-from canc.payload.layout import find_layout
+from canc.payload.layout import find_guards
 from canc.payload.signals import find_signals
 
 FEWEST_FRAMES = 40
@@ -60,14 +60,14 @@ def learned_pages(selector: Field | None, data: Payloads) -> Iterator[tuple[Page
             stretches = np.arange(len(studied)) // (_MOST_STUDIED // 100)
             studied = studied[stretches % -(-len(studied) // _MOST_STUDIED) == 0]
         if len(studied) >= FEWEST_FRAMES and studied.shape[1]:
-            taken = find_layout(studied).guard_bits
+            taken = find_guards(studied).guard_bits
             yield page, {f"signal {field.in_dbc}": field for field in find_signals(studied, taken, ticking=True)}
 
 
 def described_pages(message: database.Message, data: Payloads) -> Iterator[tuple[Page | None, dict[str, Field]]]:
     """Leaves out floats, states, counters, checksums, and signals behind more than one multiplexer."""
     fitting = {signal.name: signal for signal in message.signals if signal.bytes_needed <= data.shape[1]}
-    guards = find_layout(data[:_MOST_STUDIED]).guard_bits if fitting else set()
+    guards = find_guards(data[:_MOST_STUDIED]).guard_bits if fitting else set()
     pages: dict[Page | None, dict[str, Field]] = defaultdict(dict)
     for signal in fitting.values():
         if signal.is_float or signal.is_multiplexer or guards.issuperset(signal.field.positions):

@@ -87,7 +87,7 @@ def _checksum(
     length = max(length, given.byte + 1)
     checksum = Checksum.model_validate(dict(given, constant=given.constant or 0, length=length, stated=True))
     if given.constant is None and payloads.shape[1] == length:
-        checksum.constant = checksum.formula.best_constant(payloads)[0]
+        checksum.constant = checksum.formula.fitted(payloads).constant
     return checksum
 
 

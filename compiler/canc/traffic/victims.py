@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.payload.fields import Payloads, commonest
-from canc.payload.layout import Layout, find_layout
+from canc.payload.layout import Layout, find_guards, find_layout
 from canc.payload.pages import Page, Place, on_page
 from canc_runtime.frames import Frames
 
@@ -63,8 +63,7 @@ class Victim:
 
     @cached_property
     def layout(self) -> Layout:
-        layout = find_layout(self.data)
-        return replace(layout, signals=self._aim) if self._aim else layout
+        return replace(find_guards(self.data), signals=self._aim) if self._aim else find_layout(self.data)
 
     @cached_property
     def signal_ranges(self) -> list[tuple[int, int]]:
