@@ -211,7 +211,7 @@ def test_showing_says_how_far_a_pack_was_checked(pack, command):
     assert "does not hold" in command("pack", "old", "--show", "b.canpack", status=2).err
     shown = command("pack", "--show", "b.canpack").out
     assert "NOT VERIFIED" in shown
-    assert r"\x1b2J!" in shown
+    assert r"\x9b2J!" in shown
 
 
 def alarms(result):
