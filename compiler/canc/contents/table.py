@@ -29,7 +29,6 @@ from canc.train.tables import TableModel
 from canc_runtime.artifact import predict_inputs
 from canc_runtime.emulator import Emulator
 from canc_runtime.machine import Machine
-from canc_runtime.manifest import sha256
 from canc_runtime.table_inputs import input_names
 from canc_targets.target import HOST, Target, find_target
 
@@ -70,8 +69,7 @@ def table_contents(spec: Spec, model: TableModel, sources: Sources) -> Contents:
         "label_mean": mean,
         "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name != model.name],
         "sources": {
-            "spec": sha256(spec.source.encode()),
-            "seed": spec.build.seed,
+            **spec.origin(),
             "data": {part.name: part.digest for part in reversed(learned)},
         },
     }
