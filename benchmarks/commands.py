@@ -21,25 +21,33 @@ _CANC = Path(sys.executable).with_name("canc")
 _ONLY_READ = "import can, sys; print(sum(1 for _ in can.LogReader(sys.argv[1])))"
 
 
-def seconds(cache: Path, *command: object, repeats: int = 1) -> float:
-    """The median, with Python's bytecode kept as it is after an install."""
+def measure(cache: Path, *command: object, repeats: int = 1) -> tuple[float, float]:
+    """The median seconds, and the largest process's peak MiB. Python's bytecode is kept, as it is after an install."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     environment |= {"XDG_CACHE_HOME": str(cache), "ZIG_GLOBAL_CACHE_DIR": str(cache / "zig")}
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
-        subprocess.run(list(map(str, command)), env=environment, check=True, capture_output=True)
+        # Through GNU time, since a child's own count starts from the size of its parent.
+        timed = ["time", "--quiet", "--format=%M", *map(str, command)]
+        finished = subprocess.run(timed, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        if finished.returncode > 1:  # 1 is an answer, such as `diff`'s
+            raise RuntimeError(finished.stderr)
+    return statistics.median(times), int(finished.stderr.split()[-1]) / 1024
 
 
-def write_long_log(capture: Path, path: Path) -> None:
+def seconds(cache: Path, *command: object, repeats: int = 1) -> float:
+    return measure(cache, *command, repeats=repeats)[0]
+
+
+def write_long_log(capture: Path, path: Path, count: int = _FRAMES) -> None:
     """The capture's normal frames, over and over."""
     frames = read_log(capture)
     frames = frames[~frames.is_attack]
     time_us, span = frames.time_us - frames.time_us[0] + _EPOCH_US, frames.duration_us + 1000
-    starts = enumerate(range(0, _FRAMES, len(frames)))
-    write_log((replace(frames, time_us=time_us + n * span)[: _FRAMES - start] for n, start in starts), path)
+    starts = enumerate(range(0, count, len(frames)))
+    write_log((replace(frames, time_us=time_us + n * span)[: count - start] for n, start in starts), path)
 
 
 def main() -> None:
