@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("artifact", type=Path, metavar="DIR")
     add_logs(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="also write a self-contained web page")
     add_keep(parser)
     add_channels(parser)
     add_spreading(parser)
@@ -37,7 +38,7 @@ def _evaluate(options: Namespace) -> object:
     if "table" in artifact.manifest:
         if options.scheduler:
             raise CancError("tables are evaluated in this process; leave out --scheduler")
-        return canc.eval_tables(artifact, options.logs, keep=keep_options(options))
+        return canc.eval_tables(artifact, options.logs, keep=keep_options(options), report=options.report)
     if options.keep:
         raise CancError(f"`keep` picks rows for a model trained on tables, and {artifact.folder} is not one")
     return canc.eval(
@@ -45,6 +46,7 @@ def _evaluate(options: Namespace) -> object:
         options.logs,
         channels=channel_options(options),
         options=reading_options(options),
+        report=options.report,
         progress=reading_progress,
         **spreading_options(options),
     )

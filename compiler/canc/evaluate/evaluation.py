@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,12 +15,13 @@ from canc.evaluate.log import EvaluatedLog, Evaluator
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.tables import TableEvaluation, evaluate_tables
 from canc.evaluate.text import render
+from canc.reports.destination import destination
 from canc.spreading.finding import find_logs
 from canc.spreading.logs import Failure, ReadingProgress, each_log, no_progress, whole
 from canc.spreading.workers import Effort
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
 from canc_runtime.logs import ReadOptions
 from canc_runtime.table_inputs import Keep
@@ -61,6 +63,7 @@ def eval(
     *,
     channels: Channels | None = None,
     options: ReadOptions | None = None,
+    report: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: ReadingProgress = no_progress,
@@ -68,6 +71,7 @@ def eval(
     """Run each log from a fresh state. `channels` gives a log channel's bus, or None to leave it out.
 
     `logs` are files, folders, patterns or URLs. If only some fail, a PartialError holds the result of the others.
+    `report` names an HTML page to write too.
     """
     artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
     manifest = artifact.manifest
@@ -75,20 +79,29 @@ def eval(
         raise CancError(f"{artifact.folder} was trained on tables; call eval_tables")
     if not (found := find_logs(logs)):
         raise CancError("name at least one log to evaluate on")
-    evaluator = Evaluator(artifact, channels, options)
+    page = destination(report, found)
+    evaluator = Evaluator(artifact, channels, options, len(found) if page else 0)
     effort = _AN_EMULATED_FRAME if manifest["emulator"] else _A_FRAME
-    scores, failed, _notes = each_log(evaluator, found, effort, jobs, scheduler, progress)
+    scores, failed, notes = each_log(evaluator, found, effort, jobs, scheduler, progress)
 
     detector, baseline = Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES)
     for own in scores:
         detector.merge(own.detector)
         baseline.merge(own.baseline)
     evaluation = Evaluation(manifest["target"], [own.log for own in scores], detector, baseline, failed)
+    if page:
+        from canc.reports.evaluation import write_report
+
+        write_report(page, evaluation.to_json(), artifact, [own.trace for own in scores if own.trace], notes)
     return whole(evaluation, len(scores), failed)
 
 
 def eval_tables(
-    artifact: StrPath | Artifact, tables: StrPath | Iterable[StrPath], *, keep: Keep | None = None
+    artifact: StrPath | Artifact,
+    tables: StrPath | Iterable[StrPath],
+    *,
+    keep: Keep | None = None,
+    report: StrPath | None = None,
 ) -> TableEvaluation:
     """Measure a model that was trained on tables. `keep` gives the values that a row must have, by column."""
     artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
@@ -99,4 +112,13 @@ def eval_tables(
         if not isinstance(place, Path):
             raise CancError(f"a table must be a local file; download {place} first")
         paths.append(place)
-    return evaluate_tables(artifact, paths, keep or {})
+    if not (page := destination(report, paths)):
+        return evaluate_tables(artifact, paths, keep or {})
+    from canc.reports.tables import write_report
+
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        evaluation = evaluate_tables(artifact, paths, keep or {})
+    for warning in warned:
+        warnings.warn(warning.message, stacklevel=2)
+    write_report(page, evaluation, artifact, [str(own.message) for own in warned if own.category is Note])
+    return evaluation

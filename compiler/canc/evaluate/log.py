@@ -12,6 +12,7 @@ from typing import Any
 from canc.evaluate.baseline import BASELINE_FILE, BASELINE_STAGES, Baseline
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.seen import SEEN_FILE, Seen
+from canc.evaluate.trace import LogTrace, trace_log
 from canc.inspection.watch import watch_clock
 from canc.traffic.capture import Capture
 from canc_runtime.artifact import Artifact, load
@@ -19,7 +20,7 @@ from canc_runtime.buses import BusMap, Channels, without_channels
 from canc_runtime.errors import ArtifactError, CancError, Note
 from canc_runtime.frames import SECOND, Frames
 from canc_runtime.logs import ReadOptions, read_chunks
-from canc_runtime.logs.places import Place
+from canc_runtime.logs.places import Place, file_digest
 from canc_runtime.manifest import MANIFEST
 
 
@@ -37,16 +38,18 @@ class LogScores:
     log: EvaluatedLog
     detector: Scorecard
     baseline: Scorecard
+    trace: LogTrace | None
 
 
 class Evaluator:
-    def __init__(self, artifact: Artifact, channels: Channels | None, options: ReadOptions | None) -> None:
+    def __init__(self, artifact: Artifact, channels: Channels | None, options: ReadOptions | None, traced: int) -> None:
+        """`traced` is how many logs share a report, or 0 without one."""
         manifest = artifact.manifest
         if BASELINE_FILE not in manifest["files"]:
             is_detector = manifest["kind"] == "detector"
             reason = "has no baseline" if is_detector else "holds a bare model, which takes no frames"
             raise ArtifactError(f"{artifact.folder} {reason}; `canc build` writes a detector that can be evaluated")
-        self._artifact, self._options = artifact, options
+        self._artifact, self._options, self._traced = artifact, options, traced
         self._channels = {**manifest["channels"], **(channels or {})}
         BusMap(manifest["buses"], self._channels)  # a wrong bus is refused before any log is read
         self._baseline = Baseline.model_validate_json((artifact.folder / BASELINE_FILE).read_bytes())
@@ -55,11 +58,12 @@ class Evaluator:
     def __call__(self, log: Place, index: int, advance: Callable[[float], None]) -> LogScores:
         result = self._artifact.run(self._read(log, advance), self._channels)
         capture = Capture(str(log), result.frames)  # with the detector's buses
-        scores = LogScores(
-            self._describe(capture), Scorecard(self._artifact.manifest["stages"]), Scorecard(BASELINE_STAGES)
-        )
+        manifest, baseline, trace = self._artifact.manifest, self._baseline.run(capture.frames), None
+        if self._traced:
+            trace = trace_log(capture, result, baseline, manifest, logs=self._traced, sha256=file_digest(log))
+        scores = LogScores(self._describe(capture), Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES), trace)
         scores.detector.add(capture, result)
-        scores.baseline.add(capture, self._baseline.run(capture.frames))
+        scores.baseline.add(capture, baseline)
         return scores
 
     def __getstate__(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from canc_runtime.tables import read_table
 
 SEEN_FILE = "seen_rows.json"
 _MEASURES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "specificity": "Specificity", "auc": "AUC"}
-_ERRORS = {"mae": "Mean absolute error", "rmse": "Root mean square error", "max_error": "Largest error"}
+ERRORS = {"mae": "Mean absolute error", "rmse": "Root mean square error", "max_error": "Largest error"}
 _SEEN_SHARE = 0.2
 
 
@@ -43,12 +43,16 @@ class TableEvaluation:
             head.append(
                 f"  {table['name']}: {counted(table['count'], self.noun)}{'; TRAINED ON' * table['trained_on']}"
             )
-        tables = [self._errors()] if "mae" in self.figures else [self._overall(), self._classes(), self._confusion()]
+        tables = (
+            [self.error_rows()]
+            if "mae" in self.figures
+            else [self._overall(), self.class_rows(), self.confusion_rows()]
+        )
         return "\n\n".join(["\n".join(head), *map(format_table, tables)])
 
-    def _errors(self) -> Iterator[Sequence[str]]:
+    def error_rows(self) -> Iterator[Sequence[str]]:
         yield "", "model", "training mean"
-        for key, title in _ERRORS.items():
+        for key, title in ERRORS.items():
             yield title, f"{self.figures[key]:.4g}", f"{self.figures['baseline'][key]:.4g}"
 
     def _overall(self) -> Iterator[Sequence[str]]:
@@ -56,13 +60,13 @@ class TableEvaluation:
         yield "  of always the commonest class", f"{self.figures['baseline']['accuracy']:.4f}"
         yield "Macro F1", f"{self.figures['macro_f1']:.4f}"
 
-    def _classes(self) -> Iterator[Sequence[str]]:
+    def class_rows(self) -> Iterator[Sequence[str]]:
         yield "Class", "Count", *_MEASURES.values()
         for name, own in [*self.figures["classes"].items(), ("any attack", self.figures["any_attack"])]:
             if own:
                 yield name, f"{own['count']:,}", *(format_figure(own[key], ".4f") for key in _MEASURES)
 
-    def _confusion(self) -> Iterator[Sequence[str]]:
+    def confusion_rows(self) -> Iterator[Sequence[str]]:
         confusion = self.figures["confusion"]
         yield "Truth \\ verdict", *next(iter(confusion.values()))
         for name, row in confusion.items():

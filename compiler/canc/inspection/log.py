@@ -11,6 +11,7 @@ import numpy as np
 from canc.inspection.bus import BusTally
 from canc.inspection.clock import Finding, rows_by_bus
 from canc.inspection.results import BusReport, LogReport
+from canc.inspection.sketch import Sketcher
 from canc.inspection.streams import StreamTable
 from canc.payload.database import Message, MessageKey
 from canc.wording import counted
@@ -25,7 +26,9 @@ _SLICE_FRAMES = 1 << 17  # its working arrays stay in the processor's cache, wha
 class LogTally:
     """Give it the chunks of one log, in order. Where they are cut makes no difference."""
 
-    def __init__(self, path: str, messages: Messages) -> None:
+    def __init__(self, path: str, messages: Messages, page: tuple[int, int] | None = None) -> None:
+        """`page` gives the log's place in a report, and how many logs that has."""
+        self.sketcher = Sketcher(self._message_of, *page) if page else None
         self._path, self._messages = path, messages
         self._buses: dict[str, BusTally] = {}
         self._streams = StreamTable(self._message_of)
@@ -55,7 +58,10 @@ class LogTally:
         steady_us = np.empty_like(frames.time_us)
         for name, rows in rows_by_bus(frames):
             steady_us[rows] = self._buses[name].add(frames[rows])
-        self._streams.add(replace(frames, time_us=steady_us))
+        frames = replace(frames, time_us=steady_us)
+        self._streams.add(frames)
+        if self.sketcher:
+            self.sketcher.add(frames)
 
     def _add_order(self, frames: Frames) -> None:
         time_us, bus = frames.time_us, frames.bus

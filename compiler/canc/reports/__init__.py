@@ -1,0 +1,1 @@
+"""The HTML pages of `canc eval --report` and `canc inspect --report`."""
