@@ -19,6 +19,8 @@ class ProfileCode:
     header = "canc_profile.h"
 
     def __init__(self, profile: Profile, stage: str, prefix: str, buses: Sequence[str]) -> None:
+        numbers = [buses.index(message.bus) for message in profile.messages]
+        assert numbers == sorted(numbers), "poll searches one bus after another"
         self._profile, self._stage, self._buses = profile, stage, buses
         self._symbol = f"{prefix}_{stage}"
         self._state = f"&state->{stage}_state, state->{stage}_buses, state->{stage}_streams"

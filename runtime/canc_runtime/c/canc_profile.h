@@ -307,21 +307,22 @@ static inline bool canc_note_absence(volatile canc_stream *stream, uint32_t seen
   return true;
 }
 
-static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *streams, uint32_t slot, canc_bus *bus,
-                                    const canc_clock *clock, uint8_t stage, uint64_t now_us, canc_event *out) {
-  const canc_message *const message = &profile->messages[slot];
-  if (streams[slot].absence != CANC_EXPECTED || bus->shutting_down) {
-    return false;
-  }
-  const uint32_t seen_at = streams[slot].seen_at;
-  const uint32_t resumed_at = bus->resumed_at;
-  const int32_t overdue = canc_overdue(message, &streams[slot], bus, clock);
+/* A quick test that every overdue ID passes. A deadline of 0 wraps round, so no gap is above it. */
+static inline bool canc_is_late(const canc_message *message, const canc_stream *stream, const canc_clock *clock) {
+  return clock->now - stream->seen_at > message->deadline - 1u && stream->absence == CANC_EXPECTED;
+}
+
+/* `stopping` was counted after `resumed_at` was read from the bus. */
+static inline bool canc_poll_stream(const canc_message *message, canc_stream *stream, canc_bus *bus,
+                                    const canc_clock *clock, uint32_t resumed_at, uint32_t stopping, uint8_t stage,
+                                    uint64_t now_us, canc_event *out) {
+  const uint32_t seen_at = stream->seen_at;
+  const int32_t overdue = canc_overdue(message, stream, bus, clock);
   if (overdue <= 0) {
     /* Settled for good, or the clock's wrapping round would one day make a sleeping ID look overdue. */
-    (void)canc_note_absence(&streams[slot], seen_at, overdue == INT32_MIN ? CANC_NOT_EXPECTED : CANC_EXPECTED);
+    (void)canc_note_absence(stream, seen_at, overdue == INT32_MIN ? CANC_NOT_EXPECTED : CANC_EXPECTED);
     return false;
   }
-  const uint32_t stopping = bus->grace_spent ? 0u : canc_stopping(profile, streams, message->bus, bus, clock);
   if (bus->resumed_at != resumed_at) {
     return false; /* a frame that ends a stall or a sleep interrupted, so the figures are from both sides of it */
   }
@@ -330,7 +331,7 @@ static inline bool canc_poll_stream(const canc_profile *profile, canc_stream *st
     *out = canc_status(now_us, CANC_RULE_SHUTTING_DOWN, message->bus, stopping, CANC_FEWEST_STOPPING);
     return true;
   }
-  if (overdue < (int32_t)CANC_SHUTDOWN_WAIT || !canc_note_absence(&streams[slot], seen_at, CANC_REPORTED_MISSING)) {
+  if (overdue < (int32_t)CANC_SHUTDOWN_WAIT || !canc_note_absence(stream, seen_at, CANC_REPORTED_MISSING)) {
     return false;
   }
   *out = canc_status(now_us, CANC_RULE_MISSING, message->bus, (uint32_t)overdue + message->deadline, message->deadline);
@@ -349,12 +350,26 @@ static inline bool canc_profile_poll(const canc_profile *profile, canc_profile_s
     return false;
   }
   const uint32_t count = canc_is_waived(alarms, CANC_RULE_MISSING) ? 0u : profile->message_count;
-  for (uint32_t slot = state->next_slot; slot < count; slot++) {
-    const uint8_t bus = profile->messages[slot].bus;
-    if (clocks[bus].now - streams[slot].seen_at - 1u >= profile->messages[slot].deadline - 1u &&
-        canc_poll_stream(profile, streams, slot, &buses[bus], &clocks[bus], stage, now_us, out)) {
-      state->next_slot = (uint16_t)(slot + 1u);
-      return true;
+  const canc_message *const messages = profile->messages; /* in the order of their buses */
+  uint32_t slot = state->next_slot;
+  for (uint8_t number = 0u; number < profile->bus_count; number++) {
+    canc_bus *const bus = &buses[number];
+    const canc_clock *const clock = &clocks[number];
+    while (slot < count && messages[slot].bus == number &&
+           (!canc_is_late(&messages[slot], &streams[slot], clock) || bus->shutting_down)) {
+      slot++;
+    }
+    if (slot < count && messages[slot].bus == number) {
+      /* Counted once for all of the bus's late IDs, or a poll's time would grow with the square of their number. */
+      const uint32_t resumed_at = bus->resumed_at;
+      const uint32_t stopping = bus->grace_spent ? 0u : canc_stopping(profile, streams, number, bus, clock);
+      for (; slot < count && messages[slot].bus == number; slot++) {
+        if (canc_is_late(&messages[slot], &streams[slot], clock) &&
+            canc_poll_stream(&messages[slot], &streams[slot], bus, clock, resumed_at, stopping, stage, now_us, out)) {
+          state->next_slot = (uint16_t)(slot + 1u);
+          return true;
+        }
+      }
     }
   }
   state->next_slot = profile->message_count;
