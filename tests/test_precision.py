@@ -1,5 +1,7 @@
 """`precision = int8` and `int16`, through `canc compile` and `canc build`."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import onnx
 import polars as pl
@@ -8,8 +10,16 @@ import pytest
 import canc
 import canc_runtime
 from canc.cli.summary import summarise
+from canc.quantize.stage import quantize_stage
 from canc_runtime.errors import CancError, Note
 from tests.onnx_models import Builder, mlp, reference
+
+
+@dataclass
+class TrainedStage:
+    onnx: bytes
+    sample_rows: np.ndarray
+    sample_probabilities: np.ndarray
 
 
 def normal_rows(model, count=400, seed=0):
@@ -162,6 +172,8 @@ def test_trees_and_what_feeds_them_stay_float(tmp_path, write_spec):
     with pytest.warns(Note, match="int8 changes nothing here"):
         artifact = canc.build(write_spec(body + "\nbuild { precision = int8 }"), output=tmp_path / "out")
     assert "still float: pca_1, forest_1" in summarise(artifact)
+    (stage,) = artifact.manifest["cost"]["stages"].values()
+    assert {layer["name"]: layer["parameters"] for layer in stage["layers"]}["forest_1"] > 2
 
 
 def test_a_detector_gets_thresholds_from_its_quantised_model_and_tables_for_its_bits(tmp_path, write_spec):
@@ -186,3 +198,23 @@ def test_a_note_says_when_integers_lose_the_model(tmp_path):
     samples[:, 2] = 2**29 + 64 * samples[:, 2]  # rounding its weights outweighs all that varies
     with pytest.warns(Note, match="moves the output by"):
         canc.compile(mlp([6, 16, 3]), output=tmp_path / "model", precision="int8", samples=samples)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_the_size_of_the_samples_does_not_matter(size, tmp_path):
+    b = Builder([1, 5])
+    hidden = b.node("Gemm", "x", b.constant(b.random.normal(size=(5, 12)) / size), b.weights(12))
+    model = b.model(b.dense(b.node("Relu", hidden), 12, 3))
+    rows = normal_rows(model) * np.float32(size)
+    artifact = canc.compile(model, output=tmp_path / "out", precision="int8", samples=rows)
+    assert share_lost(artifact, model, rows[:64]) < 0.04
+
+
+def test_a_specs_stage_gets_the_note_too_and_again_from_the_cache():
+    network = mlp([6, 16, 3], rows="batch")
+    rows = normal_rows(network, 100)
+    rows[:, 2] = 2**29 + 64 * rows[:, 2]
+    stage = TrainedStage(network.SerializeToString(), rows, reference(network, rows[:, None])[:, 0])
+    for _ in range(2):
+        with pytest.warns(Note, match="`net`: int8 moves the output by"):
+            quantize_stage("net", stage, rows, "int8", lambda _: None, reuse=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,11 @@ from canc.package.compiled import compile_for_host
 from canc.quantize.calibration import LEAST_ROWS
 from canc.quantize.model import quantize
 from canc.quantize.probe import Floats
-from canc.quantize.stage import describe
-from canc_runtime.errors import CancError, Note
+from canc.quantize.stage import describe, mean_deviation, note_large_change
+from canc_runtime.errors import CancError
 
 _HELD_OUT = 4  # one sample in so many
 _MOST_CALIBRATING = 16_384
-_NOTABLE_ERROR = 0.25  # of the output's mean deviation
 
 
 def quantize_on_samples(
@@ -35,19 +33,9 @@ def quantize_on_samples(
         before = quantized.float_outputs(held_out)
         after = compile_for_host(quantized.model)(held_out).reshape(before.shape)
         if (finite := np.isfinite(before).all(axis=1) & np.isfinite(after).all(axis=1)).any():
-            description["change"] = _change(before[finite].astype(float), after[finite].astype(float))
-            _note_large_change(description["change"], precision)
+            description["change"] = change = _change(before[finite].astype(float), after[finite].astype(float))
+            note_large_change(name, precision, change["mean_error"], change["mean_deviation"])
     return quantized.model, description
-
-
-def _note_large_change(change: dict[str, Any], precision: str) -> None:
-    if change["mean_error"] > _NOTABLE_ERROR * change["mean_deviation"] > 0:
-        warnings.warn(
-            f"{precision} moves the output by {change['mean_error'] / change['mean_deviation']:.0%} of its own mean "
-            "deviation; check the samples, scale the model's inputs, or choose a higher precision",
-            Note,
-            stacklevel=2,
-        )
 
 
 def _change(before: Any, after: Any) -> dict[str, Any]:
@@ -56,7 +44,7 @@ def _change(before: Any, after: Any) -> dict[str, Any]:
         "samples": len(before),
         "mean_error": float(errors.mean()),
         "max_error": float(errors.max()),
-        "mean_deviation": float(np.abs(before - np.median(before, axis=0)).mean()),
+        "mean_deviation": mean_deviation(before),
         "changed_classes": float((before.argmax(axis=1) != after.argmax(axis=1)).mean())
         if before.shape[1] > 1
         else None,

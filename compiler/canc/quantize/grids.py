@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_LEAST_STEP = 1e-12  # the product of two steps is a bias's, and must stay a normal float
+LEAST_STEP = 1e-36  # a normal float, with a finite reciprocal
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Grid:
     def over(low: float, high: float, bits: int) -> Grid:
         """Zero is always on it, for padding and for a ReLU."""
         low, high = min(float(low), 0.0), max(float(high), 0.0)
-        step = np.float32(max((high - low) / (2**bits - 1), _LEAST_STEP) if low < high else 1)
+        step = np.float32(max((high - low) / (2**bits - 1), LEAST_STEP) if low < high else 1)
         zero = min(round(-low / float(step)), 2**bits - 1) - 2 ** (bits - 1)
         return Grid(step, np.dtype(f"int{bits}").type(zero))
 

@@ -27,6 +27,7 @@ _AGREEMENT = 1e-3  # of compiled float code with its reference, as a share of th
 
 _MOST_REFERENCE_FLOATS = 1 << 13  # of inputs. ONNX's reference code pools in Python loops.
 _LEAST_REFERENCE_ROWS = 6
+_NOTABLE_ERROR = 0.25  # of the output's mean deviation
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ def quantize_stage(
     arrays, _ = cached((digests, precision), compute, reuse)
     result = StageQuantization(**json.loads(arrays["quantization"].tobytes()))
     if result.layers["integer"]:
+        note_large_change(name, precision, result.tolerance, mean_deviation(model.sample_probabilities))
         samples = {key: arrays[key] for key in ("sample_rows", "sample_probabilities")}
         model = replace(model, onnx=arrays["onnx"].tobytes(), **samples)  # type: ignore[arg-type]
     return model, result
@@ -71,6 +73,20 @@ def describe(precision: str, stages: dict[str, LayerNames]) -> dict[str, Any]:
         message = f"{precision} changes nothing here: only the dense and convolution layers of networks are quantised"
         warnings.warn(message, Note, stacklevel=2)
     return {"precision": precision, "stages": stages}
+
+
+def mean_deviation(outputs: NDArray[Any]) -> float:
+    return float(np.abs(outputs - np.median(outputs, axis=0)).mean())
+
+
+def note_large_change(name: str, precision: str, mean_error: float, deviation: float) -> None:
+    if mean_error > _NOTABLE_ERROR * deviation > 0:
+        warnings.warn(
+            f"`{name}`: {precision} moves the output by {mean_error / deviation:.0%} of its own mean deviation; "
+            "check the samples, scale the model's inputs, or choose a higher precision",
+            Note,
+            stacklevel=2,
+        )
 
 
 def _quantized(name: str, model: Model | TableModel, rows: NDArray[np.float32], precision: str) -> Arrays:

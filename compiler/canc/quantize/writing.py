@@ -10,7 +10,7 @@ import onnx
 from canc.lower.graphs.operators import attributes
 from canc.lower.graphs.reading import read_graph, rewired
 from canc.quantize.calibration import Plan
-from canc.quantize.grids import Grid
+from canc.quantize.grids import LEAST_STEP, Grid
 from canc.quantize.layers import Reals, along
 from canc.quantize.network import Draft, Network
 
@@ -19,7 +19,6 @@ _LARGEST_BIAS = 1 << 30
 _MOST_FOR_SHORT_SUMS = 64_000
 _LEAST_PEAK = 1023
 _PEAK_OF_LONG_SUMS = 8191
-_LEAST_STEP = 1e-24
 
 
 def write_quantized(network: Network, plans: list[Plan], bits: int) -> onnx.ModelProto:
@@ -72,7 +71,8 @@ def _write_layer(draft: Draft, network: Network, plan: Plan, divisors: Reals, bi
     weights, bias = plan.scaling.undone_by(layer)
     weights, bias = weights / divisors[:, None, None], bias / divisors
     steps = np.maximum(_weight_steps(weights, bits), np.abs(bias) / (float(plan.grid.step) * _LARGEST_BIAS))
-    steps = np.maximum(steps, _LEAST_STEP).astype(np.float32)
+    least = LEAST_STEP / min(1.0, float(plan.grid.step))  # the product of the two steps is the bias's
+    steps = np.maximum(steps, least).astype(np.float32)
     whole = np.rint(weights / steps[:, None, None])
     # Rounding the weights shifts each output's mean, and the bias shifts it back.
     bias += ((weights - whole * steps[:, None, None]).sum(axis=2) * plan.means[layer.reads]).sum(axis=1)
