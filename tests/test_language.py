@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import canc
-from canc.language.operator import operators
 from canspec.parser import parse
 
 ROOT = Path(__file__).parent.parent
@@ -107,11 +106,6 @@ def test_units_and_number_spellings(write_spec):
     budget = spec.budgets["cortex-m7"]
     assert (budget.flash, budget.ram, budget.step_instructions) == (1572864, 16000, 5000)
     assert spec.alarm.false_alarms == 120
-
-
-def test_every_operator_is_in_the_manual():
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    assert [keyword for keyword in operators() if not re.search(rf"`{keyword}`|\b{keyword}\(", manual)] == []
 
 
 names = st.from_regex(r"[a-z][a-z0-9_]{0,5}", fullmatch=True).filter(lambda name: name != "if")

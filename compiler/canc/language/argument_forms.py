@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from canc.language.arguments import Arguments, Dimension, Form
 from canc.language.operator import Nested, Reference, operators
 from canc.language.types import Type
+from canc_runtime.constants import MAX_EXTENDED_ID
 from canspec.syntax import quote
 
 _PLAIN = {
@@ -128,6 +129,8 @@ def _spell_default(value: Any, form: Form, dimension: Dimension | None) -> str |
 
 def _spell_number(value: float, dimension: Dimension | None) -> str:
     """In the largest unit that leaves a whole number. A share is a percentage."""
+    if value == MAX_EXTENDED_ID:
+        return f"0x{MAX_EXTENDED_ID:X}"
     if dimension is None:
         return f"{value:_}" if abs(value) >= 10_000 else f"{value:g}"
     units = sorted(((worth, unit) for unit, worth in dimension.units.items() if unit), reverse=True)

@@ -51,9 +51,12 @@ class Entry:
             return " ".join(filter(None, [self.name, self.label, "{ ... }"]))
         return f"{self.name}({', '.join(map(str, self.arguments))})"
 
+    @property
+    def summary(self) -> str:
+        return f"{self.doc} It takes {self.takes}, and gives {self.gives}." if self.takes else self.doc
+
     def markdown(self) -> str:
-        flow = f" Takes {self.takes}, and gives {self.gives}." if self.takes else ""
-        return f"`{self.signature}`\n\n{self.doc}{flow}"
+        return f"`{self.signature}`\n\n{self.summary}"
 
 
 @functools.cache

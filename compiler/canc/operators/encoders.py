@@ -27,9 +27,7 @@ class Fields(FixedEncoder):
     keyword: ClassVar = "fields"
     names: Annotated[
         list[Literal["gap", "id", "bus", "flags", "length", "payload"]], OneOrMany, Field(min_length=1)
-    ] = Field(
-        description="`gap` is microseconds since the bus's last frame; `id` is two columns, base and extension"
-    )
+    ] = Field(description="`gap` is microseconds since the bus's last frame; `id` is two columns, base and extension")
     payload_bytes: Annotated[int, Field(ge=1, le=64)] = Field(
         default=8, description="how many bytes `payload` stands for"
     )

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from canc.language.arguments import Mistake
+from canc.language.arguments import Form, Mistake
 from canc.language.operator import Operator
 
 Octet = Annotated[int, Field(ge=0, le=255)]
@@ -55,7 +55,9 @@ class ChecksumRule(_InOneByte):
     method: Literal["sum", "negated_sum", "xor", "crc", "reflected_crc"] = Field(
         default="sum", description="how it is computed"
     )
-    polynomial: Octet = Field(default=0x1D, description="that of a CRC")
+    polynomial: Annotated[Octet, Form("a whole number", default="0x1D")] = Field(
+        default=0x1D, description="that of a CRC"
+    )
     constant: Octet | None = Field(default=None, description="what is mixed in beside the payload; else learned")
 
     @model_validator(mode="after")
