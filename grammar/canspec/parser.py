@@ -36,7 +36,7 @@ def parse(source: str) -> tuple[syntax.Document, list[Diagnostic]]:
     unparsed: list[Token] = []
     open_brace: Token | None = None
     for line in logical_lines(source):
-        if open_brace and _starts_item(line):
+        if open_brace and starts_item(line):
             diagnostics.append(_close_block(parser, open_brace))
             open_brace = None
         checkpoint = _checkpoint(parser)
@@ -104,7 +104,7 @@ def logical_lines(source: str) -> Iterator[list[Token]]:
     depth = 0
     for tokens in (tokens for tokens in physical if len(tokens) > 1):
         piped = line and "|>" in (tokens[0], line[-2])
-        inside_brackets = depth > 0 and not _starts_item(tokens) and tokens[0].type != "RBRACE"
+        inside_brackets = depth > 0 and not starts_item(tokens) and tokens[0].type != "RBRACE"
         if piped or inside_brackets:
             line[-1:] = tokens
         else:
@@ -120,7 +120,7 @@ def _without_case(token: Token) -> Token:
     return token.update("IF" if token.lower() == "if" else "NAME", token.lower()) if token.type == "NAME" else token
 
 
-def _starts_item(line: list[Token]) -> bool:
+def starts_item(line: list[Token]) -> bool:
     """Whether the line can only be a declaration or the head of a block."""
     kinds = [token.type for token in line[:3]]
     return kinds[0] == "NAME" and ("LBRACE" in kinds or kinds[1:] == ["NAME", "EQUAL"])
@@ -238,7 +238,7 @@ class _TreeBuilder(Transformer):
         return syntax.Name(_span(meta), str(parts[0]))
 
     def text(self, meta: Meta, parts: list[Any]) -> syntax.Text:
-        return syntax.Text(_span(meta), parts[0][1:-1].replace('""', '"'))
+        return syntax.Text(_span(meta), syntax.unquote(parts[0]))
 
     def number(self, meta: Meta, parts: list[Any]) -> syntax.Number:
         return syntax.Number(_span(meta), _number(parts[0]), *parts[1:])

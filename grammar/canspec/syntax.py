@@ -143,6 +143,11 @@ class Block:
     label: Name | Text | Number | None
     entries: tuple[Entry, ...]
 
+    @property
+    def name(self) -> str:
+        """Its label without quotes, or nothing."""
+        return self.label.text if isinstance(self.label, Text) else str(self.label or "")
+
     def __str__(self) -> str:
         head = f"{self.kind} {self.label}" if self.label else str(self.kind)
         return "\n".join([f"{head} {{", *(f"  {entry}" for entry in self.entries), "}"])
@@ -164,3 +169,7 @@ class Document:
 def quote(text: str) -> str:
     """Spell `text` as a string. A backslash is an ordinary character, and a quote is doubled."""
     return '"' + text.replace('"', '""') + '"'
+
+
+def unquote(string: str) -> str:
+    return string[1:-1].replace('""', '"')

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from lark import Token
 
-from canspec.parser import _starts_item, logical_lines
+from canspec.parser import logical_lines, starts_item
 
 FILE, BLOCK, CALL, LIST = "", "{", "(", "["
 
@@ -61,7 +61,7 @@ def place_at(source: str, offset: int) -> Place | None:
         return None
     levels, item_line = [Level(FILE)], 1
     for line in lines:
-        while levels[-1].bracket in (CALL, LIST) or (len(levels) > 1 and _starts_item(line)):
+        while levels[-1].bracket in (CALL, LIST) or (len(levels) > 1 and starts_item(line)):
             levels.pop()
         levels[-1].end_entry()
         if len(levels) == 1:

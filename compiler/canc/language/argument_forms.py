@@ -58,7 +58,7 @@ def _describe(name: str, field: FieldInfo, model: type[Arguments]) -> Argument:
     if many:
         base, notes = _unwrap(get_args(base)[0], [])
     dimension = next(_of_type(notes, Dimension), None)
-    form = Form(dimension.name) if dimension else _form(base, notes)
+    form = _form(base, notes)
     items = "not empty" if length == "at least 1" else length and f"{length} items"
     inherited = (parent.fields_by_name().get(name) for parent in model.__mro__ if issubclass(parent, Arguments))
     return Argument(
@@ -66,7 +66,7 @@ def _describe(name: str, field: FieldInfo, model: type[Arguments]) -> Argument:
         kind=f"a list, each {form.noun}" if many else form.noun,
         required=field.is_required(),
         default=None if field.is_required() else form.default or _spell_default(field.default, form, dimension),
-        limits="; ".join(filter(None, [_limits(notes, "ge", "le", dimension), items])),
+        limits="; ".join(filter(None, [form.limits or _limits(notes, "ge", "le", dimension), items])),
         meaning=next((own.description for own in inherited if own and own.description), ""),
         choices=form.words,
         operators=form.operators,
@@ -86,18 +86,20 @@ def _unwrap(annotation: Any, notes: list[Any]) -> tuple[Any, list[Any]]:
     return annotation, [getattr(note, "func", note) for note in notes]
 
 
-def _of_type(notes: list[Any], wanted: type) -> Iterator[Any]:
+def _of_type(notes: list[Any], wanted: type | UnionType) -> Iterator[Any]:
     return (note for note in notes if isinstance(note, wanted))
 
 
 def _form(base: Any, notes: list[Any]) -> Form:
-    match next(_of_type(notes, Form | Nested | Reference), None):  # type: ignore[arg-type]
+    match next(_of_type(notes, Form | Nested | Reference), None):
         case Form() as form:
             return form
         case Nested(role, noun, words):
             return Form(noun, words, tuple(operators(role)))
         case Reference(wanted, noun):
             return Form(f"the name of {noun}", refers_to=(wanted,))
+    if dimension := next(_of_type(notes, Dimension), None):
+        return Form(dimension.name)
     if get_origin(base) is Literal:
         words = tuple(map(str, get_args(base)))
         return Form(f"one of {', '.join(f'`{word}`' for word in words)}", words)

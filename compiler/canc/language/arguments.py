@@ -44,6 +44,7 @@ class Form:
     words: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
     refers_to: tuple[type[Type], ...] = ()
+    limits: str = ""
     default: str | None = None  # as a spec writes it, where the validated value no longer shows that
 
 

@@ -44,7 +44,7 @@ BLOCKS = {
 
 def check_block(block: syntax.Block, binder: Binder, blocks: Blocks) -> None:
     kind = block.kind.text
-    label = _label(block) if kind in BLOCKS and BLOCKS[kind].label else ""
+    label = block.name if kind in BLOCKS and BLOCKS[kind].label else ""
     key = (kind, message_key(block, binder) if kind == "message" else label)
     if key in blocks:
         raise binder.report(block.kind.span, f"there are two `{' '.join(key).strip()}` blocks", "merge them")
@@ -59,12 +59,8 @@ def check_block(block: syntax.Block, binder: Binder, blocks: Blocks) -> None:
         blocks[key] = check_cascade(block, binder) if kind == "cascade" else check_expectations(block, binder)
 
 
-def _label(block: syntax.Block) -> str:
-    return str(block.label or "").strip('"')
-
-
 def _check_label(block: syntax.Block, binder: Binder, blocks: Blocks) -> None:
-    kind, label, span = block.kind.text, _label(block), (block.label or block.kind).span
+    kind, label, span = block.kind.text, block.name, (block.label or block.kind).span
     if kind == "target" and label not in target_names():
         cause = f"there is no target `{label}`" if label else "this block must name its target"
         own = f"your own target files go in the folder that {FOLDER_VARIABLE} names"
@@ -101,7 +97,7 @@ def _check_channels(block: syntax.Block, binder: Binder, blocks: Blocks) -> None
     claims = [channel for name, bus in buses for channel in {name, *bus.channel}]
     claims += set(blocks["data", ""].drop_channels) if blocks.get(("data", "")) else []
     if twice := [channel for channel in claims if claims.count(channel) > 1]:
-        blocks[block.kind.text, _label(block)] = None
+        blocks[block.kind.text, block.name] = None
         binder.report(block.kind.span, f"channel {twice[0]} is claimed twice", "give it to one bus, or drop it")
     if len(buses) == MAX_BUSES + 1:
         binder.report(block.kind.span, f"a detector watches at most {MAX_BUSES} buses", "split it in two")

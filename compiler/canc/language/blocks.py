@@ -67,7 +67,7 @@ class Data(Arguments):
         alias="validate",
         description="what thresholds are set and training is stopped on; else `holdout` of `train`",
     )
-    test: Sources = Field(default=[], description="what `canc test` measures; no build reads it")
+    test: Sources = Field(default=[], description="what `canc test` measures; training never sees it")
     drop_channels: ChannelNames = Field(default=[], description="channels of the logs to leave out")
     holdout: Annotated[float, BeforeValidator(SHARE), Field(gt=0, le=0.5)] = Field(
         default=0.2, description="the share that validates without `validate`: the end of each capture"

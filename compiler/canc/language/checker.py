@@ -175,11 +175,21 @@ def _check_document(path: Path, source: str, document: syntax.Document, binder: 
         expectations=blocks.get(("expect", ""), []),
         updates=blocks.get(("updates", "")),
     )
-    if spec.updates:
-        (block,) = (item for item in document.items if isinstance(item, syntax.Block) and item.kind.text == "updates")
-        with binder.at(block.kind.span):
-            require_updatable(spec.updates, spec.stages, spec.cascade)
+    _check_stages(spec, binder)
     return spec
+
+
+def _check_stages(spec: Spec, binder: Binder) -> None:
+    """What only the whole cascade shows."""
+    names = [stage.name for stage in spec.stages]
+    for item in spec.document.items:
+        if spec.data.tables and isinstance(item, syntax.Declaration) and item.name.text in names[1:]:
+            cause = f"a spec on tables builds one model, and this one has {', '.join(names)}"
+            hint = f"keep one, or choose a classifier with `cascade {{ {names[0]}: alert if score > auto }}`"
+            raise binder.report(item.name.span, cause, hint)
+        if spec.updates and isinstance(item, syntax.Block) and item.kind.text == "updates":
+            with binder.at(item.kind.span):
+                require_updatable(spec.updates, spec.stages, spec.cascade)
 
 
 def _check_version(document: syntax.Document, binder: Binder) -> bool:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
+import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import PlainValidator, PrivateAttr, ValidationInfo
 
 import canc.operators
 from canc.encoding import Column, Encoding
 from canc.language.arguments import AlreadyReported, Arguments, Mistake, Word
 from canc.language.types import Attacks, Features, Findings, Scores, Traffic, Type, Values
+from canc_runtime.errors import Note
 from canspec.diagnostics import suggest
 from canspec.syntax import Span
 
@@ -132,6 +134,7 @@ class Rules(Step):
 
     # False if the captures change nothing that the stage decides, so that it can suit any split of them.
     learns_from_traffic: ClassVar[bool] = True
+    _noted: set[str] = PrivateAttr(default_factory=set)
 
     def result(self, input: Traffic) -> Findings:
         return Findings()
@@ -143,6 +146,12 @@ class Rules(Step):
     @abstractmethod
     def load(self, json: bytes) -> Learned:
         """What `fit` gave, from its JSON."""
+
+    def note_once(self, note: str, about: str | None = None) -> None:
+        """For `load`, which a build from the cache calls too, and which one build calls more than once."""
+        if (about or note) not in self._noted:
+            self._noted.add(about or note)
+            warnings.warn(note, Note, stacklevel=3)
 
 
 class Generator(Step):

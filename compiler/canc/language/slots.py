@@ -77,7 +77,7 @@ def _of_item(item: syntax.Item) -> Iterator[Slot]:
     if isinstance(item, syntax.Declaration):
         owner: tuple[str, ...] = (item.name.text,)
     elif isinstance(item, syntax.Block) and item.kind.text in BLOCKS:
-        owner = (item.kind.text, *(_plain(str(item.label).strip('"').lower()).split(".") if item.label else ()))
+        owner = (item.kind.text, *(_plain(item.name.lower()).split(".") if item.label else ()))
         settings = [entry for entry in item.entries if isinstance(entry, syntax.Setting)]
         yield from _of_arguments(owner, block_entries()[item.kind.text].arguments, settings, item.span)
         for rule in item.entries:
@@ -134,7 +134,7 @@ def _of_arguments(
 def _of_absent_blocks(document: syntax.Document, parts: list[str]) -> Iterator[Slot]:
     """Those that take no name, and that of a target that `parts` names."""
     blocks = [item for item in document.items if isinstance(item, syntax.Block)]
-    present = {(block.kind.text, str(block.label or "").strip('"')) for block in blocks}
+    present = {(block.kind.text, block.name) for block in blocks}
     heads = [(kind, "") for kind in BLOCKS if not BLOCKS[kind].label]
     heads += [("target", name) for name in target_names() if name in parts]
     for head in heads:

@@ -12,7 +12,6 @@ from canc.language.expectations import Expectation
 from canc.language.messages import MessageBlock, ModeBlock
 from canc.language.operator import Pipeline
 from canc.language.updates import Updates
-from canc_runtime.errors import CancError
 from canspec.syntax import Document
 
 
@@ -33,14 +32,6 @@ class Spec:
     expectations: list[Expectation]
     updates: Updates | None = None
     overrides: dict[str, str] = field(default_factory=dict)  # `source` and all else already have them
-
-    def __post_init__(self) -> None:
-        if self.data.tables and len(self.stages) > 1:
-            names = [stage.name for stage in self.stages]
-            raise CancError(
-                f"{self.path}: a spec on tables builds one model, and this one has {', '.join(names)}; keep one, or "
-                f"choose a classifier with `cascade {{ {names[0]}: alert if score > auto }}`"
-            )
 
     def origin(self) -> dict[str, object]:
         """For a manifest's `sources`. The hash is of the text that was built, which the artifact holds."""

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo
 
-from canc.language.arguments import AlreadyReported, Arguments, Mistake, OneOrMany
+from canc.language.arguments import Arguments, Mistake, OneOrMany
 from canc.language.cascade import Line
 from canc.language.operator import Pipeline
 from canc.operators.sources import PATH, find_file
@@ -23,8 +23,6 @@ def _variant(name: str) -> str:
 
 
 def _root_key(name: object, info: ValidationInfo) -> bytes:
-    if isinstance(name, AlreadyReported):
-        raise name
     try:
         return read_public_key(find_file(name, info))
     except CancError as error:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _Count = Annotated[int, Field(ge=1, le=400_000)]
 _Classes = Annotated[list[str], OneOrMany]
+_Target = Annotated[_Count | None, Field(description="rows for each class; their mean number unless it is given")]
+_Changed = Annotated[_Classes, Field(description="the classes to change; all unless they are given")]
 
 
 class Balancer(Operator):
@@ -69,8 +71,8 @@ class Undersample(Balancer):
     """Keeps `count` random rows of each class that has more."""
 
     keyword: ClassVar = "undersample"
-    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
-    classes: _Classes = Field([], description="the classes to change; all unless they are given")
+    count: _Target = None
+    classes: _Changed = []
 
     def apply(self, train: Examples, seed: int) -> Examples:
         from canc.train.balancing import undersample
@@ -82,8 +84,8 @@ class Oversample(Balancer):
     """Repeats random rows of each class that has fewer than `count`."""
 
     keyword: ClassVar = "oversample"
-    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
-    classes: _Classes = Field([], description="the classes to change; all unless they are given")
+    count: _Target = None
+    classes: _Changed = []
 
     def apply(self, train: Examples, seed: int) -> Examples:
         from canc.train.balancing import oversample
@@ -95,12 +97,12 @@ class Smote(Balancer):
     """Fills each class up to `count` with rows between neighbours, and undersamples those above `most`."""
 
     keyword: ClassVar = "smote"
-    count: _Count | None = Field(None, description="rows for each class; their mean number unless it is given")
+    count: _Target = None
     most: _Count | None = Field(None, description="the most rows of a class; `count` unless it is given")
     neighbours: Annotated[int, Field(ge=1, le=100)] = Field(
         default=5, description="how many nearest rows a new one can lie towards"
     )
-    classes: _Classes = Field([], description="the classes to change; all unless they are given")
+    classes: _Changed = []
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from canc.language.arguments import Mistake, OneOrMany, Share
+from canc.language.arguments import Mistake, OneOrMany
 from canc.language.operator import Operator, nested
 from canc.language.types import Features
 
@@ -177,21 +177,6 @@ class Swish(Activation):
 
     def export(self, x: Tensor, weights: Weights) -> Tensor:
         return x.then("Sigmoid").then("Mul", x.name)
-
-
-class Dropout(Layer):
-    """Drops this share of the values while training, and costs nothing on the device."""
-
-    keyword: ClassVar = "dropout"
-    rate: Annotated[Share, Field(lt=1)] = Field(description="the share that is dropped")
-
-    def apply(self, x: Array, module: Module) -> Array:
-        from flax import linen
-
-        return linen.Dropout(self.rate, deterministic=not module.training)(x)
-
-    def export(self, x: Tensor, weights: Weights) -> Tensor:
-        return x  # flax rescales during training
 
 
 class BatchNorm(Layer):

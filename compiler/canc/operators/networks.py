@@ -12,7 +12,8 @@ from canc.language.operator import Learner, Operator, Predictor, Transform
 from canc.language.types import Features, Scores, Values
 from canc.operators.balancing import Balance
 from canc.operators.generators import Augment
-from canc.operators.layers import Activation, BatchNorm, Count, Dense, Dropout, Layer, Layers, Shape, Stack, size_of
+from canc.operators.layers import Activation, BatchNorm, Count, Dense, Layer, Layers, Shape, Stack, size_of
+from canc.operators.noise import Dropout
 from canc.operators.transforms import Impute, Standardize
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""A layer that disturbs its input while training."""
+"""Layers that disturb their input while training, and cost nothing on the device."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
-from canc.language.arguments import Mistake, OneOrMany
+from canc.language.arguments import Mistake, OneOrMany, Share
 from canc.operators.layers import Layer, Shape, Weights
 
 if TYPE_CHECKING:
@@ -18,7 +18,24 @@ if TYPE_CHECKING:
 Spreads = Annotated[list[Annotated[float, Field(ge=0, le=100)]], OneOrMany, Field(min_length=1)]
 
 
-class Noise(Layer):
+class TrainingNoise(Layer):
+    def export(self, x: Tensor, weights: Weights) -> Tensor:
+        return x  # none needs a scale afterwards: flax's dropout rescales while it trains
+
+
+class Dropout(TrainingNoise):
+    """Drops this share of the values while training, and costs nothing on the device."""
+
+    keyword: ClassVar = "dropout"
+    rate: Annotated[Share, Field(lt=1)] = Field(description="the share that is dropped")
+
+    def apply(self, x: Array, module: Module) -> Array:
+        from flax import linen
+
+        return linen.Dropout(self.rate, deterministic=not module.training)(x)
+
+
+class Noise(TrainingNoise):
     """Adds Gaussian noise while training, and costs nothing on the device. Give one spread, or one a channel."""
 
     keyword: ClassVar = "noise"
@@ -48,5 +65,30 @@ class Noise(Layer):
         )
         return x + each + offset
 
-    def export(self, x: Tensor, weights: Weights) -> Tensor:
-        return x
+
+class Crosstalk(TrainingNoise):
+    """While training, blends this share of the channels with another window's for a stretch of steps.
+
+    A network that must give the clean window back cannot then copy each channel, and learns to check it against others.
+    """
+
+    keyword: ClassVar = "crosstalk"
+    reads_axes: ClassVar = True
+    rate: Share = Field(description="the share of the channels that are blended")
+
+    def output(self, shape: Shape) -> Shape:
+        if len(shape) != 2:
+            raise self.refusal(shape, "a sequence", "put `window` in front")
+        return shape
+
+    def apply(self, x: Array, module: Module) -> Array:
+        import jax
+        import jax.numpy as jnp
+
+        if not module.training:
+            return x
+        count, steps, channels = x.shape
+        drawn, share, first, length = jax.random.uniform(module.make_rng("dropout"), (4, count, 1, channels))
+        since = jnp.arange(steps)[:, None] / steps - (2 * first - 1)  # a stretch can begin before the window
+        blended = (drawn < self.rate) & (since >= 0) & (since < 0.5 + 1.5 * length)
+        return x + blended * share * (jnp.roll(x, 1, axis=0) - x)

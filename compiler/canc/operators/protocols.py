@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import Field, PlainValidator, PrivateAttr, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
-from canc.language.arguments import AlreadyReported, Form, Mistake, OneOrMany, PerHour
+from canc.language.arguments import Form, Mistake, OneOrMany, PerHour
 from canc.language.operator import Operator, Rules
 from canc.protocols.services import READING, RESPONSE_BIT, SERVICES, WITH_SUB_FUNCTION, service_name
 from canc_runtime.constants import MAX_EXTENDED_ID
-from canc_runtime.errors import Note
 from canspec.diagnostics import suggest
 
 if TYPE_CHECKING:
@@ -26,8 +24,6 @@ Allowed = tuple[tuple[int, tuple[int, ...] | None], ...]  # services, each with 
 
 
 def _service_code(value: object) -> int:
-    if isinstance(value, AlreadyReported):
-        raise value
     if isinstance(value, str):
         if value not in SERVICES:
             raise Mistake(f"there is no service `{value}`", suggest(value, [_READS, *SERVICES]))
@@ -81,11 +77,10 @@ class JudgeProtocols(Rules):
     ids: Annotated[list[Annotated[int, Field(ge=0, le=MAX_EXTENDED_ID)]], OneOrMany, Field(max_length=256)] = Field(
         [], description="request and response IDs beside the reserved ones"
     )
-    rate: PerHour = Field(
-        200 * _SECONDS_AN_HOUR, description="the most diagnostic requests on one bus, from 1/s to 100_000/s"
+    rate: Annotated[PerHour, Form("a rate", limits="1/s to 100_000/s")] = Field(
+        200 * _SECONDS_AN_HOUR, description="the most diagnostic requests on one bus"
     )
     sessions: Annotated[int, Field(ge=1, le=128)] = Field(32, description="J1939 sessions followed at once on one bus")
-    _noted: set[str] = PrivateAttr(default_factory=set)
 
     @model_validator(mode="after")
     def _rate_is_countable(self) -> Self:
@@ -103,11 +98,8 @@ class JudgeProtocols(Rules):
         from canc.protocols.model import Protocols
 
         protocols = Protocols.model_validate_json(json)
-        # Here, so that a build from the cache says them too. One build loads the stage more than once.
         for note in protocols.notes:
-            if note not in self._noted:
-                self._noted.add(note)
-                warnings.warn(note, Note, stacklevel=2)
+            self.note_once(note)
         return protocols
 
     def _allow_list(self) -> dict[str, list[int] | None]:

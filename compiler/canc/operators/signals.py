@@ -11,19 +11,14 @@ from canc.encoding import Encoding
 from canc.language.arguments import Form, Microseconds, Mistake, Share, Word
 from canc.language.operator import Encoder, Scope, Transform
 from canc.language.types import Features, Scores, Traffic
-from canc.operators.layers import Layer, Weights
 from canc_runtime.errors import ModelError, Note
 
 if TYPE_CHECKING:
-    from jax import Array
-
     from canc.export.graph import Graph
-    from canc.export.tensor import Tensor
     from canc.rule_stage import RuleContext
     from canc.signals.recorded import Recorded
     from canc.traffic.capture import Capture
     from canc.train.examples import Examples, Session
-    from canc.train.network import Module
 
 _MOST_SIGNALS = 256
 
@@ -125,34 +120,3 @@ class Center(Transform):
         windows = graph.value
         means = graph.add("ReduceMean", windows, np.array([1], np.int64))
         graph.add("Mul", graph.add("Sub", windows, means), 1 / deviation)
-
-
-class Crosstalk(Layer):
-    """While training, blends this share of the channels with another window's for a stretch of steps.
-
-    A network that must give the clean window back cannot then copy each channel, and learns to check it against others.
-    """
-
-    keyword: ClassVar = "crosstalk"
-    reads_axes: ClassVar = True
-    rate: Share = Field(description="the share of the channels that are blended")
-
-    def output(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        if len(shape) != 2:
-            raise self.refusal(shape, "a sequence", "put `window` in front")
-        return shape
-
-    def apply(self, x: Array, module: Module) -> Array:
-        import jax
-        import jax.numpy as jnp
-
-        if not module.training:
-            return x
-        count, steps, channels = x.shape
-        drawn, share, first, length = jax.random.uniform(module.make_rng("dropout"), (4, count, 1, channels))
-        since = jnp.arange(steps)[:, None] / steps - (2 * first - 1)  # a stretch can begin before the window
-        blended = (drawn < self.rate) & (since >= 0) & (since < 0.5 + 1.5 * length)
-        return x + blended * share * (jnp.roll(x, 1, axis=0) - x)
-
-    def export(self, x: Tensor, weights: Weights) -> Tensor:
-        return x

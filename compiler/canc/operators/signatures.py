@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-import warnings
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, PrivateAttr, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from canc.language.arguments import AlreadyReported, Arguments, Form, Mistake, Word
+from canc.language.arguments import Arguments, Form, Mistake, OneOrMany, Word
 from canc.language.operator import Operator, Rules
 from canc.operators.sources import PATH, class_name, find_file
 from canc.signatures.model import MAX_NAME, Pattern, Signature, Signatures
 from canc_runtime.constants import MAX_EXTENDED_ID, MAX_STANDARD_ID
-from canc_runtime.errors import CancError, Note
+from canc_runtime.errors import CancError
 
 if TYPE_CHECKING:
     from canc.rule_stage import RuleContext
@@ -26,8 +25,6 @@ _LONGEST_FRAME = 64
 
 
 def _hex_digits(value: object) -> str:
-    if isinstance(value, AlreadyReported):
-        raise value
     hint = 'write two hex digits a byte, in quotes, with ? for any digit: "1F ?? 0?"'
     if not isinstance(value, str) or isinstance(value, Word) or not re.fullmatch(r"\s*([0-9A-Fa-f?]{2}\s*)+", value):
         raise Mistake("this must be bytes in hex", hint)
@@ -145,10 +142,9 @@ class MatchSignatures(Rules):
     capacity: Annotated[int, Field(ge=1, le=MAX_CAPACITY)] = Field(
         64, description="the patterns that there is room for"
     )
-    classes: Annotated[list[ClassName], Field(max_length=MAX_CLASSES)] = Field(
+    classes: Annotated[list[ClassName], OneOrMany, Field(max_length=MAX_CLASSES)] = Field(
         [], description="classes to reserve for the signatures of later packs"
     )
-    _noted: set[str] = PrivateAttr(default_factory=set)
 
     @model_validator(mode="after")
     def _file_fits(self) -> Self:
@@ -169,10 +165,7 @@ class MatchSignatures(Rules):
 
     def load(self, json: bytes) -> Signatures:
         stage = Signatures.model_validate_json(json)
-        # Here, so that a build from the cache says so too. One build loads the stage more than once.
         for name, count in stage.normal_matches.items():
-            if name not in self._noted:
-                note = f"signature `{name}` matches {count:,} of {stage.normal_frames:,} normal training frames"
-                warnings.warn(f"{note}; narrow it, or expect false alarms", Note, stacklevel=2)
-        self._noted.update(stage.normal_matches)
+            note = f"signature `{name}` matches {count:,} of {stage.normal_frames:,} normal training frames"
+            self.note_once(f"{note}; narrow it, or expect false alarms", about=name)
         return stage

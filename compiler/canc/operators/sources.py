@@ -162,8 +162,8 @@ class Simulate(Source):
     """A drive of a simulated vehicle."""
 
     keyword: ClassVar = "simulate"
-    duration: Annotated[Microseconds, AfterValidator(_simulated_length)] = Field(
-        description="how long it lasts, from 1 s to 1 h"
+    duration: Annotated[Microseconds, AfterValidator(_simulated_length), Form("a duration", limits="1 s to 1 h")] = (
+        Field(description="how long it lasts")
     )
     seed: Seed = Field(0, description="picks the drive")
     vehicle: Seed = Field(0, description="picks the IDs, periods and layouts")

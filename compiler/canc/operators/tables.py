@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from canc.encoding import Column
-from canc.language.arguments import AlreadyReported, Form, Mistake, OneOrMany, Seed, Word
+from canc.language.arguments import Form, Mistake, OneOrMany, Seed, Word
 from canc.language.operator import FixedEncoder, Operator, nested
 from canc.language.types import Features, Traffic
 from canc.operators.encoders import Fields
@@ -153,8 +153,6 @@ class Difference(Operator):
 
 
 def _feature(value: object) -> str | Difference | None:
-    if isinstance(value, AlreadyReported):
-        raise value
     if isinstance(value, Difference):
         return value
     return None if isinstance(value, Word) and value == "all" else _name(value)
