@@ -39,7 +39,7 @@ def definitions(buffer: Buffer, uri: str, offset: int) -> list[lsp.Location]:
     token = _token_at(buffer, offset)
     if token is None:
         return []
-    if token.type == "TEXT" and (files := _files(buffer, token[1:-1].replace('""', '"'))):
+    if token.type == "TEXT" and (files := _files(buffer, syntax.unquote(token))):
         return files
     offer = _meaning(buffer, token) if token.type == "NAME" else None
     if offer and offer.kind != lsp.CompletionItemKind.Variable:

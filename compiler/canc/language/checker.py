@@ -104,8 +104,11 @@ def _analyse_overridden(path: Path, source: str, values: dict[str, str]) -> Anal
     return replace(analysis, diagnostics=[*overridden.mistakes, *mistakes])
 
 
-def analyse(path: Path, source: str) -> Analysis:
-    """Check text that need not be saved, or sound. `path` is what the spec's own paths are relative to."""
+def analyse(path: Path, source: str, *, extremes: bool = True) -> Analysis:
+    """Check text that need not be saved, or sound. `path` is what the spec's own paths are relative to.
+
+    Without `extremes`, ranges are checked at their defaults alone, which is enough to know the types.
+    """
     document, diagnostics = parse(source)
     binder, parsed_whole = Binder(Scope(path.parent), diagnostics), not diagnostics
     if not _check_version(document, binder):
@@ -114,7 +117,7 @@ def analyse(path: Path, source: str) -> Analysis:
     specs: list[Spec] = []
     scopes: list[Scope] = []
     found: dict[Diagnostic, Diagnostic] = {}
-    for point, varied in space.extremes():
+    for point, varied in space.extremes() if extremes else [(space.point(), None)]:
         scopes.append(Scope(path.parent))
         own = Binder(scopes[-1], [])
         with suppress(AlreadyReported):
