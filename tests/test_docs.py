@@ -126,13 +126,15 @@ def test_the_c_reference_has_every_function_field_and_constant():
     declared = {found for header in public for found in prototype.findall(header)}
     documented = {span for span in spans(page) if prototype.fullmatch(span) and "_STAGE_" not in span}
     shared = " ".join(code(runtime / f"canc{name}.h") for name in ("_pack", "_store", "_idsm"))
-    assert len(declared) >= 16 and declared <= documented
+    assert len(declared) >= 16
+    assert declared <= documented
     assert not [own for own in documented - declared if own not in shared]
 
     types = code(runtime / "canc.h") + re.search(r"enum \{[^}]*\} canc_pack_status", shared)[0]
     fields = re.findall(r"(\w+)[,;]", " ".join(re.findall(r"struct \{(.*?)\}", types)))
     constants = set(re.findall(r"\bCANC_\w+", types)) - {"CANC_H", "CANC_RUNTIME_VERSION", "CANC_SECOND"}
-    assert fields and not {*fields, *constants} - set(spans(page))
+    assert fields
+    assert not {*fields, *constants} - set(spans(page))
 
 
 def framed(fragment):

@@ -1,4 +1,4 @@
-# cmake -S examples/uart_firmware -B build/firmware -DARTIFACT=build/NAME-cortex-m7 -DBOARD=mps2-an500
+# cmake -S THIS_FOLDER -B build/firmware -DARTIFACT=build/NAME-cortex-m7 -DBOARD=mps2-an500
 cmake_minimum_required(VERSION 3.16)
 
 set(ARTIFACT "" CACHE PATH "The folder that `canc build` wrote, with the default prefix")
