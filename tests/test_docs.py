@@ -23,6 +23,7 @@ README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
 BLOCKS = [block for page in PAGES for block in blocks(page)]
 PACKAGES = ("canc", "canc_runtime", "canc_fleet", "canc_targets", "canspec")
 PARSER = command_parser()
+SOURCES = [str(path) for folder in ROOT.glob("[!.]*/") for path in folder.rglob("*.py")]
 
 # The frame round a fragment of a spec. It gains each of these lines whose name it uses and does not declare.
 GIVEN = {
@@ -208,6 +209,12 @@ def test_python_names_in_the_text_exist(page):
     for span in spans(page):
         if match := re.match(r"canc_(runtime|fleet|targets)\.[\w.]*\w|canc\.([\w.]+(?=\()|[A-Z]\w+)", span):
             resolve(match[0])
+
+
+@each_page
+def test_source_files_in_the_text_exist(page):
+    named = [span for span in spans(page) if re.fullmatch(r"[\w/]+\.py", span)]
+    assert not [name for name in named if not any(path.endswith(f"/{name}") for path in SOURCES)]
 
 
 @each_page
