@@ -104,8 +104,9 @@ def test_the_command_reference_has_every_command_and_option(name):
     assert f"(#canc-{name})" in sections["commands"]
     text = own + "".join(sections[link] for link in re.findall(r"\(#([\w-]+)\)", own))
     assert not [inner.prog for inner in every_parser(parser) if f"`{inner.prog}" not in own]
-    assert not {option for option in options_of(parser) - {"--help"} if option.startswith("--")} - options_in(text)
-    assert not options_in(text) - options_of(parser)
+    lacking = {option for option in options_of(parser) - options_in(text) - {"--help"} if option.startswith("--")}
+    unknown = options_in(text) - options_of(parser)
+    assert (lacking, unknown) == (set(), set())
 
 
 def test_the_c_reference_has_every_function_field_and_constant():
@@ -227,7 +228,8 @@ def test_links_resolve(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert not {f"docs/{page.name}" for page in PAGES[1:]} - {urlsplit(link).path for link in links(README)}
+    unlisted = {f"docs/{page.name}" for page in PAGES[1:]} - {urlsplit(link).path for link in links(README)}
+    assert not unlisted
 
 
 def edit(spec, diff):
@@ -264,7 +266,8 @@ def follow(page, command, *, as_shown=True):
                 printed = process.stdout
                 assert process.returncode == 0, printed
             shown = {wording(line) for line in step.shown if line.strip() not in ("", "...")}
-            assert not as_shown or not shown - set(map(wording, printed.splitlines())), printed
+            not_printed = shown - set(map(wording, printed.splitlines())) if as_shown else set()
+            assert not not_printed, printed
 
 
 def test_the_readmes_first_screen_runs(tmp_path, monkeypatch, command):
