@@ -1,4 +1,4 @@
-"""Dense and convolution layers with constant weights, and what fusing.py joined to them."""
+"""Dense and convolution layers with constant weights, and what passes/fusing.py joined to them."""
 
 from __future__ import annotations
 
