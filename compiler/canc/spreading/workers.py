@@ -7,8 +7,9 @@ import os
 import pickle
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -90,8 +91,12 @@ class Workers(ExitStack, Generic[Item, Value]):
             def run_in_time(item: Item) -> bytes | None:
                 return run(pickle.dumps(item)) if time.monotonic() < deadline else None
 
-            for packed in self._threads.map(run_in_time, items[done:]):
-                if packed is None:
+            futures = deque(self._threads.submit(run_in_time, item) for item in items[done:])
+            while futures:
+                # polars' handler of SIGINT resumes a wait that has no timeout, so Ctrl-C would go unheard.
+                if not wait([futures[0]], timeout=0.2).done:
+                    continue
+                if (packed := futures.popleft().result()) is None:
                     return
                 yield pickle.loads(packed)
 

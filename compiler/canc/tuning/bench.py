@@ -31,7 +31,6 @@ class Bench:
     untuned: Spec
     target: Target
     metric: str
-    progress: Progress
 
     @cached_property
     def limits(self) -> dict[str, float]:
@@ -44,10 +43,10 @@ class Bench:
                 limits[cost] = min(max(0, line.bound - (line.comparison == "<")), limits.get(cost, _NO_LIMIT))
         return limits | {"false_alarms_per_hour": min(self.untuned.alarm.false_alarms, _ALWAYS_ON)}
 
-    def run(self, number: int, point: Point) -> Trial:
+    def run(self, number: int, point: Point, progress: Progress) -> Trial:
         trial = Trial(number, point, self.space.describe(point))
         try:
-            measured = self._measure(point)
+            measured = self._measure(point, progress)
         except SpecError as error:  # values that pass one by one can still clash
             return replace(trial, failure=error.diagnostics[0].cause)
         except CancError as error:
@@ -62,7 +61,7 @@ class Bench:
         limits = {name: limit for name, limit in self.limits.items() if name in measured}
         return replace(trial, score=measured[self.metric], figures=measured, limits=limits)
 
-    def _measure(self, point: Point) -> dict[str, float]:
+    def _measure(self, point: Point, progress: Progress) -> dict[str, float]:
         _, (spec,) = check_space(self.untuned.path, self.space.text_at(point, self.untuned.source))
         # Every trial meets the same validation attacks. A learner holds its own generators, which stay as tuned.
         generators = {pipeline.name: pipeline for pipeline in self.untuned.pipelines("generator")}
@@ -70,7 +69,7 @@ class Bench:
         unlimited = {self.target.name: Budget.model_construct(flash=_NO_LIMIT, ram=_NO_LIMIT)}
         spec = replace(spec, data=self._data, declared=spec.declared | generators, budgets=unlimited)
         with tempfile.TemporaryDirectory() as folder:
-            artifact = build(spec, self.target.name, Path(folder, "artifact"), progress=self.progress)
+            artifact = build(spec, self.target.name, Path(folder, "artifact"), progress=progress)
             return figures(artifact.manifest, self.metric)
 
     @cached_property

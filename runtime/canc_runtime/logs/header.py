@@ -55,6 +55,7 @@ class Layout:
     stated: dict[str, str] = field(default_factory=dict)
     own: bool = False  # canc's `time,id,data,label`
     may_be_base64: bool = False
+    decimal_commas: bool = False  # as in a table that is separated by semicolons
 
     @property
     def missing(self) -> list[str]:

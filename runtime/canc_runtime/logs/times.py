@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from canc_runtime.logs.delimited import number_marks
+from canc_runtime.logs.delimited import doubtful_number, number_marks
 from canc_runtime.logs.header import Layout
 from canc_runtime.logs.rows import microseconds
 from canc_runtime.logs.source import Source
@@ -34,6 +34,11 @@ class TimeColumn:
             self._clock_only = _mostly(sample.str.contains(r"^\d+:\d\d:\d\d(?:[.,:]\d+)?$"))
             self._format = None if self._clock_only else _date_format(sample, source)
         elif not self._format:
+            if not layout.decimal_commas and (doubtful := doubtful_number(sample)):
+                raise source.error(
+                    f"the comma in the time {doubtful!r} could mark thousands or decimals; save the log with decimal "
+                    "points and no thousands marks"
+                )
             self._replacements = number_marks(sample)
             self._unit = layout.stated.get("time") or _unit(
                 pl.select(self._digits(pl.lit(sample))).to_series(), layout, source

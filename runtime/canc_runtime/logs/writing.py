@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 from isal import igzip
 
 from canc_runtime.errors import CancError, Note
-from canc_runtime.files import StrPath, refuse_overwriting_input, replacing
+from canc_runtime.files import StrPath, replacing
 from canc_runtime.frames import Frames
-from canc_runtime.logs.reading import read_chunks
-from canc_runtime.read_options import ReadOptions
 
 # Each of these modules of logs/formats has `write(chunks: Iterable[Frames], file: BinaryIO)`.
 _WRITERS = {".log": "candump", ".txt": "candump", ".csv": "csv", ".parquet": "parquet", ".asc": "asc", ".blf": "blf"}
@@ -59,15 +57,3 @@ def write_log(frames: Frames | Iterable[Frames], path: StrPath) -> int:
             f"{path} cannot hold the labels of {attacks:,} attack frames; CSV and Parquet can", Note, stacklevel=2
         )
     return count
-
-
-def convert(
-    log: StrPath,
-    output: StrPath,
-    options: ReadOptions | None = None,
-    *,
-    progress: Callable[[float], None] = lambda _: None,
-) -> int:
-    """Rewrite a log in another format, in bounded memory. Returns the number of frames."""
-    refuse_overwriting_input(Path(output), Path(log))
-    return write_log(read_chunks(log, options, progress=progress), output)

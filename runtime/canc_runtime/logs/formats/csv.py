@@ -42,6 +42,7 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> Iterator[Frames]:
     table = _find_table(source)
     source.header_seen = bool(table.header_line)
+    table.layout.decimal_commas = table.separator == ";"
     reader = CellReader(table.layout, source)
     titles = [
         n for n, line in enumerate(source.head_lines[: max(table.header_line - 1, 0)], 1) if re.search(r"\w", line)
