@@ -292,5 +292,5 @@ def test_explain_shows_the_evidence_and_a_waiver_that_works(build, tmp_path, com
     assert re.search(r"Alarm 2 of 2.*can0 300.*period +20 ms", text, re.DOTALL)
     assert re.search(r"> +9\.007000 +1\.232 +anomaly +00 AB\*00", text)
     assert command("explain", artifact.folder, log, "--id", "300").out == text
-    assert "raises 2 alarm(s)" in command("explain", artifact.folder, log, "--alarm", 3, status=2).err
+    assert "raises 2 alarms" in command("explain", artifact.folder, log, "--alarm", 3, status=2).err
     assert [alarm.id for alarm in build(text.splitlines()[-1]).run(log).alarms] == ["700"]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import canc_runtime
+from canc.wording import counted
 from canc_runtime import Artifact, Event, ReadOptions, Result
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
@@ -70,9 +71,7 @@ class Explanation:
         rows = {name: f"{self.learned[name] / 1000:g} ms" for name in _DURATIONS if self.learned[name]}
         for name in (name for name in _SHOWN if self.learned[name]):
             value = self.learned[name]
-            rows[name] = (
-                ", ".join(f"{key} = {part}" for key, part in value.items()) if isinstance(value, dict) else value
-            )
+            rows[name] = _settings(value) if isinstance(value, dict) else value
         return "\n".join(["What training showed", *(f"  {name:13}{value}" for name, value in rows.items())])
 
     def _frames(self) -> str:
@@ -102,6 +101,13 @@ class Explanation:
         return f"If this traffic is normal, {first}, or add this to the spec:\n  {block}"
 
 
+def _settings(entry: dict[str, Any]) -> str:
+    """Without what is zero or false, though a field's byte may be the first."""
+    return ", ".join(
+        key if value is True else f"{key} = {value}" for key, value in entry.items() if value or key == "byte"
+    )
+
+
 def explain(
     artifact: StrPath | Artifact,
     log: StrPath,
@@ -127,7 +133,11 @@ def explain(
     numbers = [n for n, event in enumerate(alarms) if id is None or (event.id and int(event.id, 16) == id)]
     if not 1 <= alarm <= len(numbers):
         where = "" if id is None else f" on ID {id:X}"
-        raise CancError(f"{log} raises {len(numbers)} alarm(s){where}, so there is no alarm {alarm} to explain")
+        if not numbers:
+            raise CancError(f"{log} raises no alarm{where}, so there is nothing to explain")
+        raise CancError(
+            f"{log} raises {counted(len(numbers), 'alarm')}{where}, so there is no alarm {alarm} to explain"
+        )
     number = numbers[alarm - 1] if time is None else min(numbers, key=lambda n: abs(alarms[n].time - time))
     with warnings.catch_warnings(action="ignore", category=Note):  # the first pass has given them
         find = _end_of_window if alarms[number].rule == "window" else _frames_around

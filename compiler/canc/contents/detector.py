@@ -24,7 +24,7 @@ from canc_runtime.artifact import predict
 from canc_runtime.emulator import Emulator
 from canc_runtime.frames import Frames
 from canc_runtime.machine import Machine
-from canc_runtime.manifest import ModelEntry, sha256
+from canc_runtime.manifest import ModelEntry
 
 _FRAMES_COUNTED = 10_000
 _FRAMES_AN_ATTACK = 400
@@ -63,8 +63,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         "unused_stages": [stage.name for stage in spec.pipelines("detector") if stage.name not in detector.stages],
         "validation": trained.validation,
         "sources": {
-            "spec": sha256(spec.source.encode()),
-            "seed": spec.build.seed,
+            **spec.origin(),
             "data": {capture.name: capture.digest for capture in trained.splits.read},
         },
     }

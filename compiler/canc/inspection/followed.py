@@ -21,6 +21,7 @@ _ATTACK_SPANS = 16
 _STUDIED_FOR_PAGES = 2000
 _ROWS_AT_ONCE = 1 << 14  # a message can have hundreds of signals
 _SELECTOR = "(multiplexer)"
+_ALWAYS = (("bits that flip", "from one frame to the next"), ("gap between frames", "ms"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class StreamSketch:
     name: str | None  # from the DBC
     flips: NDArray[np.float32]  # for each bit, numbered like `Field.start`: the share of frames in which it flips
     attacks: Spans
-    gaps: Series
+    always: list[Series]  # its gaps, and how many bits flip
     signals: list[Series]  # those that change
     left_out: int
 
@@ -62,7 +63,7 @@ class Followed:
         signals = [signal for signal in self._message.signals if signal.name != _SELECTOR]
         self.titles = {signal.name: signal.unit for signal in signals[:most_signals]}
         self._left_out = len(signals[most_signals:])
-        self._envelope = Envelope(1 + len(self.titles), bins, _FIRST_BIN_US)
+        self._envelope = Envelope(len(_ALWAYS) + len(self.titles), bins, _FIRST_BIN_US)
         self._attacks = Spans.of([], [], _ATTACK_SPANS, SECOND)
         self._flips = np.zeros(8 * FD_BYTES, np.int64)
         self._pairs = self._longest = 0
@@ -77,16 +78,20 @@ class Followed:
             self._flips[: flips.shape[1]] += flips.sum(axis=0)
             self._pairs += len(flips)
             decoded = self._message.decode(part.data, part.length)
-            values = np.column_stack([np.diff(part.time_us, prepend=np.nan) / 1000, *map(decoded.get, self.titles)])
+            always = (np.append(np.nan, own) for own in (flips.sum(axis=1), np.diff(part.time_us) / 1000))
+            values = np.column_stack([*always, *(decoded[name] for name in self.titles)])
             self._envelope.add(part.time_us, np.where(np.isfinite(values), values, np.nan))
             self._last = part[-1:]
 
     def sketch(self) -> StreamSketch:
-        titles = [("gap between frames", "ms"), *self.titles.items()]
-        gaps, *signals = (Series.of(*title, self._envelope, column) for column, title in enumerate(titles))
+        titles = [*_ALWAYS, *self.titles.items()]
+        series = [Series.of(*title, self._envelope, column) for column, title in enumerate(titles)]
+        always, signals = series[: len(_ALWAYS)], series[len(_ALWAYS) :]
         flips = (self._flips[: 8 * self._longest] / self._pairs).astype(np.float32)
         changing = [signal for signal in signals if signal.changes]
-        return StreamSketch(self._id, self._extended, self._name, flips, self._attacks, gaps, changing, self._left_out)
+        return StreamSketch(
+            self._id, self._extended, self._name, flips, self._attacks, always, changing, self._left_out
+        )
 
 
 def _found(frames: Frames) -> Iterator[Signal]:

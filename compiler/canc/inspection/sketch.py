@@ -32,6 +32,7 @@ class BusSketch:
 @dataclass(frozen=True, eq=False)
 class LogSketch:
     sha256: str | None
+    is_detailed: bool  # otherwise it has no streams
     buses: dict[str, BusSketch]
 
 
@@ -81,7 +82,7 @@ class Sketcher:
             )
             for bus, bits in self._bits.items()
         }
-        return LogSketch(sha256, buses)
+        return LogSketch(sha256, self._is_detailed, buses)
 
     def _follow(self, frames: Frames) -> None:
         def rank(rows: NDArray[np.intp]) -> tuple[bool, int]:

@@ -63,7 +63,7 @@ def _curve_chart(curve: Json) -> Chart:
         lines,
         260,
         xaxis=axis(curve["unit"].capitalize(), **({"dtick": 1} if curve["at"][-1] <= 12 else {})),
-        yaxis=axis("Loss", **({"type": "log", "dtick": "D2"} if is_steep else {"rangemode": "tozero"})),
+        yaxis=axis("Loss", **({"type": "log", "tickformat": ".3~g"} if is_steep else {"rangemode": "tozero"})),
         shapes=[kept | {"showlegend": True}],
         showlegend=True,
         hovermode="x unified",
@@ -87,6 +87,9 @@ def cost_section(manifest: Manifest) -> Section:
     for stage, own in cost["stages"].items():
         if layers := own.get("layers"):
             blocks += [Text(f"Layers of {stage}", "heading"), *_layer_blocks(layers, budget)]
+    if manifest["models"]:
+        key = "(reused) is scratch memory that layers share, and (shared) is what belongs to no one layer."
+        blocks.append(Text(key, "aside"))
     return Section("Cost", blocks)
 
 
@@ -159,9 +162,8 @@ def _layer_blocks(layers: list[Json], budget: Mapping[str, int | None]) -> list[
     for layer in [*shown, total]:
         name = layer["name"] + (f", fused into {layer['fused_into']}" if "fused_into" in layer else "")
         rows.append((name, *(f"{layer[key]:,}" for key in keys), _share(layer["flash_bytes"], budget["flash_bytes"])))
-    key = Text("(reused) is scratch memory that layers share, and (shared) is what belongs to no one layer.", "aside")
     drawn = [layer for layer in shown if not layer["name"].startswith("(") and "fused_into" not in layer]
-    return [*([_layer_chart(drawn, keys[1:])] if 1 < len(drawn) <= _MOST_LAYERS_DRAWN else []), Table(rows), key]
+    return [*([_layer_chart(drawn, keys[1:])] if 1 < len(drawn) <= _MOST_LAYERS_DRAWN else []), Table(rows)]
 
 
 def _layer_chart(layers: list[Json], keys: list[str]) -> Chart:
@@ -187,7 +189,10 @@ def provenance_section(artifact: Artifact, evaluated: Mapping[str, str | None]) 
     """`evaluated` holds each file's hash, or None for one that could be read only once."""
     manifest, sources = artifact.manifest, artifact.manifest["sources"]
     main = [manifest["binary"], *(model["onnx"] for model in manifest["models"].values())]
-    made = {"The artifact (its manifest's digest)": manifest["digest"], "The spec": sources["spec"]}
+    made = {
+        "The artifact (its manifest's digest)": manifest["digest"],
+        "The spec (spec.canspec in it)": sources["spec"],
+    }
     made |= {name: manifest["files"][name] for name in main}
     files = [(name, digest or "not a plain file") for name, digest in evaluated.items()]
     built = ", ".join(f"{name} {number}" for name, number in manifest["versions"].items())
@@ -197,6 +202,7 @@ def provenance_section(artifact: Artifact, evaluated: Mapping[str, str | None]) 
         ("Target", manifest["target"] + (", run in an emulator" if manifest["emulator"] else "")),
         ("Precision", precision),
         ("Seed", str(sources["seed"])),
+        *(("Spec overridden", f"{name} = {value}") for name, value in sources.get("overrides", {}).items()),
         ("Built with", built),
         ("Evaluated with", f"canc {version('canc')}"),
     ]

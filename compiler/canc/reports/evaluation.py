@@ -24,6 +24,7 @@ from canc_runtime.manifest import Manifest
 _CAUSES_SHOWN = 10
 _HOURS_FOR_ONE_AN_HOUR = 3  # without a false alarm, at 95%
 _FEW_EVENTS = 20
+_NOISY_AN_HOUR = 180  # one second in twenty
 
 
 def write_report(
@@ -87,6 +88,8 @@ def _doubts(report: Json) -> Iterator[str]:
             f"{false['per_hour_bound']:,.1f} an hour, at 95%. To show one an hour takes {_HOURS_FOR_ONE_AN_HOUR} hours "
             "without any."
         )
+    if events and false["hours"] and false["per_hour"] > _NOISY_AN_HOUR:
+        yield "False alarms are so frequent here that the detector may have caught some events by chance."
     if not events:
         yield "The logs hold no labelled attack, so nothing is known of what the detector catches."
     elif events < _FEW_EVENTS:
@@ -101,7 +104,8 @@ def _events(report: Json, manifest: Manifest, traces: Sequence[LogTrace]) -> Sec
         if sweeps:
             how += (
                 " A dotted line is an estimate for other thresholds of one model, from this run's scores and with the "
-                "other stages' verdicts unchanged. A threshold picked from it is tuned on these logs."
+                "other stages' verdicts unchanged. It falls where the detector is already on before an "
+                "attack, which catches nothing. A threshold picked from it is tuned on these logs."
             )
         if fixed := [stage for stage in manifest["models"] if stage not in sweeps]:
             how += f" There is no line for {', '.join(fixed)}: a frame keeps only the score of the last model."
@@ -122,7 +126,7 @@ def _trade_off(report: Json, sweeps: dict[str, np.ndarray]) -> Chart:
 
     def place(per_hour: float) -> float:
         """Logarithmic, but with room for zero."""
-        return float(np.log10(1 + per_hour * max(hours, 1)))
+        return float(np.log10(1 + per_hour * hours))
 
     def point(caught: int, false: int) -> str:
         return f"{caught:,} of {events:,} caught<br>{counted(false, 'false alarm')}, {false / hours:,.1f} an hour"
@@ -154,8 +158,9 @@ def _trade_off(report: Json, sweeps: dict[str, np.ndarray]) -> Chart:
             | {"marker": {"color": colour, "symbol": symbol, "size": size}}
             | charts.hover([f"{side}<br>{point(own['caught'], false['count'])}"])
         )
-    ticks = [0, *(10.0**power for power in range(-4, 5) if 10.0**power * max(hours, 1) >= 1)]
-    names = {"tickvals": list(map(place, ticks)), "ticktext": [f"{tick:,g}" for tick in ticks]}
+    steps = (step * 10.0**power for power in range(-5, 9) for step in ((1, 2, 5) if reach < 3 else (1,)))
+    ticks = [0, *(step for step in steps if step * hours >= 0.5)]
+    names = {"tickvals": list(map(place, ticks)), "ticktext": [f"{tick:,.9g}" for tick in ticks]}
     return chart(
         "Events caught against false alarms",
         data,

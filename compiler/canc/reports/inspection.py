@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,39 +10,51 @@ import numpy as np
 
 from canc.inspection.followed import StreamSketch
 from canc.inspection.results import BusReport, IdReport, LogReport
-from canc.inspection.sketch import BATCH_FRAMES, DETAILED_LOGS, FEWEST_FRAMES, MOST_IDS, BusSketch, LogSketch
+from canc.inspection.sketch import BATCH_FRAMES, DETAILED_LOGS, MOST_IDS, BusSketch, LogSketch
 from canc.inspection.text import describe_load
 from canc.reports import charts
 from canc.reports.charts import Json, axis, chart, named_axis
-from canc.reports.page import Block, Caveats, Chart, Fold, Section, Table, Text, Tile, Tiles, failure_notes, write_page
+from canc.reports.page import (
+    Block,
+    Caveats,
+    Chart,
+    Fold,
+    Section,
+    Table,
+    Text,
+    Tile,
+    Tiles,
+    failure_notes,
+    short_names,
+    write_page,
+)
 from canc.reports.series import series_chart
 from canc.spreading.logs import Failure
 from canc.wording import counted, duration
 from canc_runtime.frames import format_id
 
 _MOST_ROWS_A_LOG, _MOST_POINTS_A_LOG = 600, 2000
-_MOST_ROWS_OPEN, _MESSAGES_OPEN, _BUSES_OPEN = 25, 3, 4
+_MOST_ROWS_OPEN, _MESSAGES_OPEN, _MOST_BUSES_OPEN = 25, 3, 4
 _RAREST_FLIP = -4  # as a power of ten; rarer ones are shaded like it, so that they still show
 
 
 def write_report(
     path: Path, logs: Sequence[tuple[LogReport, LogSketch]], failed: Sequence[Failure], notes: Sequence[str]
 ) -> None:
-    reports = [log for log, _ in logs]
-    buses = [(log, bus, sketch.buses[bus.name]) for log, sketch in logs for bus in log.buses]
-    sections = [_summary(reports, [*failure_notes(failed), *notes])]
+    names = short_names([log.path for log, _ in logs])
+    sections = [_summary([log for log, _ in logs], names, [*failure_notes(failed), *notes])]
+    buses = [(log, bus, sketch) for log, sketch in logs for bus in log.buses]
     if len(buses) == 1:
         sections += _bus_sections(*buses[0], is_open=True)
+    elif len(logs) == 1 and len(buses) <= _MOST_BUSES_OPEN:
+        sections += [Section(f"Bus {own[1].name}", _joined(_bus_sections(*own, is_open=True))) for own in buses]
     else:
-        detailed = sum(len(log.buses) for log in reports[:DETAILED_LOGS])
-        folds = []
-        for place, (log, bus, sketch) in enumerate(buses):
-            is_open = place < _BUSES_OPEN and log is reports[0]
-            parts = _bus_sections(log, bus, sketch, is_open) if place < detailed else [_load(bus, sketch)]
-            blocks = [block for part in parts for block in (Text(part.title, "heading"), *part.blocks)]
-            folds.append(Fold(f"{log.path}: {bus.name}", blocks, is_open))
+        folds = [
+            Fold(f"{names[log.path]}: {bus.name}", _joined(_bus_sections(log, bus, sketch, not place)), not place)
+            for place, (log, bus, sketch) in enumerate(buses)
+        ]
         left_out = f"Only the first {DETAILED_LOGS} logs are drawn in full. The others have their load and attacks."
-        sections.append(Section("Buses", [*[Text(left_out)] * (detailed < len(buses)), *folds]))
+        sections.append(Section("Buses", [*[Text(left_out)] * (not logs[-1][1].is_detailed), *folds]))
     hashes = [(log.path, sketch.sha256 or "not a plain file") for log, sketch in logs]
     sections.append(Section("Hashes", [Table([("Log", "SHA-256"), *hashes], hashes=[1])]))
     write_page(
@@ -50,40 +62,38 @@ def write_report(
     )
 
 
-def _summary(reports: Sequence[LogReport], notes: Sequence[str]) -> Section:
-    buses = [bus for log in reports for bus in log.buses]
+def _summary(logs: Sequence[LogReport], names: Mapping[str, str], notes: Sequence[str]) -> Section:
+    buses = [bus for log in logs for bus in log.buses]
     ids = {(bus.name, own.id, own.extended) for bus in buses for own in bus.ids}
-    attacks = sum(sum(log.attack_frames.values()) for log in reports)
-    kinds = sorted({name for log in reports for name in log.attack_frames})
-    longest = sum(max((bus.duration_us for bus in log.buses), default=0) for log in reports)
+    attacks = sum(sum(log.attack_frames.values()) for log in logs)
+    kinds = sorted({name for log in logs for name in log.attack_frames})
+    longest = sum(max((bus.duration_us for bus in log.buses), default=0) for log in logs)
     tiles = [
-        Tile("Frames", f"{sum(log.frames for log in reports):,}", f"in {duration(longest)}"),
+        Tile("Frames", f"{sum(log.frames for log in logs):,}", f"in {duration(longest)}"),
         Tile("IDs", f"{len(ids):,}", f"on {counted(len({bus.name for bus in buses}), 'channel')}"),
         Tile("Error frames", f"{sum(bus.error_frames for bus in buses):,}"),
         Tile("Labelled as attacks", f"{attacks:,}", ", ".join(kinds)),
     ]
-    clocks = [
-        (
-            not finding.is_serious,
-            f"{', '.join(filter(None, (log.path * (len(reports) > 1), name)))}: {finding.text}".removeprefix(": "),
-        )
-        for log in reports
-        for name, findings in [("", log.clock), *((bus.name, bus.clock) for bus in log.buses)]
-        for finding in findings
-    ]
-    caveats = Caveats([*notes, *(text for _, text in sorted(clocks, key=lambda pair: pair[0]))])
-    rows = [("Log", "Bus", "Frames", "Time", "IDs", "Mean load", "Busiest second", "Attack frames")]
-    for log in reports:
+    rows = [("Log", "Bus", "Frames", "Time", "IDs", "Mean load", "Peak load", "Attack frames")]
+    findings = [(names[log.path], finding) for log in logs for finding in log.clock]
+    for log in logs:
         for bus in log.buses:
             loads = ("-" if load is None else f"{load:.1%}" for load in (bus.mean_load, bus.peak_load))
             sizes = f"{bus.frames:,}", duration(bus.duration_us), f"{len(bus.ids):,}"
-            rows.append((log.path, bus.name, *sizes, *loads, f"{sum(own.attack_frames for own in bus.ids):,}"))
-    return Section("Summary", [Tiles(tiles), caveats, Table(rows, words=[1])])
+            rows.append((names[log.path], bus.name, *sizes, *loads, f"{sum(own.attack_frames for own in bus.ids):,}"))
+            findings += [(f"{names[log.path]}, {bus.name}", finding) for finding in bus.clock]
+    clocks = [f"{where}: {own.text}" for where, own in sorted(findings, key=lambda pair: not pair[1].is_serious)]
+    return Section("Summary", [Tiles(tiles), Caveats([*notes, *clocks]), Table(rows, words=[1])])
 
 
-def _bus_sections(log: LogReport, bus: BusReport, sketch: BusSketch, is_open: bool) -> list[Section]:
-    sections = [_load(bus, sketch), _periods(bus, len(log.buses))]
-    return [*sections, _bit_changes(bus, sketch), _signals(bus, sketch, is_open)] if sketch.streams else sections
+def _joined(sections: Sequence[Section]) -> list[Block]:
+    return [block for section in sections for block in (Text(section.title, "heading"), *section.blocks)]
+
+
+def _bus_sections(log: LogReport, bus: BusReport, sketch: LogSketch, is_open: bool) -> list[Section]:
+    own = sketch.buses[bus.name]
+    sections = [_load(bus, own), *([_periods(bus, len(log.buses))] if sketch.is_detailed else [])]
+    return [*sections, _bit_changes(bus, own), _signals(bus, own, is_open)] if own.streams else sections
 
 
 def _load(bus: BusReport, sketch: BusSketch) -> Section:
@@ -213,35 +223,36 @@ def _bit_changes(bus: BusReport, sketch: BusSketch) -> Section:
         "a counter halves from bit to bit, and a checksum is dark all over. Grey bits never change."
     )
     if left_out := len(bus.ids) - len(streams):
-        text += (
-            f" Left out here and below: {counted(left_out, 'ID')} with under {FEWEST_FRAMES} frames in a million, "
-            f"or past the {MOST_IDS} busiest of the log."
-        )
+        text += f" Left out here and below: {counted(left_out, 'ID')}, "
+        text += f"too rare or past the {MOST_IDS} busiest of the log."
     return Section("Bit changes", [Text(text), drawn])
 
 
 def _signals(bus: BusReport, sketch: BusSketch, is_open: bool) -> Section:
-    streams = sorted(sketch.streams, key=lambda own: (not own.attacks, not own.signals))
-    widest = max(own.gaps.width_us for own in streams)
+    streams = sorted(
+        sketch.streams, key=lambda own: (not own.attacks, not own.signals, not own.name, len(own.signals) < 3)
+    )
+    widest = max(own.always[0].width_us for own in streams)
     text = (
-        f"Each ID's gaps, and those of its signals that change. A line is a band from the lowest to the highest value "
+        f"Each ID's changing signals, flips and gaps. A line is a band from the lowest to the highest value "
         f"in every {duration(widest)} or less, so no spike is lost. Attacks on the ID are shaded."
     )
     if any(not own.name for own in streams):
         text += (
             f" Without a DBC's message, signals are guessed from the normal frames among {BATCH_FRAMES:,} at most. "
-            "They are raw numbers, named as a DBC would place them, and bits outside them are not drawn."
+            "They are raw numbers, named as a DBC would place them, and other bits show only as flips."
         )
     if left_out := sum(own.left_out for own in streams):
         text += f" Left out to keep the page small: {counted(left_out, 'signal')}."
-    richest = sorted(streams, key=lambda own: (not own.attacks, not own.name, -min(len(own.signals), 4)))
-    opened = richest[: _MESSAGES_OPEN * is_open]
-    folds = [
-        Fold(
+    opened = streams[: _MESSAGES_OPEN * is_open]
+    folds = {
+        own: Fold(
             f"{_title(own)}: {counted(len(own.signals), 'signal')}{', attacked' * bool(own.attacks)}",
-            [series_chart(_title(own), [*own.signals, own.gaps], own.attacks, bus.duration_us, 64)],
+            [series_chart(_title(own), [*own.signals, *own.always], own.attacks, bus.duration_us, 64)],
             own in opened,
         )
-        for own in sorted(streams, key=lambda own: own not in opened)
-    ]
-    return Section("Signals over time", [Text(text), *folds])
+        for own in [*opened, *sorted(sketch.streams, key=lambda own: not own.attacks)]
+    }
+    plain = [folds.pop(own) for own in sketch.streams if not (own.signals or own.attacks or own in opened)]
+    others = [Fold(f"{counted(len(plain), 'ID')} with no signal drawn", plain)] if plain else []
+    return Section("Signals over time", [Text(text), *folds.values(), *others])

@@ -6,9 +6,10 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -104,7 +105,7 @@ Block = Text | Tiles | Caveats | Table | Chart | Fold
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Block] = field(default_factory=list)
+    blocks: Sequence[Block]
 
 
 def write_page(path: Path, title: str, subject: str, sections: Sequence[Section]) -> None:
@@ -127,6 +128,12 @@ def write_page(path: Path, title: str, subject: str, sections: Sequence[Section]
     )
     with replacing(path) as file:
         file.write(page.encode())
+
+
+def short_names(paths: Sequence[str]) -> dict[str, str]:
+    """Without the folder that they all share."""
+    shared = commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (commonpath would spoil a URL)
+    return {path: path[shared:] for path in paths}
 
 
 def printable(text: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from canc.evaluate.trace import ALERTS_JOINED_US, MOST_EVENTS_LISTED, LogTrace, Outcome
 from canc.reports import charts
 from canc.reports.charts import Json, axis, chart, inert, named_axis
-from canc.reports.page import Block, Chart, Fold, Section, Table, Text
+from canc.reports.page import Block, Chart, Fold, Section, Table, Text, short_names
 from canc.wording import counted, duration
 from canc_runtime.frames import SECOND
 
@@ -37,6 +37,7 @@ _AROUND_AN_EVENT = 2.0  # seconds
 
 @dataclass(frozen=True)
 class _Placed:
+    name: str
     log: Json
     trace: LogTrace
     start: float  # on the axis, in seconds
@@ -51,8 +52,9 @@ class _Placed:
 
 def timeline_section(report: Json, traces: Sequence[LogTrace]) -> Section:
     placed: list[_Placed] = []
+    names = short_names([log["name"] for log in report["logs"]])
     for log, trace in zip(report["logs"], traces, strict=True):
-        placed.append(_Placed(log, trace, placed[-1].end if placed else 0.0))
+        placed.append(_Placed(names[log["name"]], log, trace, placed[-1].end if placed else 0.0))
     outcomes = [(log, outcome) for log in placed for outcome in log.trace.outcomes]
     outcomes = sorted(outcomes, key=lambda pair: pair[1].delay_us is not None)[:MOST_EVENTS_LISTED]
     events = report["detector"]["events"]["count"]
@@ -86,9 +88,7 @@ def _chart(placed: list[_Placed]) -> Chart:
     bands = [(log.start, log.end) for log in placed[1::2]]
     names = [
         {
-            "text": charts.inert(
-                log.log["name"].rpartition("/")[2], round(140 * (log.end - log.start) / placed[-1].end)
-            ),
+            "text": charts.inert(log.name, round(140 * (log.end - log.start) / placed[-1].end)),
             "x": (log.start + log.end) / 2,
             "y": 0,
             "yref": "paper",
@@ -125,7 +125,7 @@ def _lane(placed: list[_Placed], row: int, key: str) -> Iterator[Json]:
     colour, noun = _LANES[key]
     spans, texts = [], []
     for log in placed:
-        lane, name = log.trace.lanes[key], charts.label(log.log["name"])
+        lane, name = log.trace.lanes[key], charts.label(log.name)
         columns = lane.spans.start_us.tolist(), lane.spans.end_us.tolist(), lane.spans.count.tolist(), lane.names
         for start_us, end_us, count, names in zip(*columns, strict=True):
             spans.append((log.at(start_us), log.at(end_us)))
@@ -138,20 +138,20 @@ def _lane(placed: list[_Placed], row: int, key: str) -> Iterator[Json]:
 
 def _log_table(placed: list[_Placed]) -> Table:
     rows = [("Log", "Frames", "Seconds", "Attack frames", "Trained on")]
-    for log in (own.log for own in placed):
+    for name, log in ((own.name, own.log) for own in placed):
         figures = f"{log['frames']:,}", f"{log['seconds']:,.1f}", f"{log['attack_frames']:,}"
-        rows.append((log["name"], *figures, "YES" if log["trained_on"] else "no"))
+        rows.append((name, *figures, "YES" if log["trained_on"] else "no"))
     return Table(rows, zooms=[(log.start, log.end) for log in placed])
 
 
 def _event_table(outcomes: list[tuple[_Placed, Outcome]]) -> Table:
     def verdict(delay_us: int | None, missed: str) -> str:
-        return missed if delay_us is None else f"after {duration(delay_us)}"
+        return missed if delay_us is None else f"caught in {duration(delay_us)}"
 
-    rows = [("Attack", "Log", "Starts, on the log's clock", "Lasts", "Detector", "Baseline")]
+    rows = [("Attack", "Log", "Starts, log's clock", "Lasts", "Detector", "Baseline")]
     for log, own in outcomes:
         when = f"{own.start_us / SECOND:.3f}", duration(own.end_us - own.start_us)
         verdicts = verdict(own.delay_us, "MISSED"), verdict(own.baseline_delay_us, "missed")
-        rows.append((own.name, log.log["name"], *when, *verdicts))
+        rows.append((own.name, log.name, *when, *verdicts))
     zooms = [(log.at(own.start_us) - _AROUND_AN_EVENT, log.at(own.end_us) + _AROUND_AN_EVENT) for log, own in outcomes]
     return Table(rows, words=[1], zooms=zooms)
