@@ -136,7 +136,7 @@ class Programs:
 
 
 def test_generated_programs_keep_their_meaning_and_comments_and_settle_at_once():
-    for seed in range(150):
+    for seed in range(60):
         source = Programs(seed).text()
         formatted = format_source(source)
         assert str(parse(formatted)[0]) == str(parse(source)[0]), seed

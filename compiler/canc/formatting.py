@@ -43,8 +43,8 @@ def fmt(path: StrPath, *, write: bool = True) -> Formatted:
     path = Path(path)
     formatted = format_bytes(read_spec(path), path)
     if write and formatted.changed:
-        if not os.access(path, os.W_OK):
-            raise CancError(f"{path} is read-only, so it is left alone")
+        if not (path.is_file() and os.access(path, os.W_OK)):
+            raise CancError(f"{path} is not a file that can be written, so it is left alone")
         with replacing(path) as file:
             file.write(formatted.after)
     return formatted
