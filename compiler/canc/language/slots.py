@@ -92,7 +92,8 @@ def _of_operators(item: syntax.Item, owner: tuple[str, ...]) -> Iterator[Slot]:
     entries = operator_entries()
     calls = [node for node in descendants(item) if isinstance(node, syntax.Call) and node.name.text in entries]
     bare = [name for call in calls for name in _bare_operators(call)]
-    uses = sorted([*calls, *bare], key=lambda node: (node.span.line, node.span.column))
+    uses: list[syntax.Call | syntax.Name] = [*calls, *bare]
+    uses.sort(key=lambda node: (node.span.line, node.span.column))
     keywords = [node.text if isinstance(node, syntax.Name) else node.name.text for node in uses]
     totals, seen = Counter(keywords), Counter[str]()
     for node, keyword in zip(uses, keywords, strict=True):
