@@ -146,7 +146,5 @@ def _range_hint(error: ErrorDetails, node: syntax.Value) -> str:
     if isinstance(node, syntax.Number) and node.unit and len(bounds) == 1 and isinstance(bounds[0], int | float):
         for dimension in DIMENSIONS:
             if factor := dimension.worth(node.unit):
-                bound = float(f"{bounds[0] / factor:g}")
-                bound = int(bound) if bound.is_integer() else bound
-                return f"{hint.rpartition(' ')[0]} {as_written(replace(node, value=bound))}"
+                return f"{hint.rpartition(' ')[0]} {as_written(replace(node, value=float(f'{bounds[0] / factor:g}')))}"
     return hint
