@@ -355,8 +355,8 @@ def test_data_that_a_step_cannot_take_is_explained(learn, text, rows, message):
         ("deep_forest([classify(relu)])", "this must be a tree ensemble"),
         ("forest(balance = smote(9, most = 3))", "`most` is below `count`"),
         ('forest(balance = class_weights(["a", "b"], 2))', "each class needs one weight"),
-        ("lightgbm()", "pip install 'lightgbm"),
-        ("deep_forest(lightgbm)", "pip install 'lightgbm"),
+        ("lightgbm()", "pip install .*'lightgbm"),
+        ("deep_forest(lightgbm)", "pip install .*'lightgbm"),
     ],
 )
 def test_mistakes_are_found_by_the_check(pipeline, monkeypatch, text, message):

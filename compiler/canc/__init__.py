@@ -8,9 +8,15 @@ __all__ = [
     "EXAMPLES",
     "Artifact",
     "CancError",
+    "Difference",
     "Evaluation",
     "Event",
+    "Explanation",
     "Frames",
+    "Generated",
+    "Inspection",
+    "Measurement",
+    "Mined",
     "MissingExtra",
     "Note",
     "PartialError",
@@ -18,6 +24,8 @@ __all__ = [
     "Result",
     "Spec",
     "SpecError",
+    "TestReport",
+    "Tuning",
     "__version__",
     "build",
     "build_until",
@@ -56,24 +64,28 @@ if TYPE_CHECKING:
     from canc.building import build, build_until
     from canc.compiling import compile
     from canc.converting import convert
-    from canc.diffing.difference import diff
+    from canc.diffing.difference import Difference, diff
     from canc.evaluate.evaluation import Evaluation, eval, eval_tables
-    from canc.explaining import explain
+    from canc.explaining import Explanation, explain
     from canc.formatting import fmt
-    from canc.generating import generate
+    from canc.generating import Generated, generate
     from canc.inspection.report import inspect
+    from canc.inspection.results import Report as Inspection
     from canc.language.checker import SpecError, check
     from canc.language.spec import Spec
     from canc.mining.fleet import mine_reports
     from canc.mining.logs import mine
+    from canc.mining.results import Mined
     from canc.mining.trying import try_signatures
     from canc.packing.endorsing import endorse
     from canc.packing.signing import draft_pack, finish_pack, pack
+    from canc.regression.report import Report as TestReport
     from canc.simulating import inject, simulate
     from canc.spreading.logs import PartialError
     from canc.starter import init
     from canc.starter_examples import EXAMPLES, init_example
-    from canc.testing import measure, test
+    from canc.testing import Measurement, measure, test
+    from canc.tuning.report import Tuning
     from canc.tuning.search import tune
     from canc.versions import __version__
     from canc_runtime.artifact import Artifact, load

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canc.language.blocks import Budget, Bus
+from canc.language.blocks import Budget
 from canc.language.checker import check
 from canc.language.spec import Spec
 from canc.package.folder import require_replaceable
@@ -17,8 +17,6 @@ from canc_runtime.errors import CancError
 from canc_targets.target import HOST, Target, find_target
 
 if TYPE_CHECKING:
-    from canc.detector import Detector
-    from canc.package.load import Demand
     from canc.tables.splits import TableSplits
     from canc_runtime.artifact import Artifact
 
@@ -47,7 +45,7 @@ def build_until(
     """Stop after one of PHASES and return its result, which prints readably. Only the last writes to `output`."""
     if phase not in PHASES:
         raise CancError(f"there is no phase {phase!r}; choose from {', '.join(PHASES)}")
-    checked = spec if isinstance(spec, Spec) else check(spec)
+    checked = check(spec)
     processor = find_target(target)
     folder = Path(output or Path("build", f"{checked.path.stem}-{processor.name}"))
     if phase == PHASES[-1]:
@@ -89,6 +87,7 @@ def _frame_phases(spec: Spec, target: Target, output: Path, progress: Progress, 
     from canc.contents.detector import detector_contents
     from canc.emit.detector import detector_sources
     from canc.package.artifact import write_artifact
+    from canc.package.load import Demand
     from canc.train.training import train
 
     trained = train(spec, progress, reuse=cache)
@@ -99,19 +98,7 @@ def _frame_phases(spec: Spec, target: Target, output: Path, progress: Progress, 
     yield sources
     progress(f"compiling for {target.name} and measuring the cost")
     contents, budget = detector_contents(spec, trained, sources), spec.budgets.get(target.name, Budget())
-    yield write_artifact(contents, target, budget, output, _demand(spec, trained.detector))
-
-
-def _demand(spec: Spec, detector: Detector) -> Demand:
-    from canc.emit.window import WindowCode
-    from canc.package.load import Demand, Ring
-
-    rings = {}
-    for stage, model in detector.models.items():
-        if model.window and any(line.stage == stage for line in detector.cascade):
-            capacity = WindowCode(stage, model, detector.prefix, len(detector.buses)).capacity
-            rings[stage] = Ring(model.window.size, model.window.step, capacity, model.encoding.period_us)
-    return Demand({name: spec.buses.get(name, Bus.model_construct()) for name in detector.buses}, rings)
+    yield write_artifact(contents, target, budget, output, Demand.of(trained.detector, spec.buses))
 
 
 class _OnnxModels(dict[str, bytes]):

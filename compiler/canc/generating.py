@@ -94,7 +94,7 @@ def generate(
     cache: bool = True,
 ) -> Generated:
     """Run the generator `name` over the spec's training data. `seed` takes the place of the spec's."""
-    checked = spec if isinstance(spec, Spec) else check(spec)
+    checked = check(spec)
     pipeline = _find_generator(checked, name)
     if seed is not None:
         if not 0 <= seed < 1 << 31:

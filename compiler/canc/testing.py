@@ -15,7 +15,7 @@ from canc.building import build, table_phases
 from canc.evaluate.detection import Detection
 from canc.evaluate.table_measures import Figures
 from canc.evaluate.tables import measure_artifact
-from canc.language.checker import check
+from canc.language.checker import Overrides, check
 from canc.language.spec import Spec
 from canc.package.folder import require_replaceable
 from canc.progress import Progress, quiet
@@ -61,16 +61,17 @@ class Measurement:
 
 def measure(spec: StrPath | Spec, target: str = HOST, *, progress: Progress = quiet, cache: bool = True) -> Measurement:
     """Build the spec for `target` and run its test data through the result."""
-    bench = _Bench(spec if isinstance(spec, Spec) else check(spec), progress)
+    bench = _Bench(check(spec), progress)
     with tempfile.TemporaryDirectory() as folder:
         artifact = bench.build(target, Path(folder, "artifact"), cache)
         return Measurement(artifact.manifest, bench.run(artifact))
 
 
 def test(
-    spec: StrPath,
+    spec: StrPath | Spec,
     target: str | Sequence[str] = HOST,
     *,
+    set: Overrides | None = None,
     update: bool = False,
     record: StrPath | None = None,
     exact: bool = False,
@@ -85,14 +86,17 @@ def test(
     `emulate` caps the instructions run on each target, and may be `math.inf`.
     `output` keeps the artifacts, in a folder for each target.
     """
-    path, targets = Path(spec), [target] if isinstance(target, str) else target
+    path = spec.path if isinstance(spec, Spec) else Path(spec)
+    targets = [target] if isinstance(target, str) else target
     pinned = Path(record) if record else record_path(path)
     if junit and Path(junit).resolve() == pinned.resolve():
         raise CancError(f"{junit} is the spec's record; choose another name for the JUnit file")
     with _reported(junit, path) as outcomes, tempfile.TemporaryDirectory() as scratch:
         if not (targets and emulate > 0):
             raise CancError("name at least one target, and a cap on emulation that is above zero")
-        checked, old = check(path), read_record(pinned)
+        checked, old = check(spec, set), read_record(pinned)
+        if update and checked.overrides and not record:
+            raise CancError(f"{pinned} is for the spec as it is written; with --set, name another with --record")
         named = {find_target(given).name: given for given in targets}  # a target may be given as a file
         if not (checked.expectations or update or old.verdicts):
             outcomes.append(_NOTHING_EXPECTED)

@@ -18,7 +18,7 @@ from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.loading import Packs
-from canc_runtime.logs import read_chunks
+from canc_runtime.logs import ReadOptions, read_chunks
 from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
@@ -64,6 +64,7 @@ class Artifact:
         channels: Channels | None = None,
         modes: Modes | None = None,
         *,
+        options: ReadOptions | None = None,
         exact_scores: bool = True,
         packs: Packs | None = None,
     ) -> Result:
@@ -71,7 +72,7 @@ class Artifact:
 
         `packs` are bytes or paths: one or several to load first, or a mapping from seconds on the log's clock.
         """
-        (result,) = self.stream(frames_of(log), channels, modes, exact_scores=exact_scores, packs=packs)
+        (result,) = self.stream(frames_of(log, options), channels, modes, exact_scores=exact_scores, packs=packs)
         return result
 
     def stream(
@@ -80,6 +81,7 @@ class Artifact:
         channels: Channels | None = None,
         modes: Modes | None = None,
         *,
+        options: ReadOptions | None = None,
         exact_scores: bool = True,
         packs: Packs | None = None,
         between: Callable[[Replay], None] | None = None,
@@ -91,8 +93,8 @@ class Artifact:
         """
         replay = self.replay(modes, exact_scores, packs)
         if isinstance(log, Frames | pl.DataFrame):
-            log = [frames_of(log)]
-        chunks = read_chunks(log) if isinstance(log, str | PathLike) else log
+            log = [frames_of(log, options)]
+        chunks = read_chunks(log, options) if isinstance(log, str | PathLike) else log
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
         return replay.stream(map(buses.assign, chunks), buses.kept, between)
 
@@ -155,7 +157,9 @@ class Artifact:
     def predict_table(self, table: StrPath | pl.DataFrame, keep: Keep | None = None) -> pl.DataFrame:
         """A prediction for each row or window. `keep` gives the values that a row must have, by column."""
         if "table" not in self.manifest:
-            raise ArtifactError(f"{self.folder} was not trained on tables, so it knows no columns")
+            if keep:
+                raise CancError(f"`keep` picks rows for a model trained on tables, and {self.folder} is not one")
+            return self._predict_numbers(table)
         layout, (model,) = self.manifest["table"], self.manifest["models"].values()
         name = "the table" if isinstance(table, pl.DataFrame) else str(table)
         numbers = numeric_columns(layout)
@@ -166,6 +170,22 @@ class Artifact:
             raise CancError(f"{name} gives no whole window to predict from")
         rows = np.flatnonzero(kept)[inputs.rows[inputs.ends]]
         return predictions(whole, rows, predict_inputs(self.machine, model, inputs), layout, self.manifest["classes"])
+
+    def _predict_numbers(self, table: StrPath | pl.DataFrame) -> pl.DataFrame:
+        """A model from `canc compile` knows no column names, so it takes the numeric columns in order."""
+        if self.manifest["kind"] != "model":
+            raise ArtifactError(f"{self.folder} was not trained on tables, so it knows no columns")
+        (model,) = self.manifest["models"].values()
+        name, rows = ("the table", table) if isinstance(table, pl.DataFrame) else (table, read_table(table))
+        inputs, numbers = math.prod(model["input_shape"]), rows.select(pl.selectors.numeric())
+        if numbers.width != inputs:
+            raise CancError(
+                f"{self.folder} holds a bare model, which takes a table with {inputs} columns of numbers and no "
+                f"frames; {name} has {numbers.width}"
+            )
+        outputs = self.predict(numbers.to_numpy().reshape(-1, *model["input_shape"]))
+        outputs = outputs.reshape(len(rows), math.prod(model["output_shape"]))
+        return pl.DataFrame(outputs, [f"output_{n}" for n in range(outputs.shape[1])], orient="row")
 
 
 def predict_inputs(machine: Machine, model: ModelEntry, inputs: TableInputs) -> NDArray[np.float32]:

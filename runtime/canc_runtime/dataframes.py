@@ -31,8 +31,10 @@ _EVENT_COLUMNS = {
 }
 
 
-def frames_of(log: Log) -> Frames:
-    return log if isinstance(log, Frames) else table_frames(log) if isinstance(log, pl.DataFrame) else read_log(log)
+def frames_of(log: Log, options: ReadOptions | None = None) -> Frames:
+    if isinstance(log, Frames):
+        return log
+    return table_frames(log, options) if isinstance(log, pl.DataFrame) else read_log(log, options)
 
 
 def table_frames(table: pl.DataFrame, options: ReadOptions | None = None) -> Frames:

@@ -80,7 +80,7 @@ class Event:
             limit=limit,
             unit=rule.unit,
             frames=frames,
-            message=rule.sentence.format(
+            message=rule.sentence_for(observed, limit).format(
                 observed=observed, limit=limit, frames=frames, format=frame_format, detail=subject
             ),
             record=record,

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from canc_runtime.constants import MAX_EXTENDED_ID as MAX_EXTENDED_ID
+from canc_runtime.constants import MAX_STANDARD_ID as MAX_STANDARD_ID
 from canc_runtime.errors import LogError
 
 if TYPE_CHECKING:
@@ -22,7 +24,6 @@ EXTENDED, REMOTE, FD, ERROR, BIT_RATE_SWITCH, ERROR_PASSIVE, TRANSMITTED = 1, 2,
 NORMAL = "normal"
 DEFAULT_CHANNEL = "can0"
 CLASSIC_BYTES, FD_BYTES = 8, 64
-MAX_STANDARD_ID, MAX_EXTENDED_ID = 0x7FF, 0x1FFFFFFF
 MAX_NAMES = 255
 SECOND = 1_000_000
 

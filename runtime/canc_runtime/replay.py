@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from canc_runtime.constants import ANOMALY as ANOMALY
 from canc_runtime.dataframes import event_table, verdict_table
 from canc_runtime.errors import CancError
 from canc_runtime.events import EVENT, NO_STAGE, WINDOW_VERDICT, Event
@@ -21,7 +22,6 @@ from canc_runtime.manifest import Interface
 from canc_runtime.packs import Pack, Rank
 from canc_runtime.windows import decode_windows, no_windows, read_by
 
-ANOMALY = "anomaly"
 VERDICT = np.dtype([("label", "u1"), ("stage", "u1"), ("blames_back", "<u2"), ("score", "<f4")])  # canc_verdict
 _LONGEST_BLAME = 0xFFFF
 _EVENT_ROOM = 8192  # more than a full queue and every ID missing at once, so that one last call collects all

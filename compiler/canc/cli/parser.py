@@ -6,6 +6,7 @@ import difflib
 import sys
 from argparse import PARSER, Action, ArgumentError, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
@@ -19,17 +20,13 @@ class CommandParser(ArgumentParser):
     _intermixing = False
 
     def add_commands(self, groups: Mapping[str, Sequence[ModuleType]]) -> None:
-        """Each module has `add_arguments` and `execute`, and its docstring is its help."""
-        self._groups = {
-            title: {module.__name__.rpartition(".")[2]: module.__doc__ or "" for module in modules}
-            for title, modules in groups.items()
-        }
+        """Each module has `add_arguments`, and `execute` unless it adds commands. Its docstring is its help."""
+        self._groups = {title: {_name(m): m.__doc__ or "" for m in modules} for title, modules in groups.items()}
         subparsers = self.add_subparsers(required=True, metavar="COMMAND")
-        for title, modules in groups.items():
-            for (name, purpose), module in zip(self._groups[title].items(), modules, strict=True):
-                subparser = subparsers.add_parser(name, help=purpose, description=purpose)
-                module.add_arguments(subparser)
-                subparser.set_defaults(execute=module.execute)
+        for module in chain.from_iterable(groups.values()):
+            subparser = subparsers.add_parser(_name(module), help=module.__doc__, description=module.__doc__)
+            subparser.set_defaults(execute=getattr(module, "execute", None))
+            module.add_arguments(subparser)
 
     def format_help(self) -> str:
         if not self._groups:
@@ -52,7 +49,7 @@ class CommandParser(ArgumentParser):
         words = list(sys.argv[1:] if args is None else args)
         if not words and self.commands():
             self.exit(2, self.format_help())
-        # Intermixed parsing calls this method again, takes no subcommands, and before Python 3.12.8 loses a `--`.
+        # Intermixed parsing calls this method again, takes no subcommands, and on Python 3.11 loses a `--`.
         if self._intermixing or self.commands() or "--" in words:
             return super().parse_known_args(words, namespace)
         self._intermixing = True
@@ -87,6 +84,10 @@ class ShowVersion(Action):
     def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
         print(f"canc {canc.__version__}")
         parser.exit()
+
+
+def _name(command: ModuleType) -> str:
+    return getattr(command, "NAME", command.__name__.rpartition(".")[2])
 
 
 def _hint(word: str, known: Iterable[str]) -> str:

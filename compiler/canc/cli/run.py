@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 import warnings
 from argparse import ArgumentParser, Namespace
@@ -25,6 +24,7 @@ from canc.cli.options import (
     reading_options,
     reading_progress,
 )
+from canc.wording import counted
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing
 from canc_runtime.read_options import ReadOptions
@@ -59,12 +59,10 @@ def execute(options: Namespace) -> None:
     if options.bus:
         with joined(artifact, options) as terminal:
             listen(artifact, options, terminal)
-    elif "table" in artifact.manifest:
-        _write(artifact.predict_table(options.log, keep_options(options)), options)
-    elif options.keep:
+    elif options.keep and "table" not in artifact.manifest:
         raise CancError(f"--keep picks rows for a model trained on tables, and {options.artifact} is not one")
     elif artifact.manifest["kind"] == "model":
-        _write(_predict(artifact, options), options)
+        _write(artifact.predict_table(options.log, keep_options(options)), options)
     else:
         with joined(artifact, options) as terminal:
             _replay(artifact, options, terminal)
@@ -77,22 +75,6 @@ def _check_source(options: Namespace) -> None:
     for name in of_logs if options.bus else LIVE_OPTIONS:
         if getattr(options, name, None):
             raise CancError(f"--{name.replace('_', '-')} is only for {'a log' if options.bus else '--bus'}")
-
-
-def _predict(artifact: canc_runtime.Artifact, options: Namespace) -> pl.DataFrame:
-    """A bare model takes a table of numbers, one inference a row."""
-    import polars as pl
-
-    table = canc_runtime.read_table(options.log)
-    (model,) = artifact.manifest["models"].values()
-    inputs, numbers = math.prod(model["input_shape"]), table.select(pl.selectors.numeric())
-    if numbers.width != inputs:
-        raise CancError(
-            f"{options.artifact} holds a bare model, which takes a table with {inputs} columns of numbers and no "
-            f"frames; {options.log} has {numbers.width}"
-        )
-    outputs = artifact.predict(numbers.to_numpy().reshape(-1, *model["input_shape"])).reshape(len(table), -1)
-    return pl.DataFrame(outputs, [f"output_{n}" for n in range(outputs.shape[1])], orient="row")
 
 
 def _write(results: pl.DataFrame, options: Namespace) -> None:
@@ -149,4 +131,4 @@ def _replay(artifact: canc_runtime.Artifact, options: Namespace, terminal: Termi
     places = artifact.manifest["channels"] | channel_options(options)
     dropped = sorted(channel for channel in channels if places.get(channel, channel) is None)
     unjudged = f" (those on {', '.join(dropped)} not judged)" if dropped else ""
-    print(f"{frames:,} frames{unjudged}, {alerted:,} judged attacks, {alarms:,} alarms", file=sys.stderr)
+    print(f"{frames:,} frames{unjudged}, {alerted:,} judged attacks, {counted(alarms, 'alarm')}", file=sys.stderr)

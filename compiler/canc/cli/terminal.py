@@ -38,8 +38,8 @@ def execute(options: Namespace) -> None:
 
 
 def _show(shelf: Shelf) -> None:
-    from canc_fleet.client import printable
-    from canc_runtime.packs import Named, PackError, SectionType, peek_pack
+    from canc_runtime.packs import Named, PackError, peek_pack
+    from canc_runtime.text import printable
 
     running: tuple[Named, ...] = ()
     if "loaded" not in shelf.newest():
@@ -50,8 +50,7 @@ def _show(shelf: Shelf) -> None:
         except PackError as error:
             print(f"{state}: version {rank}, damaged ({error})")
             continue
-        limits = any(section.type == SectionType.LIMITS for section in pack.sections)
-        print(f"{state}: version {rank} for {pack.variant}{', with profile limits' * limits}")
+        print(f"{state}: version {rank} for {pack.variant}{', with profile limits' * bool(pack.limits)}")
         marked = [(" " if state == "loaded" or named in running else "+", named) for named in pack.notes]
         for mark, named in marked + [("-", named) for named in running if named not in pack.notes]:
             print(printable(f"  {mark} {named.name} ({named.attack_class}{', shadow' * named.shadow})"))

@@ -5,14 +5,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_cache_and_quiet, shown_progress
+from canc.cli.options import add_cache_and_quiet, add_spec, shown_progress
 from canc.regression import EMULATED_INSTRUCTIONS
 from canc_targets.target import HOST
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("spec", type=Path)
+    add_spec(parser)
     add("--target", "-t", action="append", help=f"a name or a .toml file, and may be repeated; default: {HOST}")
     add("--update", action="store_true", help="record the verdicts, and the cost on these targets")
     add("--record", type=Path, metavar="FILE", help="default: NAME.record.json beside the spec")
@@ -37,6 +37,6 @@ def _instructions(text: str) -> float:
 def execute(options: Namespace) -> int:
     settings = {name: getattr(options, name) for name in ("update", "record", "exact", "junit", "emulate", "cache")}
     with shown_progress(options.quiet) as progress:
-        report = canc.test(options.spec, options.target or HOST, progress=progress, **settings)
+        report = canc.test(options.spec, options.target or HOST, set=dict(options.set), progress=progress, **settings)
     print(report)
     return 0 if report.passed else 1
