@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 
 from canc.diffing.verdicts import LogDifference, grouped, judged, other_bits, summarise
 from canc.samples import read_samples
-from canc.tables.labelled import labelled
+from canc.tables.labelled import labelled, read_with_label
 from canc_runtime.artifact import Artifact
 from canc_runtime.errors import CancError
-from canc_runtime.table_inputs import numeric_columns
-from canc_runtime.tables import read_table
 
 
 def compare_on_table(old: Artifact, new: Artifact, path: Path) -> LogDifference:
@@ -70,7 +68,7 @@ def _compare_outputs(found: LogDifference, old: NDArray[Any], new: NDArray[Any])
 
 def _truth(artifact: Artifact, path: Path) -> pl.DataFrame | None:
     layout, values = artifact.manifest["table"], not artifact.manifest["classes"]
-    table = read_table(path, numbers=numeric_columns(layout) + [layout["label"]] * values)
+    table = read_with_label(path, layout, values)
     if layout["label"] not in table.columns:
         return None
     part = labelled(table, layout, values, str(path))

@@ -14,12 +14,11 @@ import numpy as np
 
 from canc.evaluate.table_measures import Figures, measure_parts
 from canc.evaluate.text import format_figure, format_table
-from canc.tables.labelled import Labelled, labelled, noun
+from canc.tables.labelled import Labelled, labelled, noun, read_with_label
 from canc.wording import counted
 from canc_runtime.artifact import Artifact, predict_inputs
 from canc_runtime.errors import CancError, LogError, Note
-from canc_runtime.table_inputs import Keep, numeric_columns, picked_rows
-from canc_runtime.tables import read_table
+from canc_runtime.table_inputs import Keep, picked_rows
 
 SEEN_FILE = "seen_rows.json"
 _MEASURES = {"precision": "Precision", "recall": "Recall", "f1": "F1", "specificity": "Specificity", "auc": "AUC"}
@@ -90,7 +89,7 @@ def evaluate_tables(artifact: Artifact, paths: list[Path], keep: Keep) -> TableE
     seen = json.loads((artifact.folder / SEEN_FILE).read_bytes())["samples"]
     parts, described = [], []
     for path in paths:
-        table = read_table(path, numbers=numeric_columns(layout) + [layout["label"]] * values)
+        table = read_with_label(path, layout, values)
         table = table.filter(picked_rows(table, keep, str(path)))
         parts.append(part := labelled(table, layout, values, str(path)))
         if not len(part):

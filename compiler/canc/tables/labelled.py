@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,8 +15,8 @@ from canc.hashing import mixed
 from canc.wording import counted
 from canc_runtime.errors import LogError, Note
 from canc_runtime.frames import NORMAL
-from canc_runtime.table_inputs import TableInputs, TableLayout, require_columns, table_inputs
-from canc_runtime.tables import as_text
+from canc_runtime.table_inputs import TableInputs, TableLayout, numeric_columns, require_columns, table_inputs
+from canc_runtime.tables import as_text, read_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,11 @@ class Labelled:
         for offset in range(self.inputs.window or 1):
             hashes = mixed(hashes + rows[self.inputs.starts + offset])
         return hashes
+
+
+def read_with_label(path: Path, layout: TableLayout, values: bool) -> pl.DataFrame:
+    """Only what the model reads, and a label that is a value, become numbers."""
+    return read_table(path, numbers=numeric_columns(layout) + [layout["label"]] * values)
 
 
 def labelled(table: pl.DataFrame, layout: TableLayout, values: bool, name: str) -> Labelled:

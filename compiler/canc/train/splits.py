@@ -1,4 +1,4 @@
-"""Loading the spec's data and splitting it, before anything is fitted."""
+"""Splitting the spec's captures, before anything is fitted."""
 
 from __future__ import annotations
 
@@ -10,17 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from canc.inspection.watch import watch_clock
-from canc.language.blocks import MAX_BUSES
 from canc.language.messages import MessageBlock
 from canc.language.spec import Spec
 from canc.operators.generators import Inject
-from canc.operators.sources import Source
 from canc.progress import Progress
 from canc.rule_stage import RuleContext
-from canc.traffic.capture import Capture, Recording, Share, fingerprints
+from canc.traffic.capture import Capture, Share, fingerprints
+from canc.train.recordings import channels_of, on_buses, recordings
 from canc.train.sampling import sample
-from canc_runtime.buses import BusMap, without_channels
 from canc_runtime.errors import CancError, LogError, Note
 from canc_runtime.frames import Frames, join_stream
 
@@ -75,18 +72,18 @@ def messages_by_stream(spec: Spec, splits: Splits) -> dict[int, MessageBlock]:
 def _split(spec: Spec, progress: Progress) -> Splits:
     data, seed = spec.data, spec.build.seed
     databases = _read_databases(spec)
-    train = sample(_recordings(data.train, spec), MOST_TRAINING_BYTES, seed, progress)
+    train = sample(recordings(data.train, spec), MOST_TRAINING_BYTES, seed, progress)
     if not train:
         raise LogError("every training frame is on a channel that `drop_channels` names")
-    buses = tuple(spec.buses) or _channels(train)
-    train = [_on_buses(capture, buses, spec, strict=True) for capture in train]
+    buses = tuple(spec.buses) or channels_of(train)
+    train = [on_buses(capture, buses, spec, strict=True) for capture in train]
     train = list({capture.digest: capture for capture in train}.values())  # two patterns may match one file
     if data.split:
         learned, held_out, _ = _shares(spec)
         sides = ([replace(capture, share=share) for capture in train] for share in (learned, held_out))
         return Splits(buses, databases, next(sides), next(sides), None)
-    validation = sample(_recordings(data.validate_, spec), _MOST_VALIDATION_BYTES, seed, progress)
-    validation = [_unseen(_on_buses(capture, buses, spec, strict=True), "validate", train) for capture in validation]
+    validation = sample(recordings(data.validate_, spec), _MOST_VALIDATION_BYTES, seed, progress)
+    validation = [_unseen(on_buses(capture, buses, spec, strict=True), "validate", train) for capture in validation]
     if validation:
         return Splits(buses, databases, train, validation, None)
     heads = [capture.part(0, 1 - data.holdout) for capture in train]
@@ -96,10 +93,10 @@ def _split(spec: Spec, progress: Progress) -> Splits:
 
 def test_captures(spec: Spec, splits: Splits, progress: Progress) -> Iterator[Capture]:
     """Each test capture, whole, one at a time."""
-    for recording in _recordings(spec.data.train if spec.data.split else spec.data.test, spec):
+    for recording in recordings(spec.data.train if spec.data.split else spec.data.test, spec):
         progress(f"testing on {recording.name}")
         if len(frames := Frames.concatenate(list(recording.chunks))):
-            capture = _on_buses(
+            capture = on_buses(
                 Capture(recording.name, frames, recording.suppressions, aims=splits.train[0].aims),
                 splits.buses,
                 spec,
@@ -128,35 +125,6 @@ def _read_databases(spec: Spec) -> dict[str, Database]:
     from canc.payload.dbc import read_dbc
 
     return {name: read_dbc(path) for name, path in paths.items()}
-
-
-def _recordings(sources: Iterable[Source], spec: Spec) -> Iterator[Recording]:
-    for recording in (recording for source in sources for recording in source.recordings()):
-        chunks = (without_channels(frames, spec.data.drop_channels) for frames in recording.chunks)
-        yield replace(recording, chunks=watch_clock(chunks, recording.name))
-
-
-def _channels(train: list[Capture]) -> tuple[str, ...]:
-    if all(len(capture.frames.buses) == 1 for capture in train):
-        return train[0].frames.buses
-    buses = tuple(sorted({name for capture in train for name in capture.frames.buses}))
-    if len(buses) > MAX_BUSES:
-        raise CancError(f"the training logs have {len(buses)} channels, and a detector watches at most {MAX_BUSES}")
-    return buses
-
-
-def _on_buses(capture: Capture, buses: tuple[str, ...], spec: Spec, strict: bool) -> Capture:
-    with warnings.catch_warnings(action="ignore", category=Note):
-        frames = BusMap(buses, spec.channels).assign(capture.frames)
-    if strangers := frames.buses[len(buses) :]:
-        problem = (
-            f"{capture.name} has frames on {', '.join(strangers)}, which is none of the buses {', '.join(buses)}; "
-            f'add `channel = "{strangers[0]}"` to a bus block, or `drop_channels = "{strangers[0]}"` to `data`'
-        )
-        if strict:
-            raise LogError(problem)
-        warnings.warn(problem, Note, stacklevel=2)
-    return replace(capture, frames=frames).with_steady_clock()
 
 
 def _unseen(capture: Capture, split: str, learned: list[Capture]) -> Capture:
