@@ -1,5 +1,6 @@
 """Building, loading and replacing artifacts, and what goes wrong on the way."""
 
+import functools
 import json
 import re
 import shutil
@@ -13,33 +14,61 @@ import pytest
 
 import canc
 import canc_runtime
+from canc.cli import main
 from tests.onnx_models import mlp, reference
 
 DATA = "data { train = simulate(20 s) }\n"
 RULES = DATA + "detector rules = profile()\n"
 TREES = DATA + "generator noise = inject(fuzz)\ndetector trees = fields([id, payload]) |> forest(5, augment = noise)\n"
+NETWORK = "detector net = fields(payload) |> classify(dense(3), epochs = 1, augment = noise)"
+RULE_STAGES = """
+detector protocol = protocols()
+detector rules = profile()
+detector physics = plausibility(rules)
+"""
 
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.fixture
-def built(write_spec, tmp_path):
-    return canc.build(write_spec(RULES), output=tmp_path / "out").folder
+def saved(folder, body):
+    (folder / "test.canspec").write_text(f"canspec 1\n{body}\n")
+    return folder / "test.canspec"
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    """Tests damage and replace these, so each takes a copy."""
+    folder = tmp_path_factory.mktemp("originals")
+    canc.build(saved(folder, RULES), output=folder / "out")
+    assert main(["simulate", "--seconds", "10", "--seed", "1", "--attacks", "spoof", "-o", f"{folder}/attack.csv"]) == 0
+    return folder
 
 
 @pytest.fixture
-def log(tmp_path, command):
-    command("simulate", "--seconds", 10, "--seed", 1, "--attacks", "spoof", "-o", tmp_path / "attack.csv")
-    return tmp_path / "attack.csv"
+def built(originals, tmp_path):
+    return shutil.copytree(originals / "out", tmp_path / "out")
+
+
+@pytest.fixture
+def log(originals, tmp_path):
+    return shutil.copy(originals / "attack.csv", tmp_path / "attack.csv")
+
+
+@pytest.fixture(scope="module")
+def built_afresh(tmp_path_factory):
+    @functools.cache
+    def build(target, name):
+        folder, body = tmp_path_factory.mktemp("afresh"), TREES + NETWORK + RULE_STAGES * (target == "x86-64")
+        return canc.build(saved(folder, body), target, folder / name, cache=False).folder
+
+    return build
 
 
 @pytest.mark.parametrize("target", ["x86-64", "cortex-m7"])
-def test_the_same_inputs_give_the_same_bytes(write_spec, tmp_path, target):
-    spec = write_spec(TREES + "detector net = fields(payload) |> classify(dense(3), epochs = 1, augment = noise)")
-    first, second = (canc.build(spec, target, tmp_path / name, cache=False).folder for name in ("a", "deeper/b"))
-    assert contents(first) == contents(second)
+def test_the_same_inputs_give_the_same_bytes(built_afresh, target):
+    assert contents(built_afresh(target, "a")) == contents(built_afresh(target, "deeper/b"))
 
 
 def test_a_second_target_trains_nothing_and_a_change_retrains(write_spec, tmp_path, command):
@@ -225,14 +254,8 @@ def test_compile_refuses_what_it_cannot_do(tmp_path, command):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc")
-def test_the_sources_build_with_gcc_and_the_header_with_a_cpp_compiler(write_spec, tmp_path):
-    stages = """
-        detector net = fields(payload) |> classify(dense(3), epochs = 1, augment = noise)
-        detector protocol = protocols()
-        detector rules = profile()
-        detector physics = plausibility(rules)
-    """
-    sources = canc.build(write_spec(TREES + stages), output=tmp_path / "out").folder / "src"
+def test_the_sources_build_with_gcc_and_the_header_with_a_cpp_compiler(built_afresh, tmp_path):
+    sources = built_afresh("x86-64", "a") / "src"
     flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-mavx2", "-mfma", "-c"]
     subprocess.run(["gcc", *flags, *sources.glob("*.c")], cwd=tmp_path, check=True)
     subprocess.run(["g++", "-fsyntax-only", "-x", "c++", sources / "detector.h"], check=True)

@@ -16,6 +16,7 @@ from xgboost import XGBClassifier
 
 import canc
 import canc_runtime
+from canc.cli import main
 from canc.operators.networks import Classify
 
 INJECTIONS = ["correlated_signal_3.csv.gz", "fuzzing_2.csv.gz", "reverse_light_off_1.csv.gz"]
@@ -26,12 +27,24 @@ LEARNERS = {
 }
 
 
-def test_init_build_and_run_catch_road_injections(shared, tmp_path, command):
-    road = shared / "vehicles/road"
-    command("init", *sorted((road / "train").iterdir()), "-o", tmp_path / "road.canspec")
-    command("build", tmp_path / "road.canspec", "--target", "x86-64", "-o", tmp_path / "out")
+@pytest.fixture(scope="module")
+def default_for(shared, tmp_path_factory):
+    """The folder in which the commands have written a vehicle's `a.canspec` and built it as `out`."""
+
+    @functools.cache
+    def build(vehicle):
+        folder, logs = tmp_path_factory.mktemp(vehicle), sorted((shared / "vehicles" / vehicle / "train").iterdir())
+        assert main(["init", *map(str, logs), "-o", f"{folder}/a.canspec"]) == 0
+        assert main(["build", f"{folder}/a.canspec", "--target", "x86-64", "-o", f"{folder}/out"]) == 0
+        return folder
+
+    return build
+
+
+def test_init_build_and_run_catch_road_injections(shared, default_for, tmp_path, command):
+    road, built = shared / "vehicles/road", default_for("road") / "out"
     for name in INJECTIONS:
-        printed = command("run", tmp_path / "out", road / "test" / name, "--verdicts", tmp_path / "v.csv", "--json").out
+        printed = command("run", built, road / "test" / name, "--verdicts", tmp_path / "v.csv", "--json").out
         truth, verdicts = (pl.read_csv(path, infer_schema=False) for path in (road / "test" / name, tmp_path / "v.csv"))
         assert verdicts.select("time", "id").equals(truth.select("time", "id"))
         assert f1_score(truth["label"] != "normal", verdicts["verdict"] != "normal") >= 0.99
@@ -89,11 +102,12 @@ def awkward_rows(frames, model_path):
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_targets_libraries_and_onnxruntime_agree(shared, write_spec, tmp_path, library_models, learner):
     road = shared / "vehicles/road"
+    rules = learner == "xgboost"  # what follows a model does not depend on its learner
     spec = write_spec(
         f'data {{ train = "{road}/train/*" }}\n'
         f"detector model = fields([gap, id, length, payload]) |> {LEARNERS[learner]}\n"
-        "detector rules = profile()\n"
-        "cascade { model: alert if score > 0.5, rules: alert if broken }"
+        + "detector rules = profile()\n" * rules
+        + f"cascade {{ model: alert if score > 0.5{', rules: alert if broken' * rules} }}"
     )
     host, device = (canc.build(spec, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
     by_model = 0
@@ -121,11 +135,11 @@ def test_targets_libraries_and_onnxruntime_agree(shared, write_spec, tmp_path, l
     [("road", None, "correlated_signal_3_masquerade.csv.gz"), ("crysys", "clean.log.gz", "plateau_one_id.csv.gz")],
 )
 def test_the_default_finds_a_real_masquerade_on_the_device_and_stays_quiet(
-    shared, tmp_path, vehicle, clean, masquerade
+    shared, default_for, tmp_path, vehicle, clean, masquerade
 ):
     folder = shared / "vehicles" / vehicle
-    spec = canc.init(sorted((folder / "train").iterdir()), tmp_path / "a.canspec")
-    host, device = (canc.build(spec, target, tmp_path / target) for target in ("x86-64", "cortex-m7"))
+    host = canc_runtime.load(default_for(vehicle) / "out")
+    device = canc.build(default_for(vehicle) / "a.canspec", "cortex-m7", tmp_path / "out")
     result = device.run(folder / "test" / masquerade)
     assert result.events == host.run(folder / "test" / masquerade).events
     assert f1_score(result.frames.is_attack, result.alerted) > 0.8
