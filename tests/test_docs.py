@@ -273,7 +273,7 @@ def follow(page, command, *, as_shown=True):
 def test_the_readmes_first_screen_runs(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     follow(README, command)
-    assert (tmp_path / "build/car-cortex-m7/manifest.json").exists()
+    assert (tmp_path / "build/car-x86-64/manifest.json").exists()
 
 
 @pytest.mark.skipif(
