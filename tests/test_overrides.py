@@ -102,3 +102,17 @@ def test_mistakes_in_the_file_keep_their_places(path):
     assert own == f"{path}:4:18: error: there is no operator `profil`"
     assert caused.startswith(f"{path}:10:1: error: ")
     assert caused.endswith("without `clock`, with --set train=simulate(5 s) --set load=50%")
+
+
+def test_an_artifact_says_what_was_overridden_and_holds_the_text_that_was_built(tmp_path):
+    path = tmp_path / "a.canspec"
+    path.write_text("canspec 1\ndata { train = simulate(5 s, ecus = 1) }\ndetector rules = profile()\n")
+    assert main(["build", str(path), "--set", "margin=2", "-qo", str(tmp_path / "out")]) == 0
+    sources, held = canc.load(tmp_path / "out").manifest["sources"], (tmp_path / "out/spec.canspec").read_bytes()
+    assert held.endswith(b"profile(margin = 2)\n")
+    assert (sources["overrides"], sources["spec"]) == ({"margin": "2"}, hashlib.sha256(held).hexdigest())
+
+
+def test_a_specs_own_record_is_not_renewed_with_overrides(path, capsys):
+    assert main(["test", str(path), "--update", "--set", "depth=2"]) == 2
+    assert "name another with --record" in capsys.readouterr().err
