@@ -98,7 +98,6 @@ def test_a_missing_extra_gives_a_command_for_this_environment(monkeypatch):
         ("fleet", "fleet serve --reset-operator x"),
         ("lsp", "lsp"),
         ("reports", "inspect drive.log --report bus.html"),
-        ("reports", "eval build drive.log --report bus.html"),
     ],
 )
 def test_a_command_names_its_extra_before_it_reads_anything(extra, line, tmp_path, monkeypatch, command):

@@ -69,13 +69,14 @@ def test_every_kind_of_frame_survives_a_dataframe(tmp_path):
     (tmp_path / "in.log").write_text(text)
     table = canc.read_log(tmp_path / "in.log").to_polars()
     assert table.row(1, named=True).items() >= {"bus": "can1", "id": 0x123, "data": b"\1\2", "length": 2}.items()
-    canc.write_log(canc.Frames.from_polars(table), tmp_path / "out.log")
-    assert (tmp_path / "out.log").read_text() == text
+    for edited in (table, table.drop("label").with_columns(mine=1)):
+        canc.write_log(canc.Frames.from_polars(edited), tmp_path / "out.log")
+        assert (tmp_path / "out.log").read_text() == text
 
 
 def test_a_users_own_columns_are_understood_and_checked():
     table = pl.DataFrame({"Timestamp": [0.5, 0.75], "frame": [0x10, 0x20], "payload": [[1, 2], [255]]})
-    options = canc.ReadOptions({"id": "frame"})
+    options = canc.ReadOptions({"id": "frame"}, time_unit="s")
     frames = canc.Frames.from_polars(table, options)
     assert (frames.time_us.tolist(), frames.id.tolist(), frames.payload(1)) == ([500_000, 750_000], [16, 32], b"\xff")
     with pytest.raises(canc.CancError, match=r"^DataFrame:2: the ID is not a CAN ID"):

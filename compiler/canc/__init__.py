@@ -69,8 +69,8 @@ if TYPE_CHECKING:
     from canc.explaining import Explanation, explain
     from canc.formatting import fmt
     from canc.generating import Generated, generate
+    from canc.inspection.report import Report as Inspection
     from canc.inspection.report import inspect
-    from canc.inspection.results import Report as Inspection
     from canc.language.checker import SpecError, check
     from canc.language.spec import Spec
     from canc.mining.fleet import mine_reports

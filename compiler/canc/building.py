@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from canc.package.folder import require_replaceable
 from canc.phases import PHASES
 from canc.progress import Progress, quiet
 from canc_runtime.errors import CancError
+from canc_runtime.files import StrPath
 from canc_targets.target import HOST, Target, find_target
 
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 
 
 def build(
-    spec: str | PathLike[str] | Spec,
-    target: str | PathLike[str] = HOST,
-    output: str | PathLike[str] | None = None,
+    spec: StrPath | Spec,
+    target: StrPath = HOST,
+    output: StrPath | None = None,
     *,
     progress: Progress = quiet,
     cache: bool = True,
@@ -35,9 +35,9 @@ def build(
 
 def build_until(
     phase: str,
-    spec: str | PathLike[str] | Spec,
-    target: str | PathLike[str] = HOST,
-    output: str | PathLike[str] | None = None,
+    spec: StrPath | Spec,
+    target: StrPath = HOST,
+    output: StrPath | None = None,
     *,
     progress: Progress = quiet,
     cache: bool = True,

@@ -24,6 +24,7 @@ from canc.samples import Samples, read_samples
 from canc_runtime.artifact import Artifact
 from canc_runtime.emulator import Emulator
 from canc_runtime.errors import CancError
+from canc_runtime.files import StrPath
 from canc_runtime.machine import Machine
 from canc_targets.target import HOST, find_target
 
@@ -31,9 +32,9 @@ _SAMPLES_COUNTED = 256
 
 
 def compile(
-    model: Any,
-    target: str | PathLike[str] = HOST,
-    output: str | PathLike[str] | None = None,
+    model: object,
+    target: StrPath = HOST,
+    output: StrPath | None = None,
     *,
     prefix: str = "model",
     flash: int | None = None,

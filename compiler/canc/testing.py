@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,9 @@ class Measurement:
         return self.manifest["cost"]
 
 
-def measure(spec: StrPath | Spec, target: str = HOST, *, progress: Progress = quiet, cache: bool = True) -> Measurement:
+def measure(
+    spec: StrPath | Spec, target: StrPath = HOST, *, progress: Progress = quiet, cache: bool = True
+) -> Measurement:
     """Build the spec for `target` and run its test data through the result."""
     bench = _Bench(check(spec), progress)
     with tempfile.TemporaryDirectory() as folder:
@@ -69,7 +72,7 @@ def measure(spec: StrPath | Spec, target: str = HOST, *, progress: Progress = qu
 
 def test(
     spec: StrPath | Spec,
-    target: str | Sequence[str] = HOST,
+    target: StrPath | Sequence[StrPath] = HOST,
     *,
     set: Overrides | None = None,
     update: bool = False,
@@ -87,7 +90,7 @@ def test(
     `output` keeps the artifacts, in a folder for each target.
     """
     path = spec.path if isinstance(spec, Spec) else Path(spec)
-    targets = [target] if isinstance(target, str) else target
+    targets = [target] if isinstance(target, str | PathLike) else target
     pinned = Path(record) if record else record_path(path)
     if junit and Path(junit).resolve() == pinned.resolve():
         raise CancError(f"{junit} is the spec's record; choose another name for the JUnit file")
@@ -166,7 +169,7 @@ class _Bench:
         self._tables = load_table_splits(spec, progress, with_test=True) if spec.data.tables else None
         self._trained = False
 
-    def build(self, target: str, output: Path, cache: bool, budgeted: bool = True) -> Artifact:
+    def build(self, target: StrPath, output: Path, cache: bool, budgeted: bool = True) -> Artifact:
         """Later builds take the first one's training from the cache, and do not repeat its notes."""
         spec = self._spec if budgeted else replace(self._spec, budgets={})
         again, self._trained = self._trained, True

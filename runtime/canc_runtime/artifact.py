@@ -134,7 +134,7 @@ class Artifact:
     def self_test(self) -> None:
         """Run the built code's own self-test, and raise an ArtifactError if it fails."""
         if GOLDEN_FILE not in self.manifest["files"]:
-            raise ArtifactError(f"{self.folder} was built before artifacts had a self-test; build it again")
+            raise ArtifactError(f"{self.folder} has no self-test; build it again")
         prefix, is_detector = self.manifest["prefix"], self.manifest["kind"] == "detector"
         run_self_test(self.machine, prefix, None if is_detector else self.manifest["models"][prefix])
 
