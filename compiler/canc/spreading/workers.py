@@ -125,10 +125,8 @@ class Workers(ExitStack, Generic[Item, Value]):
 
     def _local_count(self, efforts: Sequence[Effort], rounds: float) -> int:
         """Zero to stay in this process."""
-        if self._jobs == 1 or len(efforts) == 1:
-            return 0
         if self._jobs:
-            return self._jobs
+            return self._jobs if self._jobs > 1 else 0
         pace = rounds * (min(self._paces[-2:]) if len(self._paces) > 1 else 1)  # the first also pays for imports
         seconds = [pace * effort.seconds for effort in efforts]
         total, longest = sum(seconds), max(seconds)

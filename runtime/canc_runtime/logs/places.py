@@ -90,8 +90,8 @@ def place_of(log: StrPath | Url) -> Place:
     if isinstance(log, Url):
         return log
     text = os.fspath(log)
-    if isinstance(log, Path) and not log.exists():  # a Path has made one slash of a URL's two
-        text = re.sub(r"(^|::)([a-zA-Z][\w+.-]+):/(?!/)", r"\1\2://", text)
+    if isinstance(log, Path) and re.match(r"[a-z][\w+.-]+:/", text) and not os.path.exists(log.parts[0]):
+        raise LogError("only `canc eval` and `canc inspect` read URLs; in Python, give one as a str and not as a Path")
     return Url(text) if _URL.match(text) else Path(log)
 
 
