@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from canc.mining.traffic import NO_NORMAL_FRAMES, Log, steady_times
 from canc.payload.fields import Payloads
-from canc.payload.layout import find_layout
+from canc.payload.layout import find_guards
 from canc.signatures.model import Pattern
 from canc_runtime.errors import CancError
 from canc_runtime.frames import FD_BYTES, SECOND, Frames, split_stream
@@ -52,7 +52,7 @@ class Message:
         """The mask of the bits that are in no counter or checksum."""
         bits = np.ones(8 * FD_BYTES, np.bool_)
         if self._first is not None and self._first.size:
-            bits[[bit for guard in find_layout(self._first).guards for bit in guard.positions]] = False
+            bits[list(find_guards(self._first).guard_bits)] = False
         return np.packbits(bits, bitorder="little")
 
     def novelty(self, byte: int, mask: int) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from canc.rule_stage import Learned
-from canc_runtime.replay import ANOMALY
+from canc_runtime.constants import ANOMALY
 
 if TYPE_CHECKING:
     from canc.rule_stage import StageCode
