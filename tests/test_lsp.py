@@ -58,6 +58,8 @@ def test_diagnostics_are_those_of_check_on_the_unsaved_text(editor, folder):
         (d.span.line, f"{d.cause}\n{d.suggestion}") for d in refused.value.diagnostics
     ]
     assert [editor.text_in(d["range"]) for d in editor.diagnostics()] == ["xgbost", "1", "(", '"no.dbc"']
+    editor.write(HEAD + "detector b = raw |> xgboost(rounds = range(0, 10))")
+    assert [editor.text_in(d["range"]) for d in editor.diagnostics()] == ["0"]
     editor.write(HEAD)
     assert editor.diagnostics() == []
 

@@ -39,15 +39,20 @@ class Buffer:
 
     @cached_property
     def analysis(self) -> Analysis:
+        """With ranges at their defaults, as each end of each costs another pass."""
         return self.analysis_until(len(self.source))
 
-    def analysis_until(self, offset: int) -> Analysis:
+    def diagnostics(self) -> list[Diagnostic]:
+        whole = self.analysis_until(len(self.source), extremes=True) if self.analysis.space.knobs else self.analysis
+        return sorted(whole.diagnostics, key=lambda mistake: self.offsets(mistake.span)[0])
+
+    def analysis_until(self, offset: int, extremes: bool = False) -> Analysis:
         if self.is_too_large:
             return _untyped("", [Diagnostic(_TOP, f"this file is larger than {MAX_SPEC_BYTES >> 20} MiB", "split it")])
         source = self.source[:offset]
         try:
             if not self.holds_signatures:
-                return analyse(self.path, source)
+                return analyse(self.path, source, extremes=extremes)
             parse_signatures(source, self.path)
         except SpecError as error:
             return _untyped(source, error.diagnostics)

@@ -162,32 +162,22 @@ class Offers:
 
     def _steps(self, declaration: Level) -> Iterator[Offer]:
         before = next((level.steps[-2] for level in reversed(self._levels) if len(level.steps) > 1), None)
-        given = Traffic() if before is None else self._given_by(before)
+        given, keyword = self._after(before) if before else (Traffic(), None)
         unsuited = _UNSUITED.get(declaration.entry[0], ())
         for name, step in operators(Step).items():
-            takes = given is None or isinstance(given, step.takes)
-            follows = step.follows is None or (bool(before) and step.follows == self._last_keyword(before or []))
-            yield _call(name, takes and follows and not issubclass(step, unsuited))
-        yield from (_reference(encoding, before is None) for encoding in self._declared((Features,)))
+            fits = (given is None or isinstance(given, step.takes)) and step.follows in (None, keyword)
+            yield _call(name, fits and not issubclass(step, unsuited))
+        if not before:
+            yield from map(_reference, self._declared((Features,)))
 
-    def _given_by(self, step: list[Token]) -> Type | None:
-        """None if the step has a mistake. A pipeline that does not parse is checked again, cut off after it."""
-        if not step:
-            return None
+    def _after(self, step: list[Token]) -> tuple[Type | None, str]:
+        """What a step gives, or None if it has a mistake, and the operator that it ends in."""
         start, end = step[0].start_pos or 0, step[-1].end_pos or 0
-
-        def among(types: dict[syntax.Span, Type]) -> Type | None:
-            places = {self._buffer.offsets(span): type for span, type in types.items()}
-            inside = [(last, -first) for first, last in places if start <= first and last <= end]
-            if inside and step[0] == Choice.keyword:  # the type of its default option
-                return places[-max(inside)[1], max(inside)[0]]
-            return places.get((start, end))
-
-        return among(self._buffer.analysis.step_types) or among(self._buffer.analysis_until(end).step_types)
-
-    def _last_keyword(self, step: list[Token]) -> str:
-        named = self._buffer.analysis.declared.get(step[0]) if len(step) == 1 else None
-        return named.steps[-1].keyword if named else str(step[0])
+        analysis = self._buffer.analysis_until(end)  # cut off here, the pipeline parses
+        types = ((self._buffer.offsets(span)[0], type) for span, type in analysis.step_types.items())
+        own = [type for first, type in types if first >= start]  # several, for a choice of pipelines
+        named = analysis.declared.get(step[0]) if len(step) == 1 else None
+        return own[-1] if own else None, named.steps[-1].keyword if named else str(step[0])
 
     def _declared(self, types: tuple[type[Type], ...]) -> Iterator[Pipeline]:
         """Those above the cursor."""
@@ -222,5 +212,5 @@ def _call(name: str, fits: bool = True) -> Offer:
     return Offer(name, Kind.Function, detail, entry.markdown(), f"({CURSOR})" if entry.arguments else "()", fits)
 
 
-def _reference(pipeline: Pipeline, fits: bool = True) -> Offer:
-    return Offer(pipeline.name, Kind.Variable, str(pipeline.type), describe(pipeline), fits=fits)
+def _reference(pipeline: Pipeline) -> Offer:
+    return Offer(pipeline.name, Kind.Variable, str(pipeline.type), describe(pipeline))

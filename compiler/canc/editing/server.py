@@ -52,7 +52,7 @@ class _Server(LanguageServer):
                 lsp.DiagnosticSeverity.Error,
                 source="canc",
             )
-            for mistake in sorted(buffer.analysis.diagnostics, key=lambda mistake: buffer.offsets(mistake.span)[0])
+            for mistake in buffer.diagnostics()
         ]
         self.text_document_publish_diagnostics(lsp.PublishDiagnosticsParams(uri, diagnostics, version))
 
