@@ -19,6 +19,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, read_within
 from canc_runtime.text import decode, printable
+from canc_runtime.validation import first_fault
 
 MAX_REPLY_BYTES = 16 << 20
 TIMEOUT_SECONDS = 30.0
@@ -94,8 +95,7 @@ class Client:
         try:
             return TypeAdapter(reply).validate_json(data)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")[:_LONGEST_REASON]
+            cause = first_fault(error)[:_LONGEST_REASON]
             # A hotspot's sign-in page looks like this too, and goes away.
             raise Unavailable(f"{self.url} did not answer like a fleet server of this version ({cause})") from None
 

@@ -17,6 +17,7 @@ from canc_runtime.files import StrPath, read_within
 from canc_runtime.manifest import read_manifest
 from canc_runtime.packs import Pack, Section, SectionType
 from canc_runtime.text import decode
+from canc_runtime.validation import first_fault
 
 Newer = StrPath | Mapping[str, StrPath] | None
 
@@ -93,8 +94,7 @@ def _read_profile(source: Path, stage: str) -> Profile:
     try:
         profile = Profile.model_validate_json(decode(read_within(source, _MOST_BYTES, "the limit for a profile")))
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+        cause = first_fault(error)
         raise CancError(f"{source} is not a profile ({cause}); give a build, or a file from its profiles/") from None
     if profile.format_version != Profile.model_fields["format_version"].default:
         raise CancError(f"{source} has format version {profile.format_version}; upgrade canc")

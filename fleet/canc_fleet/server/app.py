@@ -23,6 +23,7 @@ from canc_fleet.server import accounts, candidates, releases, reports
 from canc_fleet.server.calls import Call, Caller, Refusal
 from canc_fleet.server.database import Database, cause_of
 from canc_fleet.server.limits import Allowance, Limits, nests_too_deeply
+from canc_runtime.validation import first_fault
 
 # Each takes the `Call`, then the request if its route has one, then the parts of the path by name.
 _HANDLERS: dict[messages.Route, Callable[..., Any]] = {
@@ -177,9 +178,7 @@ class _Gate:
                 raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"the JSON nests more than {messages.MAX_NESTING} deep")
             return [model.model_validate_json(body, strict=True)], parts
         except ValidationError as error:
-            first = error.errors(include_input=False, include_url=False, include_context=False)[0]
-            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
-            raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, reason) from None
+            raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, first_fault(error)) from None
 
     async def _body(self, request: Request, most: int, allowance: Allowance) -> bytes:
         too_large = Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is larger than {most:,} bytes")
