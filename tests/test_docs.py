@@ -256,8 +256,8 @@ def follow(page, command, *, as_shown=True):
             program, *arguments = step.words
             if program == "canc":
                 fails = any(line.startswith("error:") for line in step.shown)
-                if fails and not as_shown:
-                    continue  # another log may well fit the budget
+                if (fails or arguments[0] == "explain") and not as_shown:
+                    continue  # another log may well fit the budget, and raise no false alarm
                 finished = command(*arguments, status=2 * fails)
                 printed = finished.out + finished.err
             else:
