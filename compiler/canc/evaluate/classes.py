@@ -27,6 +27,22 @@ class ClassMeasures:
     mcc: float | None
     auc: float | None
 
+    @classmethod
+    def of(cls, hits: int, misses: int, false: int, rejected: int, auc: float | None) -> ClassMeasures:
+        specificity = ratio(rejected, rejected + false)
+        if not hits + misses:
+            return cls(0, None, None, None, specificity, None, None)
+        margins = (hits + misses) * (hits + false) * (rejected + false) * (rejected + misses)
+        return cls(
+            frames=hits + misses,
+            precision=ratio(hits, hits + false),
+            recall=ratio(hits, hits + misses),
+            f1=ratio(2 * hits, 2 * hits + misses + false),
+            specificity=specificity,
+            mcc=ratio(hits * rejected - false * misses, math.sqrt(margins)),
+            auc=auc,
+        )
+
 
 class Classification:
     def __init__(self) -> None:
@@ -107,20 +123,8 @@ class Classification:
         for (truth, verdict), count in self._cells.items():
             counts[truth in positives, predicted(truth, verdict)] += count
         hits, misses = counts[True, True], counts[True, False]
-        false, rejected = counts[False, True], counts[False, False]
-        specificity = ratio(rejected, rejected + false)
-        if not hits + misses:
-            return ClassMeasures(0, None, None, None, specificity, None, None)
-        margins = (hits + misses) * (hits + false) * (rejected + false) * (rejected + misses)
-        return ClassMeasures(
-            frames=hits + misses,
-            precision=ratio(hits, hits + false),
-            recall=ratio(hits, hits + misses),
-            f1=ratio(2 * hits, 2 * hits + misses + false),
-            specificity=specificity,
-            mcc=ratio(hits * rejected - false * misses, math.sqrt(margins)),
-            auc=self._auc(positives),
-        )
+        auc = self._auc(positives) if hits + misses else None
+        return ClassMeasures.of(hits, misses, counts[False, True], counts[False, False], auc)
 
     def _auc(self, positives: set[str]) -> float | None:
         """The chance that one of these classes' frames outscores a normal one, with a tie as half."""

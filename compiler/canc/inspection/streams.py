@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.hashing import ODD
 from canc.inspection.results import IdReport, Kind
 from canc.inspection.signals import SignalRanges
 from canc.inspection.timing import ENOUGH_GAPS, GapTable
@@ -17,7 +18,7 @@ from canc_runtime.frames import ERROR, FD, FD_BYTES, MAX_NAMES, REMOTE, Frames, 
 MAX_STREAMS = 16_384
 
 _UNLISTED, _NO_STREAM = MAX_STREAMS, np.uint64(2**64 - 1)
-_HASH_FACTOR, _HASH_BITS = np.uint64(0x9E3779B97F4A7C15), 18
+_HASH_BITS = 18
 _WORDS = FD_BYTES // 8
 _WITHIN_LENGTH = (np.tri(FD_BYTES + 1, FD_BYTES, -1, np.uint8) * np.uint8(0xFF)).view(np.uint64)
 
@@ -31,7 +32,7 @@ class StreamRows:
         self._guesses = np.full(1 << _HASH_BITS, _UNLISTED, np.uint16)
 
     def find(self, streams: NDArray[np.uint64]) -> NDArray[np.uint16]:
-        hashes = (streams * _HASH_FACTOR >> np.uint64(64 - _HASH_BITS)).view(np.int64)
+        hashes = (streams * ODD >> np.uint64(64 - _HASH_BITS)).view(np.int64)
         rows = self._guesses.take(hashes)
         missed = np.flatnonzero(self.streams.take(rows) != streams)
         if len(missed):
