@@ -44,13 +44,15 @@ class CompiledModel:
         self._folder = tempfile.TemporaryDirectory()
         folder, target = Path(self._folder.name), find_target(target_name)
         target = dataclasses.replace(target, cpu=cpu or (host_level() if target.levels else target).cpu)
+        level_flags = [flag for level in target.levels if level.cpu == target.cpu for flag in level.flags]
         sources = {
             folder / "model.c": model.source,
             folder / "rows.c": _BATCH_LOOP.format(name=model.name, inputs=self._inputs, outputs=self._outputs),
         }
         for path, text in sources.items():
             path.write_text(text, encoding="utf-8")
-        self._machine = open_machine(self.build(list(sources), target, [f"-I{_HEADERS}", *flags]), target.emulator)
+        binary = self.build(list(sources), target, [f"-I{_HEADERS}", *level_flags, *flags])
+        self._machine = open_machine(binary, target.emulator)
 
     def build(self, sources: list[Path], target: Target, flags: list[str]) -> Path:
         objects = toolchain.compile_objects(sources, target, sources[0].parent, flags)

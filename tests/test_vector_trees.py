@@ -37,7 +37,7 @@ SHAPES = {
     "boosted, three inputs": Shape([1, 3, 9, 12] * 15, 3, 3, {"lanes", "block"}),
     "small and large trees, wide input": Shape([12] * 47 + [32, 32, 33, 70], 70, 1, {"lanes", "block"}),
     "forest in several parts": Shape([40, 64, 65, 128, 129, 300, 17], 9, 5, {"walks", "block"}, is_dense=True),
-    "chains, many classes": Shape([45] * 13, 37, 19, {"walks"}, is_dense=True, lean=0.9),
+    "chains, many classes": Shape([45] * 2 + [6] * 11, 37, 19, {"walks"}, is_dense=True, lean=0.9),
     "repetitive rows": Shape([6] * 40, 19, 4, {"recall"}, is_repetitive=True),
     "more inputs than registers": Shape([8] * 90, 301, 4, {"walks"}),
 }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from canc_targets.products.assembly import FLOAT_REGISTERS, register_list
 from canc_targets.target import Target
 
 MOST_TANHS = 4  # their coefficients take 24 of the 32 registers
 
 _COEFFICIENTS = 6
-_FLOAT_REGISTERS = 32
 _COPY_BURST = 16
 
 
@@ -17,8 +17,8 @@ def tanhs_source(target: Target, name: str, count: int) -> str:
     """canc_table_tanhf of `count` floats, in place. They advance in turns, which hides each other's latency."""
     if target.kernels == "plain":
         return _function(f"{name}(float *z)", _each(count, "z[i] = canc_table_tanhf(z[i]);"))
-    lowest = _FLOAT_REGISTERS - count * _COEFFICIENTS
-    firsts = range(lowest, _FLOAT_REGISTERS, _COEFFICIENTS)
+    lowest = FLOAT_REGISTERS - count * _COEFFICIENTS
+    firsts = range(lowest, FLOAT_REGISTERS, _COEFFICIENTS)
 
     def each(instruction: str, power: int = 0) -> str:
         return "; ".join(
@@ -36,7 +36,7 @@ def tanhs_source(target: Target, name: str, count: int) -> str:
     ]
     outputs = [f'"=&t"(sum{i}), [at{i}] "=&r"(at[{i}])' for i in range(count)]
     inputs = [*(f'[z{i}] "t"(z[{i}])' for i in range(count)), '[middle] "r"(canc_tanh_pieces + CANC_MIDDLE_PIECE)']
-    clobbers = [f'"s{s}"' for s in range(lowest, _FLOAT_REGISTERS) if s not in firsts]
+    clobbers = [f'"s{s}"' for s in range(lowest, FLOAT_REGISTERS) if s not in firsts]
     body = [
         *(f'register float sum{i} __asm__("s{s}");' for i, s in enumerate(firsts)),
         f"uint32_t at[{count}];",
@@ -51,7 +51,7 @@ def copy_source(target: Target, name: str, count: int) -> str:
     head = f"{name}(float *to, const float *from)"
     if target.kernels == "plain":
         return _function(head, _each(count, "to[i] = from[i];"))
-    bursts = [f"{{s0-s{size - 1}}}" if size > 1 else "{s0}" for size in _burst_sizes(count)]
+    bursts = [register_list(0, size) for size in _burst_sizes(count)]
     assembly = [f"vldmia %[from]!,{burst}; vstmia %[to]!,{burst}" for burst in bursts]
     clobbers = ['"memory"', *(f'"s{s}"' for s in range(min(count, _COPY_BURST)))]
     body = _statement(" volatile", assembly, ['[to] "+r"(to)', '[from] "+r"(from)'], [], clobbers)

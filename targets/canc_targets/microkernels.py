@@ -1,4 +1,4 @@
-"""The inner loop of dense and convolution layers, written for each kind of target.
+"""The inner loop of a recurrent layer's gates and of a product of two computed matrices, for each kind of target.
 
 A tile is `void f(float *sums, const float *x, const float *w)`, where w holds depth + 1 rows of `columns` floats.
 Each sum starts at its bias in row 0 and adds x[k] * w[k + 1] by one fused multiply-add, for k rising. That order is
@@ -11,9 +11,9 @@ import functools
 from collections.abc import Iterator
 
 from canc_targets.axes import ceil_div
+from canc_targets.products.assembly import FLOAT_REGISTERS, register_list
 from canc_targets.target import Target
 
-_FLOAT_REGISTERS = 32
 _MOST_VLDM_COLUMNS = 20
 _VLDM_INPUT_BURSTS = (2, 4, 8)
 _VLDM_LOOP_PRODUCTS = 128  # makes the loop's two instructions negligible, for half a kilobyte of code
@@ -89,7 +89,7 @@ def _vldm_body(depth: int, columns: int) -> Iterator[str]:
     yield "    : " + ", ".join(f'"=&t"(sum{i})' for i in range(columns)) + ","
     yield f'      [x] "+r"(x), [w] "+r"(w){counter}'
     yield "    :"
-    yield '    : "cc", "memory", ' + ", ".join(f'"s{i}"' for i in range(columns, _FLOAT_REGISTERS)) + ");"
+    yield '    : "cc", "memory", ' + ", ".join(f'"s{i}"' for i in range(columns, FLOAT_REGISTERS)) + ");"
     yield from (f"sums[{i}] = sum{i};" for i in range(columns))
 
 
@@ -112,7 +112,7 @@ def _vldm_rounds(depth: int, steps_a_round: int) -> tuple[int, int]:
 def _vldm_steps(steps: int, columns: int, input_burst: int) -> list[str]:
     """Registers hold the sums, then inputs, then weights. Weights are contiguous, so a burst may span rows."""
     first_weight = columns + input_burst
-    weight_burst = _FLOAT_REGISTERS - first_weight
+    weight_burst = FLOAT_REGISTERS - first_weight
     products = steps * columns
     assembly = []
     for product in range(products):
@@ -126,5 +126,4 @@ def _vldm_steps(steps: int, columns: int, input_burst: int) -> list[str]:
 
 
 def _vldm(pointer: str, first: int, count: int) -> str:
-    registers = f"s{first}" if count == 1 else f"s{first}-s{first + count - 1}"
-    return f"vldmia %[{pointer}]!,{{{registers}}}"
+    return f"vldmia %[{pointer}]!,{register_list(first, count)}"

@@ -9,7 +9,6 @@ import numpy as np
 from canc.emit.c_text import block, lines
 from canc.payload.checksums import crc_table
 from canc.profile.model import Bits, Message, Profile
-from canc.profile.section import section_bytes
 
 _LIMITS = ("period", "tolerance", "credit", "spread", "jitter", "deadline", "refill", "burst", "shortest", "longest")
 _MASKS = ("busy", "fixed", "fixed_value")
@@ -54,10 +53,6 @@ class ProfileCode:
     def read_limits(self) -> str:
         """An expression of `bank`, `section` and `length` that is false if the limits are refused."""
         return f"canc_read_limits({self._bank()}, section, length)"
-
-    def limits_bytes(self) -> int:
-        """The length of its section in a pack."""
-        return section_bytes(len(self._buses), len(self._profile.messages))
 
     def definitions(self) -> str:
         symbol, profile = self._symbol, self._profile

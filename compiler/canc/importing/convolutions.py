@@ -15,9 +15,8 @@ from canc.lower.errors import refusal
 from canc.lower.graphs.operators import attributes
 
 _LONGEST_RESIZED = 1 << 20
-_PLACES: dict[
-    bytes, Callable[..., Any]
-] = {  # in the input, of the output's place x, for a scale s and sizes n before and m after
+# In the input, of the output's place x, for a scale s and sizes n before and m after.
+_PLACES: dict[bytes, Callable[..., Any]] = {
     b"asymmetric": lambda x, s, n, m: x / s,
     b"half_pixel": lambda x, s, n, m: (x + 0.5) / s - 0.5,
     b"pytorch_half_pixel": lambda x, s, n, m: ((x + 0.5) / s - 0.5) * (m > 1),

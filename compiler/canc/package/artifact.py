@@ -12,7 +12,8 @@ from canc.emit.sources import Sources
 from canc.language.blocks import Budget
 from canc.package.binary import build_binary
 from canc.package.bounds import add_bounds, require_within_bounds
-from canc.package.cost import Cost, enforce_instructions, enforce_memory, memory_cost, memory_limits
+from canc.package.budgets import enforce_instructions, enforce_memory, memory_limits
+from canc.package.cost import Cost, memory_cost
 from canc.package.folder import staged
 from canc.package.header import describe_in_header
 from canc.package.load import Demand, add_load, enforce_load

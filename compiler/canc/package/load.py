@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from canc.detector import Detector
 from canc.emit.window import ring_capacity
 from canc.language.blocks import Budget, Bus
-from canc.package.cost import Cost, step_blame
+from canc.package.budgets import step_blame
+from canc.package.cost import Cost
 from canc_runtime.errors import BudgetError
 from canc_runtime.frames import SECOND
 

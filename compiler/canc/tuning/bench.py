@@ -13,7 +13,7 @@ from canc.language.blocks import Budget, Data
 from canc.language.checker import SpecError, check_space
 from canc.language.space import Point, Space
 from canc.language.spec import Spec
-from canc.package.cost import memory_limits
+from canc.package.budgets import memory_limits
 from canc.progress import Progress
 from canc.tuning.objective import figures
 from canc.tuning.remembering import remembering

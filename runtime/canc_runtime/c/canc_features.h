@@ -3,16 +3,11 @@
 #define CANC_FEATURES_H
 
 #include "canc.h"
+#include "canc_words.h"
 
 #define CANC_LARGEST_EXACT 16777216
 
-static inline float canc_missing(void) {
-  const union {
-    uint32_t bits;
-    float value;
-  } not_a_number = {0x7FC00000u};
-  return not_a_number.value;
-}
+static inline float canc_missing(void) { return canc_float_of(0x7FC00000u); }
 
 static inline float canc_exact(int32_t value) {
   return (float)(value > CANC_LARGEST_EXACT    ? CANC_LARGEST_EXACT

@@ -2,12 +2,7 @@
 #ifndef CANC_FLOAT_H
 #define CANC_FLOAT_H
 
-#include <stdint.h>
-
-typedef union {
-  float value;
-  uint32_t bits;
-} canc_float_bits;
+#include "canc_words.h"
 
 /* a * b + c, rounded once. The product of two floats is exact as a double. An inexact sum is moved to whichever of its
  * two neighbouring doubles is odd, which is never a tie between floats, so rounding it again does no harm. */

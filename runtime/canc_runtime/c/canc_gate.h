@@ -10,6 +10,7 @@
 #define CANC_GATE_H
 
 #include "canc_finding.h"
+#include "canc_words.h"
 
 #define CANC_ROOTS 2048u
 #define CANC_FIRST_ROOT 1024u /* the words that the roots themselves take */
@@ -45,10 +46,6 @@ static inline uint32_t canc_header(const canc_frame *frame) {
   return frame->bus | (uint32_t)frame->flags << 8 | (uint32_t)frame->length << 16;
 }
 
-static inline uint32_t canc_word_at(const uint8_t *bytes) {
-  return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
-}
-
 /* Reads nothing past the frame's length. What stands in for those bytes is arbitrary, since `reach` rules them out. */
 static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint32_t *high) {
   const uint32_t length = frame->length;
@@ -59,11 +56,11 @@ static inline void canc_first_words(const canc_frame *frame, uint32_t *low, uint
     return;
   }
   if (!CANC_RARELY(length < 8u)) {
-    *low = canc_word_at(data);
-    *high = canc_word_at(data + 4);
+    *low = canc_word(data);
+    *high = canc_word(data + 4);
   } else if (length >= 4u) {
-    *low = canc_word_at(data);
-    *high = canc_word_at(data + length - 4u) >> ((0u - 8u * length) % 32u);
+    *low = canc_word(data);
+    *high = canc_word(data + length - 4u) >> ((0u - 8u * length) % 32u);
   } else if (length != 0u) {
     *low = data[0] | (uint32_t)data[length / 2u] << 8 | (uint32_t)data[length - 1u] << 16;
   }

@@ -15,7 +15,6 @@ typedef int32_t canc_sums;
 typedef float canc_reals;
 
 CANC_LEVEL_CALL canc_sums canc_all_sums(int32_t x) { return x; }
-CANC_LEVEL_CALL canc_reals canc_all_reals(float x) { return x; }
 CANC_LEVEL_CALL canc_levels canc_all_levels(int32_t x) { return (uint16_t)x * 0x10001u; }
 CANC_LEVEL_CALL canc_sums canc_widen(const canc_level *from) { return *from; }
 CANC_LEVEL_CALL canc_sums canc_shift_up(canc_sums x, int32_t bits) { return (int32_t)((uint32_t)x << bits); }

@@ -26,7 +26,6 @@ typedef canc_int_vector canc_sums;
 typedef canc_vector canc_reals;
 
 CANC_LEVEL_CALL canc_sums canc_all_sums(int32_t x) { return x + (canc_sums){0}; }
-CANC_LEVEL_CALL canc_reals canc_all_reals(float x) { return canc_broadcast(x); }
 CANC_LEVEL_CALL canc_levels canc_all_levels(int32_t x) { return (int16_t)x + (canc_levels){0}; }
 CANC_LEVEL_CALL canc_sums canc_shift_up(canc_sums x, int by) { return (canc_sums)((canc_wrapping_sums)x << by); }
 CANC_LEVEL_CALL canc_reals canc_reals_of(canc_sums x) { return __builtin_convertvector(x, canc_reals); }

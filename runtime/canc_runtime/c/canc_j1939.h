@@ -3,6 +3,7 @@
 #define CANC_J1939_H
 
 #include "canc_diagnostics.h"
+#include "canc_words.h"
 
 #define CANC_TP_DATA 0xEBu
 #define CANC_TP_CONTROL 0xECu
@@ -70,10 +71,6 @@ static inline bool canc_near_j1939_management(uint32_t id) {
   return canc_j1939_format(id) - CANC_TP_DATA <= CANC_ADDRESS_CLAIMED - CANC_TP_DATA;
 }
 
-static inline uint32_t canc_little_endian(const uint8_t *bytes) {
-  return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
-}
-
 static inline bool canc_session_whole(const canc_session *session) {
   return session->packets != 0u && session->newest == session->packets;
 }
@@ -131,7 +128,7 @@ static inline void canc_announcement(canc_j1939 *state, canc_session *session, u
     if (canc_session_on(session, route) && session->newest == 0u && now - session->opened < CANC_SOONEST_RETRY) {
       canc_transport_fault(state, now, CANC_RESTARTED_SESSIONS, finding);
     }
-    canc_open_session(session, now, route, canc_little_endian(data + 4) >> 8, data[3]);
+    canc_open_session(session, now, route, canc_word(data + 4) >> 8, data[3]);
   }
 }
 
@@ -162,7 +159,7 @@ static inline void canc_transport_control(const canc_j1939_rules *rules, canc_j1
     canc_break_for(finding, CANC_RULE_TRANSPORT, CANC_UNKNOWN_CONTROL, control, 0u);
     return;
   }
-  const uint32_t group = canc_little_endian(data + 4) >> 8;
+  const uint32_t group = canc_word(data + 4) >> 8;
   canc_session *session = canc_find_session(rules, sessions, back, now);
   bool known = canc_session_on(session, back) && session->packets != 0u && session->group == group;
   if (!known && control == CANC_TP_ABORT) { /* either end may abort */
@@ -228,7 +225,7 @@ static inline void canc_claim_observe(const canc_j1939_rules *rules, canc_j1939 
     canc_break_for(finding, CANC_RULE_ADDRESS_CLAIM, CANC_SHORT_CLAIM, length, 8u);
     return;
   }
-  const canc_name name = {canc_little_endian(frame->data), canc_little_endian(frame->data + 4)};
+  const canc_name name = {canc_word(frame->data), canc_word(frame->data + 4)};
   const canc_name *expected = NULL;
   bool learned = false;
   for (uint32_t index = 0u; index < rules->claim_count && !learned; index++) {

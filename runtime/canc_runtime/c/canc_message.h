@@ -3,6 +3,7 @@
 #define CANC_MESSAGE_H
 
 #include "canc_finding.h"
+#include "canc_words.h"
 
 #define CANC_EXTENDED_KEY 0x80000000u
 
@@ -71,10 +72,6 @@ static inline uint32_t canc_count_bits(uint32_t low, uint32_t high) {
   high -= (high >> 1) & 0x55555555u;
   low = (low & 0x33333333u) + ((low >> 2) & 0x33333333u) + (high & 0x33333333u) + ((high >> 2) & 0x33333333u);
   return (((low & 0x0F0F0F0Fu) + ((low >> 4) & 0x0F0F0F0Fu)) * 0x01010101u) >> 24;
-}
-
-static inline uint32_t canc_word(const uint8_t *bytes) {
-  return bytes[0] | (uint32_t)bytes[1] << 8 | (uint32_t)bytes[2] << 16 | (uint32_t)bytes[3] << 24;
 }
 
 CANC_SELDOM static canc_content canc_fold_rest(canc_content content, const canc_frame *frame) {

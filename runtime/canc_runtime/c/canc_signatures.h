@@ -86,7 +86,7 @@ static inline bool canc_completes(const canc_pattern *pattern, canc_progress *pr
   }
   if (pattern->reach > 8u) {
     const uint8_t *const last = &frame->data[pattern->reach - 8u];
-    if (!canc_has_payload(&pattern->far, canc_word_at(last), canc_word_at(&last[4]))) {
+    if (!canc_has_payload(&pattern->far, canc_word(last), canc_word(&last[4]))) {
       return false;
     }
   }

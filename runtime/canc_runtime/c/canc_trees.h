@@ -8,15 +8,9 @@
 /* Below every other key of its kind as a signed number, and above them as an unsigned one. */
 #define CANC_MISSING_KEY (-1)
 
-static inline uint32_t canc_input_bits(float x) {
-  canc_float_bits split;
-  split.value = x;
-  return split.bits;
-}
-
 /* Sorts as the floats do, with both zeros at 0. */
 static inline int32_t canc_ordered_key(float x, int32_t missing) {
-  const uint32_t bits = canc_input_bits(x);
+  const uint32_t bits = canc_bits_of(x);
   const int32_t size = (int32_t)(bits & 0x7FFFFFFFu);
   return size > (int32_t)CANC_INFINITY_BITS ? missing : bits >> 31 ? -size : size;
 }
@@ -24,13 +18,13 @@ static inline int32_t canc_ordered_key(float x, int32_t missing) {
 /* The float's own bits. They sort as signed numbers against a positive threshold, and backwards as unsigned ones
  * against a negative one. */
 static inline int32_t canc_bits_key(float x, int32_t missing) {
-  const uint32_t bits = canc_input_bits(x);
+  const uint32_t bits = canc_bits_of(x);
   return bits << 1 > CANC_INFINITY_BITS << 1 ? missing : (int32_t)bits;
 }
 
 /* The next three serve thresholds from zero up, so all negative inputs share the key 0. */
 static inline int32_t canc_positive_key(float x) {
-  const uint32_t bits = canc_input_bits(x);
+  const uint32_t bits = canc_bits_of(x);
   if (__builtin_expect(bits < 0x7F000000u, 1) != 0) return (int32_t)bits;
   return bits << 1 > CANC_INFINITY_BITS << 1 ? CANC_MISSING_KEY : bits >> 31 ? 0 : (int32_t)bits;
 }
@@ -41,12 +35,12 @@ static inline int32_t canc_outside_key(uint32_t bits) {
 }
 
 static inline int32_t canc_floor_key(float x, float scale) {
-  const uint32_t bits = canc_input_bits(x);
+  const uint32_t bits = canc_bits_of(x);
   return __builtin_expect(bits <= 0x48000000u, 1) != 0 ? (int32_t)(x * scale) : canc_outside_key(bits);
 }
 
 static inline int32_t canc_ceiling_key(float x, float scale) {
-  const uint32_t bits = canc_input_bits(x);
+  const uint32_t bits = canc_bits_of(x);
   return __builtin_expect(bits <= 0x48000000u, 1) != 0 ? (int32_t)canc_ceilf(x * scale) : canc_outside_key(bits);
 }
 
@@ -61,16 +55,9 @@ static inline int32_t canc_rank_key(float x, const int32_t *thresholds, uint32_t
   return (int32_t)(first - thresholds) + (*first < key);
 }
 
-/* Four bytes of a stream, the lowest first, at any address. */
-static inline int32_t canc_key_at(const uint8_t *at) {
-  return (int32_t)(at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24);
-}
-
-static inline float canc_float_at(const uint8_t *at) {
-  canc_float_bits joined;
-  joined.bits = (uint32_t)canc_key_at(at);
-  return joined.value;
-}
+/* A threshold in a stream. */
+static inline int32_t canc_key_at(const uint8_t *at) { return (int32_t)canc_word(at); }
+static inline float canc_float_at(const uint8_t *at) { return canc_float_of(canc_word(at)); }
 
 /* The first of the highest scores, and how far it is ahead of the next. */
 static inline uint32_t canc_leader(const float *score, uint32_t count, float *lead) {

@@ -4,7 +4,7 @@
 
 #include "canc_limiter.h"
 #include "canc_losses.h"
-#include "canc_float.h"
+#include "canc_words.h"
 
 /* The first word of a row holds its frame's bus in the top byte, and below that the number of steps so far. */
 #define CANC_STEP_BITS 24u
@@ -31,18 +31,6 @@ typedef struct {
   uint8_t label;
   bool in_round, reports_all, verdict_due, alarm_due;
 } canc_window;
-
-static inline uint32_t canc_bits_of(float value) {
-  canc_float_bits word;
-  word.value = value;
-  return word.bits;
-}
-
-static inline float canc_float_of(uint32_t bits) {
-  canc_float_bits word;
-  word.bits = bits;
-  return word.value;
-}
 
 static inline uint32_t canc_row_start(const canc_window_shape *shape, uint32_t row) {
   return (row & (shape->capacity - 1u)) * shape->words;

@@ -36,6 +36,10 @@ def repeated(rounds: int, strides: Mapping[str, int], body: Sequence[Step]) -> l
     return [Loop(rounds, strides, body)] if rounds > 1 else list(body) * rounds
 
 
+def register_list(first: int, count: int) -> str:
+    return f"{{s{first}}}" if count == 1 else f"{{s{first}-s{first + count - 1}}}"
+
+
 def take_if(value: str, other: str, left: str, condition: str, right: str, fpv5: bool) -> tuple[str, ...]:
     """`value` becomes `other` if the comparison holds."""
     comparing = f"vcmp.f32 {left},{right}", "vmrs APSR_nzcv,fpscr"
@@ -108,8 +112,8 @@ class Assembly:
             self._emit(f"{'vstr' if stores else 'vldr'} s{first},[%[{pointer}],#{4 * distance}]", times)
             return
         self._seek(pointer, offset, times)
-        registers = f"s{first}" if size == 1 else f"s{first}-s{first + size - 1}"
-        self._emit(f"{'vstmia' if stores else 'vldmia'} %[{pointer}]{'!' * (not is_read_again)},{{{registers}}}", times)
+        registers = register_list(first, size)
+        self._emit(f"{'vstmia' if stores else 'vldmia'} %[{pointer}]{'!' * (not is_read_again)},{registers}", times)
         self._at[pointer] += 0 if is_read_again else size
 
     def _loop(self, loop: Loop, times: int, depth: int) -> None:

@@ -9,7 +9,7 @@ from canc.lower.code.function import block, loop
 from canc.lower.code.program import Tensor
 from canc.lower.code.values import c_literal
 from canc.lower.integer.finishing import quantized
-from canc.lower.integer.kernel import Kernel, over_lanes
+from canc.lower.integer.function import Kernel, over_lanes
 from canc.lower.integer.steps import Arrange
 
 _SQUARE = 8  # levels a side, that canc_turn transposes

@@ -7,7 +7,7 @@ import math
 from canc.lower.code.function import block, loop
 from canc.lower.code.program import BatchForm, Slot, Tensor
 from canc.lower.code.values import c_type
-from canc.lower.integer.kernel import Kernel, element_type
+from canc.lower.integer.function import Kernel, element_type
 from canc.lower.integer.steps import Layer
 from canc.lower.integer.vector_tiles import BLOCK, DepthTiles, Rows, VectorTiles, by_level, can_take_bytes
 

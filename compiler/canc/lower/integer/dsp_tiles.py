@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from canc.lower.code.function import block
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import stages, stored
-from canc.lower.integer.kernel import DSP_SPARE_LEVELS
+from canc.lower.integer.function import DSP_SPARE_LEVELS
 from canc.lower.integer.steps import Layer, extremes
 
 # For sums, two inputs and weights. r0 and r1 point, lr counts, and r7 may be the compiler's frame pointer.

@@ -8,7 +8,7 @@ from canc.lower.code.program import Program, Tensor
 from canc.lower.integer.arranging import arrange
 from canc.lower.integer.batches import offer_batch
 from canc.lower.integer.finishing import dequantized
-from canc.lower.integer.kernel import Kernel, element_type, level_tensor, over_lanes, over_rows
+from canc.lower.integer.function import Kernel, element_type, level_tensor, over_lanes, over_rows
 from canc.lower.integer.layers import layer_statements
 from canc.lower.integer.pooling import pool_row
 from canc.lower.integer.steps import Arrange, Dequantize, Layer, Pool, Step, Table

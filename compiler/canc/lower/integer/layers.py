@@ -7,7 +7,7 @@ import math
 from canc.lower.code.function import block, loop
 from canc.lower.code.program import Tensor
 from canc.lower.integer.dsp_tiles import DspTiles
-from canc.lower.integer.kernel import Kernel, over_rows
+from canc.lower.integer.function import Kernel, over_rows
 from canc.lower.integer.plain_tiles import PlainTiles
 from canc.lower.integer.pooling import pool_row
 from canc.lower.integer.steps import Layer

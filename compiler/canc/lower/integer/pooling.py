@@ -6,7 +6,7 @@ import math
 
 from canc.lower.code.function import loop
 from canc.lower.integer.finishing import store_result
-from canc.lower.integer.kernel import Kernel, over_lanes
+from canc.lower.integer.function import Kernel, over_lanes
 from canc.lower.integer.steps import Pool
 
 _SMALL_WINDOW = 16  # points, which are always written out

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from canc.lower.code.function import block, loop
 from canc.lower.goals import Goals
 from canc.lower.integer.finishing import store_result
-from canc.lower.integer.kernel import VECTOR_SPARE_LEVELS
+from canc.lower.integer.function import VECTOR_SPARE_LEVELS
 from canc.lower.integer.steps import Layer
 from canc_targets.axes import Axis, size_of
 

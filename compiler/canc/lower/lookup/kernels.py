@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from canc.lower.code.function import Function, block, loop, nested
 from canc.lower.code.program import Program, Tensor
 from canc.lower.code.values import c_literal, c_type
-from canc.lower.integer.kernel import level_tensor
+from canc.lower.integer.function import level_tensor
 from canc.lower.lookup.bits import FIXED
 from canc.lower.lookup.tables import Lookup
 

@@ -6,6 +6,7 @@ the emulator, which also estimates their cycles. No clock is read, so the choice
 
 from __future__ import annotations
 
+import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,21 +28,12 @@ _COST_OF_A_CYCLE = 0.25  # in instructions
 _COST_OF_A_LINE = 0.15  # of code, in instructions
 _SLOWEST_FOR_SIZE = 1.3  # times the quickest
 _FINALISTS = 4
-_EMULATED_INSTRUCTIONS = range(
-    20_000, 2_000_000
-)  # smaller layers do not repay a compilation, and larger ones take long
-
-_chosen: dict[tuple[Product, Optimize, Target], vldm.Schedule] = {}
+# Smaller layers do not repay a compilation, and larger ones take long.
+_EMULATED_INSTRUCTIONS = range(20_000, 2_000_000)
 
 
+@functools.cache
 def best_schedule(product: Product, optimize: Optimize, target: Target) -> vldm.Schedule:
-    key = product, optimize, target
-    if key not in _chosen:
-        _chosen[key] = _choose(product, optimize, target)
-    return _chosen[key]
-
-
-def _choose(product: Product, optimize: Optimize, target: Target) -> vldm.Schedule:
     shapes = [shape._replace(fpv5=target.fpv5) for shape in vldm.schedules(product)]
     candidates = (s._replace(unrolled=unrolled) for count, unrolled in _PROMISING[optimize] for s in shapes[:count])
     code = {schedule: vldm.assemble(product, schedule) for schedule in candidates}

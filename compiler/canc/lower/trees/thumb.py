@@ -18,6 +18,7 @@ from canc.lower.graphs.trees import Branch, Leaf, TreeGraph, key_value
 from canc.lower.trees.keys import KeyPlan, is_immediate, plan_keys
 from canc.lower.trees.merging import merge_trees
 from canc.lower.trees.walks import Walk
+from canc_targets.products.assembly import register_list
 
 _KEY_REGISTERS = ("r2", "r3", "r4", "r5", "r8", "r9", "r10", "r11", "r12", "lr")
 _INPUT = _KEY_REGISTERS[-1]
@@ -151,7 +152,7 @@ class _Block:
         self._floats = first_held + len(common)
 
     def statements(self) -> list[str]:
-        out, scores = self._out, f"{{s0-s{self._graph.scores - 1}}}" if self._graph.scores > 1 else "{s0}"
+        out, scores = self._out, register_list(0, self._graph.scores)
         out.write(f"vldmia r6, {scores}")
         if self._registers:
             out.write(f"add r0, r6, #{4 * self._graph.scores}")
@@ -256,7 +257,7 @@ class _Block:
     def _write_addition(self, row: list[int]) -> None:
         self._out.make_room(8 + len(row))
         if len(row) > 1:
-            self._out.write(f"vldmia r0, {{s{self._spare}-s{self._spare + len(row) - 1}}}")
+            self._out.write(f"vldmia r0, {register_list(self._spare, len(row))}")
         for index, score in enumerate(row):
             self._out.write(f"vadd.f32 s{score}, s{score}, s{self._spare + index}")
 
