@@ -35,7 +35,7 @@ def build_binary(
     files = placed_files(sources, target)
     self_test = SelfTest(sources) if sources.samples else None
     if self_test:
-        files |= with_runtime_headers(self_test.recorder())
+        files = with_runtime_headers(files | self_test.recorder())
         files["CMakeLists.txt"] = cmake_lists(sources.prefix, [*files, self_test.path])
     exports = [function for model in sources.models.values() for function in model.exports]
     if exports and target.levels:
