@@ -82,5 +82,5 @@ class UsualCells:
         evenness = np.minimum(below, below[-1] - below)[:-1] * (tops <= np.take_along_axis(lows, order, 0)[1:])
         last, feature = np.unravel_index(evenness.argmax(), evenness.shape)
         low, high = (self._finding(own, lows, highs, nesting - 1) for own in np.split(order[:, feature], [last + 1]))
-        yield from block(f"if (input[{feature}] <= {c_float(tops[last, feature])})", low)
+        yield from block(f"if (input[{feature}] <= {c_float(tops[last, feature].item())})", low)
         yield from block("else", high)
