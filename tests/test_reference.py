@@ -62,6 +62,13 @@ def test_an_unsound_spec_still_has_the_types_of_its_sound_parts():
     assert [str(each) for each in found.step_types.values()] == ["features[2]", "features[2]", "features[4, 2]"]
 
 
+def test_each_layer_has_its_shape():
+    line = "detector a = fields(id) |> window(4) |> classify(epochs = 1, layers = [dense(3), lstm(5), relu])"
+    types = analyse(Path("unsaved"), f"canspec 1\n{line}").step_types
+    shapes = {line[span.column - 1 : span.end_column - 1]: getattr(each, "shape", None) for span, each in types.items()}
+    assert [shapes[layer] for layer in ("dense(3)", "lstm(5)", "relu")] == [(4, 3), (5,), (5,)]
+
+
 def test_the_textmate_grammar_has_the_languages_keywords_and_units():
     (grammar,) = json.loads((EXTENSION / "package.json").read_text())["contributes"]["grammars"]
     rules = json.loads((EXTENSION / grammar["path"]).read_text())["repository"]

@@ -65,6 +65,10 @@ class Step(Operator):
         """The rule stages whose findings this step reads."""
         return []
 
+    def layer_types(self, input: Any) -> list[Features]:
+        """What each item of its `layers` gives, for an input that `result` has accepted."""
+        return []
+
     @abstractmethod
     def result(self, input: Any) -> Type:
         """The type that comes out when `input`, one of `takes`, goes in. May raise Mistake."""
@@ -208,7 +212,7 @@ class Scope:
     broken: set[str] = field(default_factory=set)  # declared with a mistake that has been reported
     later: set[str] = field(default_factory=set)
     data: Data | None = None  # once a sound `data` block has been read
-    step_types: dict[Span, Type] = field(default_factory=dict)  # what each sound step gives, by where it is written
+    step_types: dict[Span, Type] = field(default_factory=dict)  # what each sound step or layer gives, by its place
 
     def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
         choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}

@@ -74,8 +74,8 @@ def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline
             placed[node.span] = _steps(node, binder)
     if kind.text not in DECLARATIONS:
         raise AlreadyReported
-    sound = takewhile(placed.__contains__, (node.span for node in nodes))
-    types = _follow_types({span: placed[span] for span in sound}, kind.text, binder)
+    sound = takewhile(lambda node: node.span in placed, nodes)
+    types = _follow_types([(node, placed[node.span]) for node in sound], kind.text, binder)
     if len(placed) < len(nodes):
         raise AlreadyReported
     _, wanted, hint = DECLARATIONS[kind.text]
@@ -89,25 +89,33 @@ def _check_pipeline(declaration: syntax.Declaration, binder: Binder) -> Pipeline
     return Pipeline(kind.text, declaration.name.text, all_steps, tuple(types))
 
 
-def _follow_types(placed: dict[syntax.Span, tuple[Step, ...]], kind: str, binder: Binder) -> list[Type]:
+def _follow_types(placed: list[tuple[syntax.Value, tuple[Step, ...]]], kind: str, binder: Binder) -> list[Type]:
     """What each step gives."""
     types: list[Type] = [Traffic()]
     previous = None
-    for span, steps in placed.items():
+    for node, steps in placed:
         for step in steps:
             if not isinstance(types[-1], step.takes):
                 cause = f"`{step.keyword}` takes {step.takes.noun}, and here it gets {types[-1].noun}"
-                raise binder.report(span, cause, _bridge(types[-1], step))
+                raise binder.report(node.span, cause, _bridge(types[-1], step))
             if step.follows not in (None, previous):
                 cause = f"`{step.keyword}` must come straight after `{step.follows}`"
-                raise binder.report(span, cause, f"write `{step.follows}(...) |> {step.keyword}(...)`")
+                raise binder.report(node.span, cause, f"write `{step.follows}(...) |> {step.keyword}(...)`")
             previous = step.keyword
-            with binder.at(span):
+            with binder.at(node.span):
                 types.append(step.result(types[-1]))
                 if binder.scope.data and kind != "generator":
                     require_suited(step, types[-1], binder.scope.data)
-        binder.scope.step_types[span] = types[-1]
+        binder.scope.step_types[node.span] = types[-1]
+        if layers := steps[-1].layer_types(types[-2]):
+            binder.scope.step_types.update(zip(_layer_spans(node, steps[-1], binder), layers, strict=True))
     return types[1:]
+
+
+def _layer_spans(node: syntax.Value, step: Step, binder: Binder) -> list[syntax.Span]:
+    assert isinstance(node, syntax.Call)
+    layers = binder.by_name(list(step.fields_by_name()), node.name, node.arguments)["layers"]
+    return [layer.span for layer in (layers.items if isinstance(layers, syntax.List) else [layers])]
 
 
 def _steps(node: syntax.Value, binder: Binder) -> tuple[Step, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -64,6 +65,10 @@ class NetworkLearner(Trained, Learner):
     def result(self, input: Features) -> Scores | Values:
         self.body.output(input.shape)
         return super().result(input)
+
+    def layer_types(self, input: Features) -> list[Features]:
+        shapes = accumulate(self.body.layers, lambda shape, layer: layer.output(shape), initial=input.shape)
+        return [Features(shape) for shape in shapes][1:]
 
     def preparation(self, input: Features) -> list[Transform]:
         return [*([Impute()] if input.missing else []), *([] if input.scaled else [Standardize()])]
