@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from operator_page import ENTRIES, PAGE, page
 
 from canc.language.arguments import UNITS, AlreadyReported
 from canc.language.binding import Binder
@@ -15,7 +16,6 @@ from canc.language.operator import Scope, operators
 from canc.language.pipelines import DECLARATIONS
 from canc.language.reference import operator_entries
 from canspec.parser import parse_value
-from operator_page import ENTRIES, PAGE, page
 
 EXTENSION = Path(__file__).parent.parent / "editors/vscode"
 
