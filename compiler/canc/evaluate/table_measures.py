@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from canc.evaluate.detection import ratio
+from canc.evaluate.classes import ClassMeasures, ratio
 from canc.tables.labelled import Labelled
 from canc_runtime.frames import NORMAL
 from canc_runtime.replay import ANOMALY
@@ -17,6 +17,8 @@ from canc_runtime.table_inputs import TableInputs
 
 Figures = dict[str, Any]
 Predict = Callable[[TableInputs], NDArray[np.float32]]
+
+_MEASURES = ("precision", "recall", "f1", "specificity", "auc")
 
 
 def measure_parts(predict: Predict, parts: list[Labelled], classes: list[str], mean: float | None) -> Figures:
@@ -69,11 +71,5 @@ def _one_against_rest(
     if scores is not None:
         ranks = pl.Series(scores).rank().to_numpy()
         auc = ratio(float(ranks[actual].sum()) - count * (count + 1) / 2, count * others)
-    return {
-        "count": count,
-        "precision": ratio(hits, called),
-        "recall": ratio(hits, count),
-        "f1": ratio(2 * hits, count + called) if count else None,
-        "specificity": ratio(others - (called - hits), others),
-        "auc": auc,
-    }
+    measures = ClassMeasures.of(hits, count - hits, called - hits, others - (called - hits), auc)
+    return {"count": count} | {name: getattr(measures, name) for name in _MEASURES}

@@ -18,10 +18,6 @@ _MOST_OWED = 3600 * SECOND
 _MASK_BYTES = 8
 
 
-def section_bytes(buses: int, messages: int) -> int:
-    return buses * _BUS.size + messages * _MESSAGE.size
-
-
 def encode_limits(buses: Sequence[BusLimits], messages: Sequence[Message], guarded: Sequence[bool]) -> bytes:
     """Raises a ValueError that names the limit, since a device only says that it refuses."""
     return b"".join([*map(_bus, buses), *map(_message, messages, guarded)])
