@@ -6,6 +6,7 @@ Usage: python python_api.py FOLDER
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 import canc
@@ -42,4 +43,4 @@ print(result.events_to_polars().filter(kind="alarm").select("time_us", "id", "ru
 
 # The same results as objects, and as NumPy arrays.
 print(f"First alarm: {result.alarms[0]}")
-print(f"{int(result.alerted.sum()):,} of {len(result.frames):,} frames alerted")
+print(f"{np.count_nonzero(result.alerted):,} of {len(result.frames):,} frames alerted")
