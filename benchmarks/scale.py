@@ -65,7 +65,7 @@ def write_fleet(folder: Path, seconds: int, logs: int) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--logs", type=int, default=40, help="of ten minutes each, in the large fleet")
+    parser.add_argument("--logs", type=int, default=24, help="of ten minutes each, in the large fleet")
     parser.add_argument("--trials", type=int, default=0, help="also compare a search of this many real builds")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -95,7 +95,7 @@ def main() -> None:
                 runs = []
                 for way in (["--jobs", "1"], [], ["--scheduler", address]):
                     (folder / "search.study").unlink(missing_ok=True)
-                    shutil.rmtree(folder / "cache", ignore_errors=True)
+                    shutil.rmtree(folder / "cache" / "canc", ignore_errors=True)  # so that each search trains
                     runs.append(timed(folder, *arguments, *way, "--json"))
                 same = len({output for _, output in runs}) == 1
                 print(

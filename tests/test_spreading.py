@@ -161,7 +161,7 @@ def test_an_item_that_kills_its_worker_is_redone_once_and_then_fails_alone(tmp_p
 
 @pytest.mark.parametrize(
     ("seconds", "memory", "count"),
-    [([0.1] * 9, 1, 0), ([100, 1], 1, 0), ([9] * 9, 1, 4), ([9] * 9, 300, 2), ([9] * 9, 900, 0)],
+    [([0.1] * 9, 1, 0), ([100, 1], 1, 0), ([9] * 9, 1, 4), ([9] * 9, 300, 2), ([9] * 9, 900, 1)],
 )
 def test_by_default_workers_start_only_if_they_pay_and_fit(monkeypatch, seconds, memory, count):
     monkeypatch.setattr(machine, "cores", lambda: 4)

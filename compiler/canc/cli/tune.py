@@ -33,7 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     names = "trials", "timeout", "metric", "seed", "study", "force", "batch", "jobs", "scheduler"
-    settings = {name: getattr(options, name) for name in names} | {"set": dict(options.set)}
+    settings = {name: getattr(options, name) for name in names}
+    settings["set"] = dict(options.set)
     on_trial = quiet if options.quiet else lambda line: print(line, file=sys.stderr)
     with shown_progress(options.quiet or not sys.stderr.isatty()) as progress:  # in a log, a line a trial is enough
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,10 +17,11 @@ from canc.evaluate.text import render
 from canc.reports.destination import destination
 from canc.spreading.finding import find_logs
 from canc.spreading.logs import Failure, ReadingProgress, each_log, no_progress, whole
+from canc.spreading.outcome import attempt
 from canc.spreading.workers import Effort
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels
-from canc_runtime.errors import CancError, Note
+from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath
 from canc_runtime.logs import ReadOptions
 from canc_runtime.table_inputs import Keep
@@ -112,13 +112,11 @@ def eval_tables(
         if not isinstance(place, Path):
             raise CancError(f"a table must be a local file; download {place} first")
         paths.append(place)
-    if not (page := destination(report, paths)):
-        return evaluate_tables(artifact, paths, keep or {})
-    from canc.reports.tables import write_report
+    page = destination(report, paths)
+    outcome = attempt(lambda: evaluate_tables(artifact, paths, keep or {}))
+    outcome.warn()
+    if page:
+        from canc.reports.tables import write_report
 
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        evaluation = evaluate_tables(artifact, paths, keep or {})
-    for warning in warned:
-        warnings.warn(warning.message, stacklevel=2)
-    write_report(page, evaluation, artifact, [str(own.message) for own in warned if own.category is Note])
-    return evaluation
+        write_report(page, outcome.result(), artifact, outcome.notes)
+    return outcome.result()

@@ -6,6 +6,7 @@ worker's threads share no warning filters, working folder or emulator.
 
 from __future__ import annotations
 
+import logging
 import pickle
 import threading
 import time
@@ -64,7 +65,12 @@ class Cluster:
             with suppress(*_LOST):
                 self._client.cancel(self._orders)
                 self._client.run(_end_run, self._run, on_error="ignore")
-        self._client.close()
+        log = logging.getLogger("distributed.client")
+        was_disabled, log.disabled = log.disabled, True  # closing a client that is reconnecting logs a traceback
+        try:
+            self._client.close()
+        finally:
+            log.disabled = was_disabled
 
     def _connect(self) -> distributed.Client:
         try:

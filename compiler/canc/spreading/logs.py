@@ -13,7 +13,7 @@ from canc.spreading.finding import Sizes
 from canc.spreading.outcome import Value
 from canc.spreading.workers import Effort, Workers
 from canc.wording import counted
-from canc_runtime.errors import CancError, Note
+from canc_runtime.errors import CancError
 from canc_runtime.logs.places import Place, fetched
 
 Advance = Callable[[float], None]  # takes the share that is done
@@ -89,7 +89,7 @@ def each_log(
             advance((len(values) + len(failed) + share) / len(places))
 
         for place, outcome in zip(places, workers.map(list(enumerate(places)), efforts, advance_by), strict=True):
-            notes += [message for message, category in outcome.warned if category is Note]
+            notes += outcome.notes
             if outcome.error is None or len(places) == 1 or isinstance(outcome.error, ImportError):
                 values.append(outcome.result())
             else:

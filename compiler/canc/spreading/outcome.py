@@ -22,6 +22,15 @@ class Outcome(Generic[Value]):
     error: BaseException | None = None
     warned: list[tuple[str, type[Warning]]] = field(default_factory=list)
 
+    @property
+    def notes(self) -> list[str]:
+        return [message for message, category in self.warned if category is Note]
+
+    def warn(self) -> None:
+        """Give the warnings that were held back."""
+        for message, category in self.warned:
+            warnings.warn(message, category, stacklevel=3)
+
     def result(self) -> Value:
         if self.error:
             raise self.error

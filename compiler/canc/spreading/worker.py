@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -23,9 +23,12 @@ _IDLE_SECONDS = 600  # on a cluster the parent lives on, and a client that was k
 def serve(connection: Connection) -> None:
     packed = connection.recv_bytes()
     work = cache(lambda: pickle.loads(packed))
+
+    def run(item: bytes) -> Any:
+        return work()(pickle.loads(item), lambda _: None)
+
     while connection.poll(_IDLE_SECONDS):
-        outcome = attempt(lambda: work()(connection.recv(), lambda _: None))
-        connection.send(_portable(outcome))
+        connection.send(_portable(attempt(partial(run, connection.recv_bytes()))))
 
 
 def _portable(outcome: Outcome[Any]) -> Outcome[Any]:

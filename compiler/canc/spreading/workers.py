@@ -6,7 +6,6 @@ import math
 import os
 import pickle
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -71,8 +70,7 @@ class Workers(ExitStack, Generic[Item, Value]):
         `rounds` is how many calls like this one are to come, with itself.
         """
         for outcome in self._outcomes(items, efforts, progress, rounds, deadline):
-            for message, category in outcome.warned:
-                warnings.warn(message, category, stacklevel=2)
+            outcome.warn()
             yield outcome
 
     def _outcomes(
@@ -130,7 +128,9 @@ class Workers(ExitStack, Generic[Item, Value]):
         pace = rounds * (min(self._paces[-2:]) if len(self._paces) > 1 else 1)  # the first also pays for imports
         seconds = [pace * effort.seconds for effort in efforts]
         total, longest = sum(seconds), max(seconds)
-        if total - longest < self._worthwhile:
+        if total < self._worthwhile or len(efforts) == 1:
             return 0
-        count = min(machine.cores(), machine.fitting_in_memory(effort.memory for effort in efforts))
+        if (fitting := machine.fitting_in_memory(effort.memory for effort in efforts)) == 1:
+            return 1  # no faster, but an item that runs out of memory then costs no other
+        count = min(machine.cores(), fitting)
         return count if total - max(longest, total / count) >= self._worthwhile else 0
