@@ -25,6 +25,7 @@ lint: setup
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	.venv/bin/python tests/dead_code.py
 
 setup: .venv/.installed
 
