@@ -57,7 +57,7 @@ enum canc_rule {
   CANC_RULE_ERROR_BURST, /* error frames */
   CANC_RULE_SHUTTING_DOWN, /* IDs that stopped together */
   CANC_RULE_JUMP,       /* raw counts of the signal that `detail` names */
-  CANC_RULE_FROZEN,     /* frames */
+  CANC_RULE_FROZEN,     /* how far the measure that `detail` names has gone while the signal stood still */
   CANC_RULE_DISAGREEMENT, /* raw counts */
   CANC_RULE_DIAGNOSTIC,
   CANC_RULE_TRANSPORT,
