@@ -165,6 +165,7 @@ class Offers:
         given, keyword = self._after(before) if before else (Traffic(), None)
         unsuited = _UNSUITED.get(declaration.entry[0], ())
         for name, step in operators(Step).items():
+            assert issubclass(step, Step)
             fits = (given is None or isinstance(given, step.takes)) and step.follows in (None, keyword)
             yield _call(name, fits and not issubclass(step, unsuited))
         if not before:
