@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from canc_runtime.text import printable
-
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact
 
@@ -173,7 +171,7 @@ def _layer_table(stage: str, cost: dict[str, Any]) -> Iterator[str]:
 
 def _layer_name(name: str) -> str:
     """A model's names may hold anything, terminal commands too. The end of a long one says the most."""
-    shown = printable(name)
+    shown = "".join(letter if letter.isprintable() else "?" for letter in name)
     return shown if len(shown) <= _LONGEST_LAYER_NAME else f"...{shown[3 - _LONGEST_LAYER_NAME :]}"
 
 
