@@ -381,3 +381,18 @@ def test_a_mangled_file_gives_sound_frames_or_a_clear_error(tmp_path_factory, da
         assert (frames.id < 1 << 29).all()
         assert (frames.length <= frames.data.shape[1]).all()
         assert not (frames.data * (np.arange(frames.data.shape[1]) >= frames.length[:, None])).any()
+
+
+@pytest.mark.parametrize("ending", [".csv", ".parquet"])
+def test_an_added_column_leaves_the_flags_as_they_were(tmp_path, ending):
+    frames = every_sort_of_frame(300)
+    canc_runtime.write_log(frames, path := tmp_path / f"a{ending}")
+    table = pl.read_csv(path, infer_schema=False) if ending == ".csv" else pl.read_parquet(path)
+    table = table.with_columns(remark=pl.lit("seen"))
+    table.write_csv(path) if ending == ".csv" else table.write_parquet(path)
+    assert rows(canc_runtime.read_log(path), "flags", "length") == rows(frames, "flags", "length")
+
+
+def test_another_tools_flags_are_no_error(tmp_path):
+    (tmp_path / "a.csv").write_text("time (s),id,flags,data\n0.1,1A0,0x02,00\n0.2,1A0,,01\n0.3,1A0,FD X,02\n")
+    assert canc_runtime.read_log(tmp_path / "a.csv").flags.tolist() == [0, 0, FD]

@@ -12,10 +12,9 @@ import polars as pl
 from canc_runtime.errors import LogError
 from canc_runtime.events import Event
 from canc_runtime.files import StrPath
-from canc_runtime.frames import NORMAL, Frames
+from canc_runtime.frames import Frames
 from canc_runtime.logs import ReadOptions, read_log, spelling
 from canc_runtime.logs.cells import flag_cells
-from canc_runtime.logs.header import OWN_COLUMNS
 
 if TYPE_CHECKING:
     from canc_runtime.replay import Result
@@ -40,9 +39,6 @@ def frames_of(log: Log, options: ReadOptions | None = None) -> Frames:
 
 def table_frames(table: pl.DataFrame, options: ReadOptions | None = None) -> Frames:
     """It goes through a Parquet file, so that a table is understood and checked exactly as a log is."""
-    mapped = options and options.columns
-    if table.schema.get("flags") == pl.String and {"time_us", "id", "data"} <= set(table.columns) and not mapped:
-        table = _in_own_columns(table)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "DataFrame")
         table.select(pl.exclude(pl.Object)).write_parquet(path, compression="lz4")
@@ -50,13 +46,6 @@ def table_frames(table: pl.DataFrame, options: ReadOptions | None = None) -> Fra
             return read_log(path, options)
         except LogError as error:
             raise LogError(str(error).replace(f"{folder}/", "")) from None
-
-
-def _in_own_columns(table: pl.DataFrame) -> pl.DataFrame:
-    """A reader heeds `flags` only in a table of exactly canc's columns, and a user may have added or dropped some."""
-    time = pl.col("time_us").cast(pl.Int64, strict=False).cast(pl.Duration("us"))
-    label = pl.col("label") if "label" in table.columns else pl.lit(NORMAL)
-    return table.with_columns(time=time, label=label).select(pl.selectors.by_name(OWN_COLUMNS, require_all=False))
 
 
 def frame_table(frames: Frames) -> pl.DataFrame:

@@ -56,7 +56,7 @@ class CellReader:
         flags = [] if "extended" in cells else [flag(EXTENDED, marked_extended)]
         for role in cells.columns:
             if role in (*FLAG_WORDS, "direction", "flags"):
-                flags.append(_flag_bits(role, cells[role]))
+                flags.append(_flag_bits(role, cells[role], self._layout.own))
         if "length" in cells:
             length = pl.col("length")
             number = length.str.to_integer(strict=False)
@@ -158,13 +158,14 @@ def _all(cells: pl.Series, pattern: str) -> bool:
     return cells.str.contains(pattern).all()
 
 
-def _flag_bits(role: str, cells: pl.Series) -> pl.Expr:
-    """The flag bits of each cell, or null for a word that means nothing."""
+def _flag_bits(role: str, cells: pl.Series, is_own: bool) -> pl.Expr:
+    """The flag bits of each cell, or null for a word that means nothing. Others' `flags` may have other words."""
 
     def bits(cell: str) -> int | None:
         if role == "flags":
             words = set(cell.lower().split())
-            return sum(FLAG_WORDS[word] for word in words) if words <= FLAG_WORDS.keys() else None
+            known = words & FLAG_WORDS.keys()
+            return None if is_own and known != words else sum(FLAG_WORDS[word] for word in known)
         yes, no = _OTHER_WORDS.get(role, ((), ()))
         bit = FLAG_WORDS.get(role, TRANSMITTED)
         return bit if cell.lower() in (*_YES, *yes) else 0 if cell.lower() in (*_NO, *no) else None

@@ -85,7 +85,7 @@ def read_header(cells: Sequence[str], options: ReadOptions) -> Layout:
             layout.stated = conventions | layout.stated
             layout.may_be_base64 = "remote" in needed
     layout.own = set(OWN_COLUMNS[:4]) <= set(names) - {""} <= set(OWN_COLUMNS)
-    if "flags" in names and layout.own:
+    if "flags" in names and names.index("flags") not in layout.roles.values():
         layout.roles["flags"] = names.index("flags")
     return with_options(layout, options)
 
