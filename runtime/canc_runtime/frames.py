@@ -121,7 +121,11 @@ class Frames:
         return len(self.time_us)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Frames:
-        columns = {name: np.ascontiguousarray(getattr(self, name)[rows]) for name in _COLUMNS}
+        if isinstance(rows, slice):
+            columns = {name: np.ascontiguousarray(getattr(self, name)[rows]) for name in _COLUMNS}
+        else:  # `take` is several times as quick as indexing, above all for the payloads
+            numbers = np.arange(len(self))[rows] if np.asarray(rows).dtype.kind != "i" else rows
+            columns = {name: getattr(self, name).take(numbers, axis=0) for name in _COLUMNS}
         return Frames(**columns, buses=self.buses, classes=self.classes)
 
     @property
@@ -146,11 +150,13 @@ class Frames:
 
     def rows_by_stream(self) -> dict[int, NDArray[np.intp]]:
         """The row numbers of each stream's data frames, in file order."""
+        import polars as pl
+
         rows = np.flatnonzero((self.flags & (ERROR | REMOTE)) == 0)
-        keys = self.stream[rows]
-        order = np.argsort(keys, kind="stable")
-        streams, starts = np.unique(keys[order], return_index=True)
-        return dict(zip(streams.tolist(), np.split(rows[order], starts[1:]), strict=False))
+        grouped = pl.DataFrame({"stream": self.stream[rows], "row": rows}).group_by("stream").agg("row").sort("stream")
+        ordered = grouped["row"].explode(empty_as_null=False).to_numpy(writable=True)
+        ends = grouped["row"].list.len().cum_sum().to_list()
+        return dict(zip(grouped["stream"].to_list(), np.split(ordered, ends[:-1]), strict=False))
 
 
 def normal_first(classes: Iterable[str]) -> list[str]:

@@ -23,7 +23,7 @@ from canc_targets.target import HOST, find_target
 
 _FRAMES_TRACED_AT_ONCE = 1 << 16
 # Up to here, unoptimised rules lose less time in running than they save in compiling.
-_FRAMES_UNOPTIMISED = 4_000_000
+_FRAMES_UNOPTIMISED = 1_000_000
 
 
 def load_on_host(sources: Sources, reuse: bool = False, flags: Sequence[str] = ()) -> NativeMachine:

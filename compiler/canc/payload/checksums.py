@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from canc.payload.fields import Field, Payloads, bit_flips
+from canc.payload.fields import Field, Payloads
 
 Method = Literal["sum", "negated_sum", "xor", "crc", "reflected_crc"]
 
@@ -112,13 +112,14 @@ def _spread(data: Payloads, count: int) -> Payloads:
 
 def _likely_fields(changes: Payloads) -> list[Field]:
     """Bytes before nibbles. Every byte of an XOR is the XOR of the others, so busy ones at either end come first."""
-    flips, last = bit_flips(changes), changes.shape[1] - 1
+    flips, last = np.ascontiguousarray((changes[1:] ^ changes[:-1]).T), changes.shape[1] - 1
     ranks = {}
     for bits in (8, 4):
-        for start in range(0, flips.shape[1], bits):
-            own = flips[:, start : start + bits]
-            if own.any(axis=1).mean() >= _MIN_CHANGE:
-                ranks[Field(start, bits)] = (bits, own.mean() + _END_BONUS * (start // 8 in (0, last)), start)
+        for start in range(0, 8 * len(flips), bits):
+            own = flips[start // 8] >> start % 8 & (1 << bits) - 1
+            if (own != 0).mean() >= _MIN_CHANGE:
+                busy = np.bitwise_count(own).mean() / bits
+                ranks[Field(start, bits)] = (bits, busy + _END_BONUS * (start // 8 in (0, last)), start)
     return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
 

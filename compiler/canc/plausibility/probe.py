@@ -57,7 +57,8 @@ def measure_peaks(model: Plausibility, profile: Learned, captures: list[Frames])
         blocks = np.cumsum(np.diff(elapsed // BLOCK, prepend=0) > 0)
         for part, checks, column in zip(parts, arrays.values(), host.trace(frames).T, strict=True):
             peaks = np.zeros((len(checks), blocks[-1] + 1), np.float32)
-            np.maximum.at(peaks, (np.arange(1, len(frames) + 1) % len(checks), blocks), column)
+            cells = np.arange(1, len(frames) + 1) % len(checks) * peaks.shape[1] + blocks
+            np.maximum.at(peaks.reshape(-1), cells, column)  # only one dimension takes numpy's quick path
             part.append(peaks)
     return {
         id(check): row

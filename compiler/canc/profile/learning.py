@@ -62,7 +62,7 @@ def learn_profile(captures: list[Capture], settings: LearnProfile, context: Rule
     def traces() -> Iterator[tuple[Message, Observed, MessageBlock, NDArray[np.float32]]]:
         traced = _trace(profile, traffic)
         for stream, seen in observed.items():
-            rows = [traced[stretch.capture][stretch.rows] for stretch in seen.stretches]
+            rows = [traced[stretch.capture].take(stretch.rows, axis=0) for stretch in seen.stretches]
             trace = np.concatenate(rows or [np.empty((0, len(_TRACE)), np.float32)])
             yield messages[stream], seen, context.messages.get(stream, _UNSTATED), trace
 
@@ -82,8 +82,11 @@ def _trace(profile: Profile, traffic: list[Frames]) -> list[NDArray[np.float32]]
     traces = []
     for frames in traffic:
         normal = ~frames.is_attack
-        traces.append(np.zeros((len(frames), len(_TRACE)), np.float32))
-        traces[-1][normal] = probe.trace(frames[normal])
+        if normal.all():
+            traces.append(probe.trace(frames))
+        else:
+            traces.append(np.zeros((len(frames), len(_TRACE)), np.float32))
+            traces[-1][normal] = probe.trace(frames[normal])
     return traces
 
 
