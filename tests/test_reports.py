@@ -206,3 +206,20 @@ def test_a_report_never_takes_a_logs_name(tmp_path, command):
     refused = command("inspect", "--report", tmp_path / "a.log", tmp_path / "b.log", status=2)
     assert "must end in .html" in refused.err
     assert (tmp_path / "a.log").read_text().startswith("(1.0)")
+
+
+def test_a_model_on_tables_has_its_own_page(tmp_path, command, write_spec):
+    table, page = tmp_path / "rows.csv", tmp_path / "page.html"
+    table.write_text("size,label\n" + "".join(f"{n % 10},{'scan' if n % 10 > 6 else 'normal'}\n" for n in range(200)))
+    spec = write_spec(
+        'data { train = table("rows.csv") }\ndetector trees = columns() |> xgboost(rounds = 3, depth = 1)'
+    )
+    artifact = canc.build(spec, output=tmp_path / "model")
+    finished = command("eval", artifact.folder, table, "--json", "--report", page)
+    assert ["scan", *map(str, json.loads(finished.out)["confusion"]["scan"].values())] in rows(page)
+    assert all("was trained on" in text for text in (finished.err, page.read_text()))
+    assert "Attacks and alarms over time" not in charts(page)
+    # After its last round, the curve is the compiled model's own loss. The split keeps the pattern of the rows.
+    sizes = np.arange(10)
+    loss = -np.log(artifact.predict(sizes[:, None])[sizes, (sizes > 6).astype(int)]).mean()
+    assert charts(page)["Training curve"][0]["y"][-1] == pytest.approx(loss, rel=0.01)

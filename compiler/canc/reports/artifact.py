@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 
 from canc.reports import charts
@@ -22,6 +22,11 @@ _LAYER_COLUMNS = {
 }
 _MOST_LAYERS_DRAWN = 40
 _ORDERS_APART = 30  # a loss that falls by more than this factor gets a logarithmic axis
+
+
+def subject(artifact: Artifact) -> str:
+    manifest = artifact.manifest
+    return f"{artifact.folder.resolve().name}, built for {manifest['target']}; artifact {manifest['digest'][:12]}"
 
 
 def training_section(artifact: Artifact) -> Section:
@@ -79,9 +84,9 @@ def cost_section(manifest: Manifest) -> Section:
     )
     blocks: list[Block] = [
         Text(f"What the code takes on {manifest['target']}, as measured when it was built. {counted}"),
-        Table.of(_totals(manifest)),
+        _cost_table(_totals(manifest)),
         _memory_chart(cost, budget),
-        Table.of(_stage_rows(cost, budget)),
+        _cost_table(_stage_rows(cost, budget)),
     ]
     blocks += [Text(f"{name} has no bound: {reason}") for name, reason in cost.get("unbounded", {}).items()]
     for stage, own in cost["stages"].items():
@@ -91,6 +96,12 @@ def cost_section(manifest: Manifest) -> Section:
         key = "(reused) is scratch memory that layers share, and (shared) is what belongs to no one layer."
         blocks.append(Text(key, "aside"))
     return Section("Cost", blocks)
+
+
+def _cost_table(rows: Iterable[Sequence[str]]) -> Table:
+    """Without the columns that have no figure, such as those of a budget that was not set."""
+    columns = (column for column in zip(*rows, strict=True) if set(column[1:]) != {"-"})
+    return Table.of(zip(*columns, strict=True))
 
 
 def _share(used: float, limit: float | None) -> str:
@@ -124,8 +135,7 @@ def _parts(cost: Json) -> Json:
 
 
 def _stage_rows(cost: Json, budget: Mapping[str, int | None]) -> Iterator[Sequence[str]]:
-    counts = {"worst_instructions": "Inference, worst seen", "instructions_bound": "Inference, bound"}
-    counts = {key: title for key, title in counts.items() if any(key in own for own in cost["stages"].values())}
+    counts = {"worst_instructions": "Instructions, worst seen", "instructions_bound": "Instructions, bound"}
     yield "Stage", "Flash bytes", "Of the budget", "RAM bytes", "Of the budget", *counts.values()
     for stage, own in _parts(cost).items():
         memory = (cell for key in _MEMORY for cell in (f"{own[key]:,}", _share(own[key], budget[key])))
@@ -163,7 +173,7 @@ def _layer_blocks(layers: list[Json], budget: Mapping[str, int | None]) -> list[
         name = layer["name"] + (f", fused into {layer['fused_into']}" if "fused_into" in layer else "")
         rows.append((name, *(f"{layer[key]:,}" for key in keys), _share(layer["flash_bytes"], budget["flash_bytes"])))
     drawn = [layer for layer in shown if not layer["name"].startswith("(") and "fused_into" not in layer]
-    return [*([_layer_chart(drawn, keys[1:])] if 1 < len(drawn) <= _MOST_LAYERS_DRAWN else []), Table(rows)]
+    return [*([_layer_chart(drawn, keys[1:])] if 1 < len(drawn) <= _MOST_LAYERS_DRAWN else []), _cost_table(rows)]
 
 
 def _layer_chart(layers: list[Json], keys: list[str]) -> Chart:

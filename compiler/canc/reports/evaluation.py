@@ -11,7 +11,7 @@ from canc.evaluate import text
 from canc.evaluate.text import format_figure
 from canc.evaluate.trace import THRESHOLDS, LogTrace, swept_lines
 from canc.reports import charts
-from canc.reports.artifact import cost_section, provenance_section, training_section
+from canc.reports.artifact import cost_section, provenance_section, subject, training_section
 from canc.reports.charts import Json, axis, chart, named_axis
 from canc.reports.page import Block, Caveats, Chart, Section, Table, Text, Tile, Tiles, failure_notes, write_page
 from canc.reports.timeline import timeline_section
@@ -42,8 +42,7 @@ def write_report(
         cost_section(manifest),
         provenance_section(artifact, hashes),
     ]
-    subject = f"{artifact.folder.resolve().name}, built for {report['target']}; artifact {manifest['digest'][:12]}"
-    write_page(path, "Evaluation of a CAN intrusion detector", subject, sections)
+    write_page(path, "Evaluation of a CAN intrusion detector", subject(artifact), sections)
 
 
 def _summary(report: Json, notes: Sequence[str]) -> Section:
@@ -125,7 +124,6 @@ def _trade_off(report: Json, sweeps: dict[str, np.ndarray]) -> Chart:
     events, hours = report["detector"]["events"]["count"], report["detector"]["false_alarms"]["hours"]
 
     def place(per_hour: float) -> float:
-        """Logarithmic, but with room for zero."""
         return float(np.log10(1 + per_hour * hours))
 
     def point(caught: int, false: int) -> str:
@@ -164,8 +162,12 @@ def _trade_off(report: Json, sweeps: dict[str, np.ndarray]) -> Chart:
     return chart(
         "Events caught against false alarms",
         data,
-        360,
-        xaxis=axis("False alarms an hour", range=[-0.04 * reach, 1.06 * reach], **names),
+        360 if sweeps else 260,
+        xaxis=axis(
+            "False alarms an hour, on a logarithmic scale with room for zero",
+            range=[-0.04 * reach, 1.06 * reach],
+            **names,
+        ),
         yaxis=axis("Events caught", tickformat=".0%", range=[-0.06, 1.06]),
         showlegend=True,
     )

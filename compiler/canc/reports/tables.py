@@ -7,7 +7,7 @@ from pathlib import Path
 
 from canc.evaluate.tables import ERRORS, TableEvaluation
 from canc.reports import charts
-from canc.reports.artifact import cost_section, provenance_section, training_section
+from canc.reports.artifact import cost_section, provenance_section, subject, training_section
 from canc.reports.charts import axis, chart, named_axis
 from canc.reports.page import Block, Caveats, Section, Table, Text, Tile, Tiles, write_page
 from canc.wording import counted
@@ -20,7 +20,7 @@ def write_report(path: Path, evaluation: TableEvaluation, artifact: Artifact, no
     label = manifest["table"]["label"]
     tiles, results = _regression(evaluation, label) if "mae" in figures else _classification(evaluation)
     lead = (
-        f"The compiled model predicted {label} for {counted(figures['count'], evaluation.noun)} "
+        f"The compiled model predicted the column “{label}” for {counted(figures['count'], evaluation.noun)} "
         f"of {counted(len(tables), 'table')}."
     )
     rows = [(table["name"], f"{table['count']:,}", "YES" if table["trained_on"] else "no") for table in tables]
@@ -32,8 +32,7 @@ def write_report(path: Path, evaluation: TableEvaluation, artifact: Artifact, no
         cost_section(manifest),
         provenance_section(artifact, {table["name"]: file_digest(Path(table["name"])) for table in tables}),
     ]
-    subject = f"{artifact.folder.resolve().name}, built for {evaluation.target}; artifact {manifest['digest'][:12]}"
-    write_page(path, "Evaluation of a model on tables", subject, sections)
+    write_page(path, "Evaluation of a model on tables", subject(artifact), sections)
 
 
 def _classification(evaluation: TableEvaluation) -> tuple[list[Tile], Section]:
