@@ -200,3 +200,16 @@ def test_channels_can_be_mapped_or_dropped(folder, command, tmp_path):
     assert (dropped["logs"][0]["frames"], dropped["detector"]["false_alarms"]["count"]) == (len(frames), 0)
     nothing = command(*arguments, "--drop-channel", "echo", "--drop-channel", "vcan3", status=2)
     assert "is on a dropped channel" in nothing.err
+
+
+def test_a_copy_of_a_log_is_pointed_out(folder, command, tmp_path):
+    command("convert", folder / "clean.log", tmp_path / "copy.csv")
+    notes = command("eval", folder / "x86-64", folder / "clean.log", folder / "attacked.csv", tmp_path / "copy.csv").err
+    assert notes.count("the same frames") == 1
+    assert f"copy.csv has the same frames as {folder / 'clean.log'}" in notes
+
+
+def test_frames_in_place_of_a_path_get_advice(folder):
+    for frames in (drive(), drive().to_polars()):
+        with pytest.raises(canc.CancError, match="write_log"):
+            canc.eval(folder / "x86-64", frames)

@@ -291,6 +291,11 @@ def test_attack_free_data_needs_learn_from(command, write_spec):
     assert taught.classes["flood"].generated.cosine > 0
     assert injected.classes["flood"].generated.frames == injected.frames.is_attack.sum() > 0
     assert injected.classes["flood"].generated.cosine is None
+    table, key = str(injected).split("\n\n")
+    assert [line.split()[0] for line in table.splitlines()] == ["Frames", "flood"]
+    assert "Cosine" not in table
+    assert "no labelled attack" in key
+    assert "Cosine" in str(taught)
 
 
 @pytest.mark.parametrize(

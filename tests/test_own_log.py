@@ -58,3 +58,34 @@ def test_inject_keeps_its_input(log, command):
     before = log.read_bytes()
     command("inject", log, "-o", log, status=2)
     assert log.read_bytes() == before
+
+
+def test_init_takes_a_folder_of_logs(log, tmp_path, command):
+    assert "is a folder; name the file" in command("init", log, "-o", tmp_path, status=2).err
+    command("init", log.parent, "-o", tmp_path / "car.canspec")
+    assert f'drive.log",  # {len(read_log(log)):,} frames' in (tmp_path / "car.canspec").read_text()
+
+
+def test_a_log_in_place_of_a_spec_gets_one_line(log, command):
+    (line,) = command("build", log, status=2).err.splitlines()
+    assert "`canc init LOG` writes one" in line
+
+
+def test_a_file_that_cannot_be_made_is_called_by_its_own_name(log, command):
+    assert command("convert", log, "/proc/out.log", status=2).err.startswith("error: /proc/out.log: ")
+
+
+def test_a_dataframe_can_be_written_as_a_log(log, tmp_path):
+    write_log(read_log(log).to_polars(), tmp_path / "same.log")
+    assert (tmp_path / "same.log").read_text() == log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("budgeted", "given", "noted"), [("cortex-m7", [], 1), ("cortex-m7", ["-t", "x86-64"], 0), ("x86-64", [], 0)]
+)
+def test_a_budget_that_the_default_target_skips_is_pointed_out(write_spec, command, budgeted, given, noted):
+    spec = write_spec(
+        f"data {{ train = simulate(5 s) }}\ndetector rules = profile()\ntarget {budgeted} {{ flash = 1 MiB }}"
+    )
+    for finished in (command("build", spec, "--stop-at", "check", *given), command("test", spec, *given, status=1)):
+        assert finished.err.count("budget for cortex-m7 is not checked") == noted

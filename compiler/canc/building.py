@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from canc.language.spec import Spec
 from canc.package.folder import require_replaceable
 from canc.phases import PHASES
 from canc.progress import Progress, quiet
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
 from canc_targets.target import HOST, Target, find_target
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def build(
     spec: StrPath | Spec,
-    target: StrPath = HOST,
+    target: StrPath | None = None,
     output: StrPath | None = None,
     *,
     progress: Progress = quiet,
@@ -36,7 +37,7 @@ def build(
 def build_until(
     phase: str,
     spec: StrPath | Spec,
-    target: StrPath = HOST,
+    target: StrPath | None = None,
     output: StrPath | None = None,
     *,
     progress: Progress = quiet,
@@ -46,12 +47,20 @@ def build_until(
     if phase not in PHASES:
         raise CancError(f"there is no phase {phase!r}; choose from {', '.join(PHASES)}")
     checked = check(spec)
-    processor = find_target(target)
+    processor = find_target(default_target(checked) if target is None else target)
     folder = Path(output or Path("build", f"{checked.path.stem}-{processor.name}"))
     if phase == PHASES[-1]:
         require_replaceable(folder)
     results = _phases(checked, processor, folder, progress, cache)
     return next(result for name, result in zip(PHASES, results, strict=True) if name == phase)
+
+
+def default_target(spec: Spec) -> str:
+    """The host, with a note if the spec's budgets are all for other targets."""
+    if spec.budgets and HOST not in spec.budgets:
+        unchecked = f"the spec's budget for {' and '.join(spec.budgets)} is not checked"
+        warnings.warn(f"with no --target, canc builds for {HOST}, so {unchecked}", Note, stacklevel=3)
+    return HOST
 
 
 def _phases(spec: Spec, target: Target, output: Path, progress: Progress, cache: bool) -> Iterator[object]:

@@ -63,16 +63,22 @@ class Generated:
 
     def __str__(self) -> str:
         written = [f"Wrote {len(self.frames):,} frames to {', and with labels to '.join(map(str, self.files))}"]
-        key = (
-            f"Cosine and Pearson are means over all pairs with the class's frames in the `{self.against}` data.\n"
-            "`real` compares those frames with the training ones. - means nothing to measure."
-        )
-        return "\n\n".join([*written * bool(self.files), format_table(self._rows()), key])
+        rows = list(self._rows())
+        if any(report.real.frames for report in self.classes.values()):
+            key = (
+                f"Cosine and Pearson are means over all pairs with the class's frames in the `{self.against}` data.\n"
+                "`real` compares those frames with the training ones. - means nothing to measure."
+            )
+        else:
+            rows = [(*row[:2], *row[4:]) for row in rows]  # without Cosine and Pearson
+            key = f"The `{self.against}` data has no labelled attack of these classes, so fidelity is not measured."
+        return "\n\n".join([*written * bool(self.files), format_table(rows), key])
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
         yield "", "Frames", "Cosine", "Pearson", "Diversity, bits", "Copies"
         for name, report in self.classes.items():
-            for title, row in ((name, report.generated), ("  real", report.real), ("  normal", report.normal)):
+            scale = [("  real", report.real), ("  normal", report.normal)] if report.real.frames else []
+            for title, row in [(name, report.generated), *scale]:
                 fidelity = format_figure(row.cosine, ".4f"), format_figure(row.pearson, ".4f")
                 yield (
                     title,

@@ -10,6 +10,7 @@ from pathlib import Path
 from string import Template
 
 from canc.inspection.watch import watch_clock
+from canc.spreading.finding import find_logs
 from canc.starter_examples import refuse_losing_edits
 from canc_runtime.buses import without_channels
 from canc_runtime.errors import CancError
@@ -40,11 +41,11 @@ def init(
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Path:
-    """Write a spec that learns from `logs`. They are read once, so that a bad one is found now.
+    """Write a spec that learns from `logs`: files, folders or patterns. They are read now, to find a bad one.
 
     `dbc` is one file for every bus, or a file for each channel name; the name "" stands for all the others.
     """
-    paths, output, options = path_list(logs), Path(output), options or ReadOptions()
+    paths, output, options = _files(logs), Path(output), options or ReadOptions()
     databases = _one_a_channel(dbc if isinstance(dbc, Mapping) else {"": dbc} if dbc else {})
     if not paths:
         raise CancError("name at least one log to learn from")
@@ -60,6 +61,10 @@ def init(
     with replacing(output) as file:
         file.write(text.encode())
     return output
+
+
+def _files(logs: StrPath | Iterable[StrPath]) -> list[Path]:
+    return [place for place in find_logs(path_list(logs)) if isinstance(place, Path)]
 
 
 def _one_a_channel(dbc: Mapping[str, StrPath | Sequence[StrPath]]) -> dict[str, Path]:

@@ -44,5 +44,7 @@ def init_example(name: str, output: StrPath | None = None, *, force: bool = Fals
 
 
 def refuse_losing_edits(path: Path) -> None:
+    if path.is_dir():
+        raise CancError(f"{path} is a folder; name the file to write, such as {path / 'car.canspec'}")
     if path.exists() and path.stat().st_size:
         raise CancError(f"{path} exists and may hold your edits; choose another name, or pass --force to replace it")

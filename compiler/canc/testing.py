@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from canc.building import build, table_phases
+from canc.building import build, default_target, table_phases
 from canc.evaluate.detection import Detection
 from canc.evaluate.table_measures import Figures
 from canc.evaluate.tables import measure_artifact
@@ -72,7 +72,7 @@ def measure(
 
 def test(
     spec: StrPath | Spec,
-    target: StrPath | Sequence[StrPath] = HOST,
+    target: StrPath | Sequence[StrPath] | None = None,
     *,
     set: Overrides | None = None,
     update: bool = False,
@@ -95,11 +95,12 @@ def test(
     if junit and Path(junit).resolve() == pinned.resolve():
         raise CancError(f"{junit} is the spec's record; choose another name for the JUnit file")
     with _reported(junit, path) as outcomes, tempfile.TemporaryDirectory() as scratch:
-        if not (targets and emulate > 0):
+        if not ((targets is None or targets) and emulate > 0):
             raise CancError("name at least one target, and a cap on emulation that is above zero")
         checked, old = check(spec, set), read_record(pinned)
         if update and checked.overrides and not record:
             raise CancError(f"{pinned} is for the spec as it is written; with --set, name another with --record")
+        targets = targets or [default_target(checked)]
         named = {find_target(given).name: given for given in targets}  # a target may be given as a file
         if not (checked.expectations or update or old.verdicts):
             outcomes.append(_NOTHING_EXPECTED)

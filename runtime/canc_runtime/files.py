@@ -30,6 +30,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if path.exists():
             partial.chmod(path.stat().st_mode)
         partial.replace(path)
+    except OSError as error:
+        if error.filename == str(partial):
+            error.filename = str(path)  # the user never named the other
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -10,6 +10,7 @@ from canc.phases import PHASES
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_training(parser)
+    parser.set_defaults(target=None)  # so that a budget for another target is pointed out
     add_output(parser)
     parser.add_argument("--stop-at", choices=PHASES, default=PHASES[-1], help="stop after this phase and print it")
 

@@ -15,7 +15,7 @@ _DEFAULT_SPEC = "detector.canspec"
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("logs", nargs="*", default=[], type=Path, metavar="LOG")
+    add("logs", nargs="*", default=[], type=Path, metavar="LOG", help="a file, a folder or a pattern in quotes")
     add("--output", "-o", type=Path, metavar="SPEC", help=f"default: {_DEFAULT_SPEC}, or an example's name")
     add("--force", action="store_true", help="replace SPEC if it exists")
     add("--dbc", action="append", default=[], metavar="[CHANNEL=]FILE", help="for one or every channel")

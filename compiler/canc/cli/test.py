@@ -37,6 +37,6 @@ def _instructions(text: str) -> float:
 def execute(options: Namespace) -> int:
     settings = {name: getattr(options, name) for name in ("update", "record", "exact", "junit", "emulate", "cache")}
     with shown_progress(options.quiet) as progress:
-        report = canc.test(options.spec, options.target or HOST, set=dict(options.set), progress=progress, **settings)
+        report = canc.test(options.spec, options.target, set=dict(options.set), progress=progress, **settings)
     print(report)
     return 0 if report.passed else 1

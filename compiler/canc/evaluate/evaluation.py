@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from canc.evaluate.baseline import BASELINE_STAGES
-from canc.evaluate.log import EvaluatedLog, Evaluator
+from canc.evaluate.log import EvaluatedLog, Evaluator, LogScores
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.tables import TableEvaluation, evaluate_tables
 from canc.evaluate.text import render
@@ -21,7 +22,7 @@ from canc.spreading.outcome import attempt
 from canc.spreading.workers import Effort
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
 from canc_runtime.logs import ReadOptions
 from canc_runtime.table_inputs import Keep
@@ -83,6 +84,9 @@ def eval(
     evaluator = Evaluator(artifact, channels, options, len(found) if page else 0)
     effort = _AN_EMULATED_FRAME if manifest["emulator"] else _A_FRAME
     scores, failed, notes = each_log(evaluator, found, effort, jobs, scheduler, progress)
+    for note in _copies(scores):
+        warnings.warn(note, Note, stacklevel=2)
+        notes.append(note)
 
     detector, baseline = Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES)
     for own in scores:
@@ -94,6 +98,13 @@ def eval(
 
         write_report(page, evaluation.to_json(), artifact, [own.trace for own in scores if own.trace], notes)
     return whole(evaluation, len(scores), failed)
+
+
+def _copies(scores: list[LogScores]) -> Iterator[str]:
+    first: dict[bytes, LogScores] = {}
+    for own in scores:
+        if (original := first.setdefault(own.traffic, own)) is not own:
+            yield f"{own.log.name} has the same frames as {original.log.name}; both count, so the bounds are too tight"
 
 
 def eval_tables(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.seen import SEEN_FILE, Seen
 from canc.evaluate.trace import LogTrace, trace_log
 from canc.inspection.watch import watch_clock
-from canc.traffic.capture import Capture
+from canc.traffic.capture import Capture, fingerprints
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import BusMap, Channels, without_channels
 from canc_runtime.errors import ArtifactError, CancError, Note
@@ -39,6 +40,7 @@ class LogScores:
     detector: Scorecard
     baseline: Scorecard
     trace: LogTrace | None
+    traffic: bytes  # a hash that is the same whatever the format or the labels
 
 
 class Evaluator:
@@ -61,7 +63,9 @@ class Evaluator:
         manifest, baseline, trace = self._artifact.manifest, self._baseline.run(capture.frames), None
         if self._traced:
             trace = trace_log(capture, result, baseline, manifest, logs=self._traced, sha256=file_digest(log))
-        scores = LogScores(self._describe(capture), Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES), trace)
+        traffic = hashlib.sha256(fingerprints(capture.frames).data).digest()
+        cards = Scorecard(manifest["stages"]), Scorecard(BASELINE_STAGES)
+        scores = LogScores(self._describe(capture), *cards, trace, traffic)
         scores.detector.add(capture, result)
         scores.baseline.add(capture, baseline)
         return scores

@@ -30,6 +30,7 @@ from canspec.diagnostics import Diagnostic
 from canspec.parser import parse
 
 LANGUAGE_VERSION = 1
+_LOG_ENDINGS = (".log", ".csv", ".gz", ".asc", ".blf", ".trc", ".mf4", ".parquet")
 MAX_SPEC_BYTES = 1 << 20
 
 _START = syntax.Span(1, 1, 1, 1)
@@ -82,6 +83,8 @@ def check(spec: StrPath | Spec, set: Overrides | None = None) -> Spec:
 
 
 def read_spec(path: Path) -> bytes:
+    if path.suffix.lower() in _LOG_ENDINGS:
+        raise CancError(f"{path} is named like a log, and a spec is needed; `canc init LOG` writes one")
     return read_within(path, MAX_SPEC_BYTES, "the limit for a spec")
 
 

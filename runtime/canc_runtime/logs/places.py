@@ -89,6 +89,8 @@ Place = Path | Url
 def place_of(log: StrPath | Url) -> Place:
     if isinstance(log, Url):
         return log
+    if not isinstance(log, str | os.PathLike):
+        raise LogError("this takes a log by its path; to use frames or a DataFrame, save them with `write_log` first")
     text = os.fspath(log)
     if isinstance(log, Path) and re.match(r"[a-z][\w+.-]+:/", text) and not os.path.exists(log.parts[0]):
         raise LogError("only `canc eval` and `canc inspect` read URLs; in Python, give one as a str and not as a Path")

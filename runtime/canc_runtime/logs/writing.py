@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
+import polars as pl
 from isal import igzip
 
 from canc_runtime.errors import CancError, Note
@@ -33,15 +34,16 @@ def holds_labels(path: Path) -> bool:
     return _format(path)[0] in _WITH_LABELS
 
 
-def write_log(frames: Frames | Iterable[Frames], path: StrPath) -> int:
+def write_log(frames: Frames | Iterable[Frames] | pl.DataFrame, path: StrPath) -> int:
     """Write the whole log or nothing, and return the number of frames. Text formats can end in .gz."""
     path = Path(path)
     name, compress = _format(path)
+    given = Frames.from_polars(frames) if isinstance(frames, pl.DataFrame) else frames
     count = attacks = 0
 
     def counted() -> Iterator[Frames]:
         nonlocal count, attacks
-        for chunk in filter(len, [frames] if isinstance(frames, Frames) else frames):
+        for chunk in filter(len, [given] if isinstance(given, Frames) else given):
             count, attacks = count + len(chunk), attacks + int(chunk.is_attack.sum())
             yield chunk
         if not count:
