@@ -77,6 +77,7 @@ class Manifest(Interface):
     cascade: NotRequired[list[str]]
     unused_stages: NotRequired[list[str]]
     validation: NotRequired[dict[str, Any]]
+    quantization: NotRequired[dict[str, Any]]
     table: NotRequired[TableLayout]  # of a model trained on tables
     label_mean: NotRequired[float | None]  # over its training data, if it predicts a value
     sources: dict[str, Any]

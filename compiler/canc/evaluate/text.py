@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from canc.spreading.logs import Failure, failure_lines
@@ -10,7 +10,7 @@ from canc.wording import counted, duration
 from canc_runtime.frames import SECOND
 
 Json = dict[str, Any]
-Rows = Iterator[Sequence[str]]
+Rows = Iterable[Sequence[str]]
 
 _SIDES = ("detector", "baseline")
 _MEASURES = {

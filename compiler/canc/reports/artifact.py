@@ -177,7 +177,8 @@ def _layer_blocks(layers: list[Json], budget: Mapping[str, int | None]) -> list[
 
 
 def _layer_chart(layers: list[Json], keys: list[str]) -> Chart:
-    data, axes = [], {}
+    data = []
+    axes: Json = {}
     for place, key in enumerate(keys):
         values = [layer[key] for layer in layers]
         texts = [f"{value:,}" for value in values]

@@ -74,7 +74,7 @@ def _summary(logs: Sequence[LogReport], names: Mapping[str, str], notes: Sequenc
         Tile("Error frames", f"{sum(bus.error_frames for bus in buses):,}"),
         Tile("Labelled as attacks", f"{attacks:,}", ", ".join(kinds)),
     ]
-    rows = [("Log", "Bus", "Frames", "Time", "IDs", "Mean load", "Peak load", "Attack frames")]
+    rows: list[Sequence[str]] = [("Log", "Bus", "Frames", "Time", "IDs", "Mean load", "Peak load", "Attack frames")]
     findings = [(names[log.path], finding) for log in logs for finding in log.clock]
     for log in logs:
         for bus in log.buses:

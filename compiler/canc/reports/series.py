@@ -23,11 +23,12 @@ def series_chart(title: str, series: Sequence[Series], attacks: Spans, end_us: i
     """`height` is that of one series."""
     whole = (height + _TITLE) * len(series) - _TITLE
     data: list[Json] = []
-    axes, names = {}, []
+    axes: Json = {}
+    names = []
     for row, own in enumerate(series):
         number, top = row + 1 if row else "", 1 - row * (height + _TITLE) / whole
         data += [line | {"yaxis": f"y{number}"} for line in _lines(own)]
-        frame = {"domain": [max(top - height / whole, 0), top], "fixedrange": True, "nticks": 4, "showline": True}
+        frame: Json = {"domain": [max(top - height / whole, 0), top], "fixedrange": True, "nticks": 4, "showline": True}
         axes[f"yaxis{number}"] = axis(**frame, linecolor=charts.PALE, exponentformat="SI", **yaxis)
         name = f"<b>{charts.inert(own.name)}</b>" + (f"  {charts.label(own.unit)}" if own.unit else "")
         place = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
@@ -58,7 +59,7 @@ def _lines(series: Series) -> Iterator[Json]:
     """The lowest values, and a band up to the highest. Each bin is drawn at its middle."""
     width = series.width_us / SECOND
     is_lone = np.count_nonzero(np.isfinite(series.low)) == 1
-    line = {"x0": width / 2, "dx": width, "connectgaps": True, "mode": "markers" if is_lone else "lines"}
+    line: Json = {"x0": width / 2, "dx": width, "connectgaps": True, "mode": "markers" if is_lone else "lines"}
     line |= {"line": {"color": charts.BLUE, "width": 1.2}, "hoverinfo": "y"}
     low, high = _compact(np.stack([series.low, series.high]))
     yield line | {"y": low}
