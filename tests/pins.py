@@ -1,6 +1,7 @@
 """Holds the shipped specs to their records in tests/records. Run it to renew them all, or only the named ones."""
 
 import multiprocessing
+import os
 import sys
 import tempfile
 import warnings
@@ -66,5 +67,6 @@ if __name__ == "__main__":
     by_name = {spec.stem: spec for spec in SPECS}
     if unknown := set(sys.argv[1:]) - set(by_name):
         sys.exit(f"there is no spec {', '.join(unknown)}; choose from {', '.join(by_name)}")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in the tests, since threads change the rounding
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         sys.exit(not all(list(pool.map(_renew, [by_name[name] for name in sys.argv[1:] or by_name]))))
