@@ -100,7 +100,7 @@ def _detectors() -> list[Detector]:
 def front_pack() -> bytes:
     """The built-in signatures, the first of them in shadow. Its signature is zeros."""
     front = _detectors()[0]
-    stage, updates = front.profiles["known"], front.interface["updates"]
+    stage, updates = front.rule_stages["known"], front.interface["updates"]
     first, *others = stage.signatures
     table = encode_table(stage, [first.model_copy(update={"shadow": True}), *others], front.interface["buses"])
     section = Section(SectionType.SIGNATURES, front.interface["stages"].index("known"), table)

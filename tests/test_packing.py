@@ -75,7 +75,7 @@ def home(tmp_path_factory):
         canc_runtime.write_log(drive(periods), folder / f"{name}.csv")
         (folder / f"{name}.canspec").write_text(SPEC % name)
     canc.build(folder / "old.canspec", target="x86-64", output=folder / "old")
-    learned = canc.build_until("train", folder / "newer.canspec").detector.profiles["rules"]
+    learned = canc.build_until("train", folder / "newer.canspec").detector.rule_stages["rules"]
     (folder / "newer").write_text(learned.model_dump_json())
     return folder
 

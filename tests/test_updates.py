@@ -125,7 +125,9 @@ def unfit(old, new):
     """Packs that a detector holding `old` must refuse, with the reason. Of each reason the emulator tries the first."""
     table, notes = peek_pack(new).sections
     stage = Signatures.model_validate_json((updatable().artifact.folder / "profiles/known.json").read_bytes())
-    many = detector_of([f"class = spoof, id = {n}" for n in range(CAPACITY + 1)], ["can0"]).profiles["known"].signatures
+    many = (
+        detector_of([f"class = spoof, id = {n}" for n in range(CAPACITY + 1)], ["can0"]).rule_stages["known"].signatures
+    )
     large = encode_table(stage.model_copy(update={"capacity": len(many)}), many, ["can0"])
 
     def edited(at, value):

@@ -41,7 +41,7 @@ class Model:
 @dataclass(frozen=True)
 class Detector:
     buses: tuple[str, ...]
-    profiles: dict[str, Learned] = field(default_factory=dict)
+    rule_stages: dict[str, Learned] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)
     cascade: list[Line] = field(default_factory=list)
     prefix: str = "detector"
@@ -63,12 +63,12 @@ class Detector:
 
     @property
     def stages(self) -> list[str]:
-        return [*self.profiles, *self.models]
+        return [*self.rule_stages, *self.models]
 
     @property
     def classes(self) -> list[str]:
         learned = {name for model in self.models.values() for name in model.classes}
-        learned |= {name for rules in self.profiles.values() for name in rules.classes()}
+        learned |= {name for rules in self.rule_stages.values() for name in rules.classes()}
         return [NORMAL, ANOMALY, *sorted(learned - {NORMAL, ANOMALY})]
 
     @property
@@ -79,7 +79,7 @@ class Detector:
             "stages": self.stages,
             "modes": [NORMAL_MODE, *self.modes],
             "message_names": self.message_names,
-            "details": {stage: learned.details() for stage, learned in self.profiles.items()},
+            "details": {stage: learned.details() for stage, learned in self.rule_stages.items()},
             "windows": self._window_entries(),
         }
         if self.updates:
@@ -87,8 +87,8 @@ class Detector:
         return interface
 
     def _updates_entry(self, updates: Updates) -> UpdatesEntry:
-        ((stage, table),) = ((name, own) for name, own in self.profiles.items() if isinstance(own, Signatures))
-        profiles = {name: own for name, own in self.profiles.items() if updates.limits and isinstance(own, Profile)}
+        ((stage, table),) = ((name, own) for name, own in self.rule_stages.items() if isinstance(own, Signatures))
+        profiles = {name: own for name, own in self.rule_stages.items() if updates.limits and isinstance(own, Profile)}
         meaning = {
             "buses": self.buses,
             "signatures": [self.stages.index(stage), TABLE_FORMAT, table.capacity, table.classes()],

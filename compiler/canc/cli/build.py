@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 import canc
-from canc.cli.options import add_output, add_training, shown_progress
+from canc.cli.displays import shown_progress
+from canc.cli.options import add_output, add_training
 from canc.cli.summary import summarise
 from canc.phases import PHASES
 

@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_channels, add_reading, channel_options, reading_options, reading_progress
+from canc.cli.displays import reading_progress
+from canc.cli.options import add_channels, add_reading, channel_options, reading_options
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,15 +5,8 @@ from pathlib import Path
 
 import canc
 import canc_runtime
-from canc.cli.options import (
-    add_channels,
-    add_keep,
-    add_reading,
-    channel_options,
-    keep_options,
-    reading_options,
-    reading_progress,
-)
+from canc.cli.displays import reading_progress
+from canc.cli.options import add_channels, add_keep, add_reading, channel_options, keep_options, reading_options
 from canc.cli.spreading import add_logs, add_spreading, print_result, spreading_options
 from canc_runtime.errors import CancError
 

@@ -5,7 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_cache_and_quiet, add_spec, shown_progress
+from canc.cli.displays import shown_progress
+from canc.cli.options import add_cache_and_quiet, add_spec
 
 
 def add_arguments(parser: ArgumentParser) -> None:

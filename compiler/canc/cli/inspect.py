@@ -4,7 +4,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_reading, dbc_files, reading_options, reading_progress
+from canc.cli.displays import reading_progress
+from canc.cli.options import add_reading, dbc_files, reading_options
 from canc.cli.spreading import add_logs, add_spreading, print_result, spreading_options
 
 

@@ -12,18 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import canc_runtime
+from canc.cli.displays import reading_progress
 from canc.cli.event_lines import add_idsm, event_lines
 from canc.cli.joining import add_updates, check_updates, joined
 from canc.cli.live import LIVE_OPTIONS, add_live, listen
-from canc.cli.options import (
-    BEFORE_ANY_LOG,
-    add_keep,
-    add_replay,
-    channel_options,
-    keep_options,
-    reading_options,
-    reading_progress,
-)
+from canc.cli.options import BEFORE_ANY_LOG, add_keep, add_replay, channel_options, keep_options, reading_options
 from canc.wording import counted
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing

@@ -7,7 +7,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 import canc
-from canc.cli.options import add_spec, shown_progress
+from canc.cli.displays import shown_progress
+from canc.cli.options import add_spec
 from canc.cli.spreading import add_spreading
 from canc.progress import quiet
 from canc.tuning.objective import METRICS

@@ -54,7 +54,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         "spec.canspec": spec.source.encode(),
         CURVES_FILE: curves_file({stage: model.curves for stage, model in detector.models.items()}),
         **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
-        **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.profiles.items()},
+        **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.rule_stages.items()},
     }
     description: dict[str, Any] = {
         "kind": "detector",

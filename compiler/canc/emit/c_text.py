@@ -24,6 +24,11 @@ def block(head: str, body: Iterable[str]) -> str:
     return f"{head} {{\n{lines(body)}\n}}"
 
 
+def c_struct(**members: object) -> str:
+    """A designated initialiser. It leaves out the members that are zero or None, which C makes zero."""
+    return f"{{{', '.join(f'.{name} = {value}' for name, value in members.items() if value)}}}"
+
+
 def c_bytes(data: bytes) -> str:
     return block("", textwrap.wrap(", ".join(f"0x{byte:02X}u" for byte in data), 112)).lstrip()
 

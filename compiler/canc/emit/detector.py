@@ -60,11 +60,11 @@ class _Emitter:
     def __init__(self, detector: Detector, target: Target, screens: bool) -> None:
         self._detector = detector
         self._prefix = prefix = detector.prefix
-        self._profiles = {
-            stage: profile.code(stage, prefix, detector.buses) for stage, profile in detector.profiles.items()
+        self._rule_stages = {
+            stage: rules.code(stage, prefix, detector.buses) for stage, rules in detector.rule_stages.items()
         }
         columns = [*detector.trace, *(column for encoding in detector.encodings for column in encoding.columns)]
-        for stage, code in self._profiles.items():
+        for stage, code in self._rule_stages.items():
             if isinstance(code, ProfileCode):
                 passes = any((line.stage, line.action) == (stage, "pass") for line in detector.cascade)
                 code.gives_evidence = passes or any(f"{stage}_evidence" in column.expression for column in columns)
@@ -87,8 +87,8 @@ class _Emitter:
         self._window_lines = [line for line in detector.cascade if line.stage in self._windows]
         self._stages = dict(zip(detector.stages, constants(prefix, "stage", detector.stages), strict=True))
         self._classes = dict(zip(detector.classes, constants(prefix, "class", detector.classes), strict=True))
-        self._signatures = {stage: code for stage, code in self._profiles.items() if isinstance(code, SignatureCode)}
-        self._updates = UpdatesCode(detector, self._profiles, self._stages) if detector.updates else None
+        self._signatures = {stage: code for stage, code in self._rule_stages.items() if isinstance(code, SignatureCode)}
+        self._updates = UpdatesCode(detector, self._rule_stages, self._stages) if detector.updates else None
 
     def sources(self) -> Sources:
         prefix = self._prefix
@@ -129,7 +129,7 @@ class _Emitter:
     def _members(self) -> dict[str, dict[str, str]]:
         """The declarations in the state by name, under the stage that pays for them, or under "" for a trace's."""
         detector = self._detector
-        members = {stage: code.members() for stage, code in self._profiles.items()}
+        members = {stage: code.members() for stage, code in self._rule_stages.items()}
         members |= {stage: dict(model.encoding.members) for stage, model in detector.models.items()}
         for stage, code in self._windows.items():
             members[stage] |= code.members()
@@ -159,7 +159,7 @@ class _Emitter:
             "canc_verdict.stage": self._stages.values(),
             f"{prefix}_set_mode": constants(prefix, "mode", detector.interface["modes"]),
         }
-        headers = {"canc_limiter.h", "canc_losses.h", *(code.header for code in self._profiles.values())}
+        headers = {"canc_limiter.h", "canc_losses.h", *(code.header for code in self._rule_stages.values())}
         headers |= {encoding.header for encoding in detector.encodings if encoding.members or encoding.observe}
         headers |= {"canc_window.h" for _ in self._windows}
         headers |= {"canc_shadow.h" for _ in self._shadow_events(paced=True)}
@@ -200,13 +200,15 @@ class _Emitter:
     def _body(self) -> str:
         detector = self._detector
         windows = {line.stage: self._windows[line.stage] for line in self._window_lines}
-        step = StepCode(detector, self._profiles, self._models, windows, self._stages, self._classes).statements()
-        alerting = [line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._profiles]
-        polls = [self._profiles[stage].poll(self._stages[stage]) for stage in alerting]
+        step = StepCode(detector, self._rule_stages, self._models, windows, self._stages, self._classes).statements()
+        alerting = [
+            line.stage for line in detector.cascade if line.action == "alert" and line.stage in self._rule_stages
+        ]
+        polls = [self._rule_stages[stage].poll(self._stages[stage]) for stage in alerting]
         polls += [self._windows[line.stage].poll() for line in self._window_lines]
         admit = f"canc_admit(&state->limiter, {self._detector.events_per_second}u, out)"
         definitions = [f"uint32_t {name}(const float *input, float *output, float *scratch);" for name in self._screens]
-        definitions += [code.definitions() for code in self._profiles.values()]
+        definitions += [code.definitions() for code in self._rule_stages.values()]
         definitions += map(self._judge, self._window_lines)
         definitions += [self._updates.definitions()] if self._updates else []
         events = [*(f"(({poll}) && {admit})" for poll in polls if poll), *self._shadow_events(paced=True)]
@@ -234,7 +236,7 @@ class _Emitter:
         return heads[0], "".join(f"\n{code.ahead_of(inner, head)}" for code, inner, head in wrappers)
 
     def _allow_for_loss(self) -> list[str]:
-        codes = [*self._profiles.values(), *(self._windows[line.stage] for line in self._window_lines)]
+        codes = [*self._rule_stages.values(), *(self._windows[line.stage] for line in self._window_lines)]
         statements = [statement for code in codes if isinstance(code, _MindsLosses) for statement in code.lose()]
         return ["(void)state;", "(void)bus;", "(void)loss;", *statements]
 

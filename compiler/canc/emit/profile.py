@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from canc.emit.c_text import block, lines
+from canc.emit.c_text import block, c_struct, lines
 from canc.payload.checksums import crc_table
 from canc.profile.model import Bits, Message, Profile
 
@@ -57,7 +57,7 @@ class ProfileCode:
     def definitions(self) -> str:
         symbol, profile = self._symbol, self._profile
         messages = lines(f"{self._message(message)}," for message in profile.messages)
-        buses = lines(f"{_struct(profile.buses[bus].model_dump())}," for bus in self._buses)
+        buses = lines(f"{c_struct(**profile.buses[bus].model_dump())}," for bus in self._buses)
         switches = [*map(self._switch, range(len(self._buses))), "return CANC_UNKNOWN_SLOT;"]
         return "\n\n".join(
             [
@@ -107,16 +107,14 @@ class ProfileCode:
 
     def _message(self, message: Message) -> str:
         masks = {name: np.frombuffer(bytes.fromhex(getattr(message, name)), "<u4") for name in _MASKS}
-        return _struct(
-            {
-                "key": _key(message),
-                "bus": self._buses.index(message.bus),
-                "formats": " | ".join(f"CANC_SENDS_{name.upper()}" for name in message.formats),
-                **{name: getattr(message, name) for name in (*_LIMITS, "usual_flips")},
-                "extras": f"CANC_EXTRAS_{message.extras.upper()}",
-                **{name: f"{{{low:#x}u, {high:#x}u}}" for name, (low, high) in masks.items()},
-                "guards": self._guards(message),
-            }
+        return c_struct(
+            key=_key(message),
+            bus=self._buses.index(message.bus),
+            formats=" | ".join(f"CANC_SENDS_{name.upper()}" for name in message.formats),
+            **{name: getattr(message, name) for name in (*_LIMITS, "usual_flips")},
+            extras=f"CANC_EXTRAS_{message.extras.upper()}",
+            **{name: f"{{{low:#x}u, {high:#x}u}}" for name, (low, high) in masks.items()},
+            guards=self._guards(message),
         )
 
     def _guards(self, message: Message) -> str | None:
@@ -146,7 +144,7 @@ class ProfileCode:
         if (multiplexer := message.multiplexer) and multiplexer.pages is not None:
             pages = np.packbits(np.isin(np.arange(1 << multiplexer.bits), multiplexer.pages), bitorder="little")
             fields |= {"multiplexer": _bits(multiplexer), "pages": self._bytes(pages.tolist())}
-        return f"&{self._constant(f'canc_guards @ = {_struct(fields)}')}" if fields else None
+        return f"&{self._constant(f'canc_guards @ = {c_struct(**fields)}')}" if fields else None
 
     def _bytes(self, values: list[int]) -> str:
         return self._constant(f"uint8_t @[] = {{{', '.join(map(str, values))}}}")
@@ -161,10 +159,6 @@ class ProfileCode:
             if message.bus == self._buses[bus]
         ]
         return block(f"if (frame->bus == {bus}u)", [block("switch (canc_key(frame))", [*cases, "default: break;"])])
-
-
-def _struct(fields: Mapping[str, object]) -> str:
-    return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items() if value)}}}"
 
 
 def _bits(field: Bits) -> str:

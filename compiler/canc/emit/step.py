@@ -21,7 +21,7 @@ _IF_ERROR_FRAME = "if ((frame->flags & CANC_ERROR) != 0u) {\n  return verdict; /
 @dataclass(frozen=True)
 class StepCode:
     detector: Detector
-    profiles: dict[str, StageCode]
+    rule_stages: dict[str, StageCode]
     models: dict[str, LoweredModel]
     windows: dict[str, WindowCode]  # of the window models in the cascade
     stages: dict[str, str]  # each one's C constant
@@ -33,7 +33,7 @@ class StepCode:
     def _observe(self) -> list[str]:
         detector, step = self.detector, []
         # Signatures are matched already. Read last, their result holds no register while the other stages work.
-        for stage, code in sorted(self.profiles.items(), key=lambda entry: self._is_matcher(entry[0])):
+        for stage, code in sorted(self.rule_stages.items(), key=lambda entry: self._is_matcher(entry[0])):
             start = [f"canc_finding {stage}_finding;", f"canc_finding_start(&{stage}_finding, {self.stages[stage]});"]
             step += [*start, *code.observe(self.stages[stage])]
             step += [f"canc_apply_mode(&state->alarms, &{stage}_finding);"] if detector.modes else []
@@ -67,7 +67,7 @@ class StepCode:
         return step
 
     def _is_matcher(self, stage: str) -> bool:
-        return isinstance(self.profiles.get(stage), SignatureCode)
+        return isinstance(self.rule_stages.get(stage), SignatureCode)
 
     def _lines(self) -> list[tuple[Line, str]]:
         """The cascade's lines in the order of their code, each with a further condition, if it has one.
@@ -76,7 +76,7 @@ class StepCode:
         """
         lines = [(line, "") for line in self.detector.cascade]
         for place, (first, second) in enumerate(itertools.pairwise(self.detector.cascade)):
-            are_rules = second.stage in self.profiles and not self._is_matcher(second.stage)
+            are_rules = second.stage in self.rule_stages and not self._is_matcher(second.stage)
             if self._is_matcher(first.stage) and are_rules and first.action == second.action == "alert":
                 unless = f" && {first.stage}_finding.alert.rule == CANC_RULE_NONE"
                 lines[place : place + 2] = (second, unless), (first, "")
@@ -121,11 +121,11 @@ class StepCode:
         finding, decided = f"{line.stage}_finding", f"verdict.stage = {self.stages[line.stage]};"
         if line.action == "pass":
             return _if(f"canc_is_clean(&{finding})", [decided, *leave])
-        labels = ", ".join(self.classes[name] for name in self.detector.profiles[line.stage].classes())
+        labels = ", ".join(self.classes[name] for name in self.detector.rule_stages[line.stage].classes())
         relabel = [f"static const uint8_t labels[] = {{{labels}}};", "alert.label = labels[alert.label];"]
         label = "alert.label" if labels else "CANC_ANOMALY"
         blame_this = [f"verdict.label = {label};", "verdict.score = 1.0f;", *leave]
-        code = self.profiles[line.stage]
+        code = self.rule_stages[line.stage]
         body = [
             f"canc_alert alert = {finding}.alert;",  # a copy, so that the finding can stay in registers
             *(relabel if labels else []),

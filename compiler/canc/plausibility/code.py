@@ -6,7 +6,7 @@ import itertools
 import math
 from dataclasses import replace
 
-from canc.emit.c_text import block, lines
+from canc.emit.c_text import block, c_struct, lines
 from canc.emit.fields import DECLARE_DATA, c_field
 from canc.plausibility.model import Freeze, Plausibility, Relation, Signal, Source
 
@@ -119,7 +119,7 @@ class PlausibilityCode:
         )
 
     def _freeze(self, freeze: Freeze, detail: int) -> str:
-        return _struct(
+        return c_struct(
             limit=_limit(freeze.limit),
             witness=self._places[freeze.witness],
             detail=detail,
@@ -134,7 +134,7 @@ class PlausibilityCode:
             for name, weight in relation.weights.items()
         )
         turns = math.ceil(self._model.hold / (source.period * source.frames_a_turn))
-        return _struct(
+        return c_struct(
             terms=f"{{{', '.join(terms)}}}",
             floor=math.ceil(relation.floor * _COUNT),
             limit=_limit(relation.limit * _COUNT),
@@ -153,7 +153,7 @@ class PlausibilityCode:
 
 def _source(source: Source, first_signal: int, first_relation: int) -> str:
     page = source.page
-    return _struct(
+    return c_struct(
         page=c_field(page.field, source.length) if page else "{0u, 0, 0, 0}",
         first_page=page.first if page else 0,
         more_pages=page.last - page.first if page else 0,
@@ -173,7 +173,7 @@ def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int)
     jump, lone_jump = (_limit(check.limit if check else 0) for check in (signal.jump, signal.lone_jump))
     uncalibrated = any(check and not check.limit for check in (signal.jump, signal.lone_jump))
     rests = [*map(str, signal.rests), *[_NO_READING] * RESTS][:RESTS]
-    return _struct(
+    return c_struct(
         field=c_field(replace(field, bits=field.bits + signal.spare_bits), source.length),
         sign=-field.lowest,
         low=signal.low,
@@ -201,7 +201,3 @@ def _signal(signal: Signal, source: Source, first_freeze: int, beat_detail: int)
 def _limit(value: float) -> int:
     """A check that has not been calibrated has a limit of 0, and never fires."""
     return min(math.ceil(value), _NO_LIMIT) or _NO_LIMIT
-
-
-def _struct(**members: object) -> str:
-    return f"{{{', '.join(f'.{name} = {value}' for name, value in members.items())}}}"

@@ -50,7 +50,7 @@ def measure_peaks(model: Plausibility, profile: Learned, captures: list[Frames])
         for name, checks in arrays.items()
     ]
     stages = {model.profile: profile, stage: _Probed(**dict(model))}
-    host = HostDetector(Detector(captures[0].buses, profiles=stages, trace=columns))
+    host = HostDetector(Detector(captures[0].buses, rule_stages=stages, trace=columns))
     parts: list[list[NDArray[np.float32]]] = [[] for _ in arrays]
     for frames in captures:
         elapsed = np.maximum.accumulate(frames.time_us) - frames.time_us[0]

@@ -78,7 +78,7 @@ def learn_profile(captures: list[Capture], settings: LearnProfile, context: Rule
 
 def _trace(profile: Profile, traffic: list[Frames]) -> list[NDArray[np.float32]]:
     """What the device's rules measure on each normal frame, at its row in its capture."""
-    probe = HostDetector(Detector(traffic[0].buses, profiles={"rules": profile}, trace=_TRACE))
+    probe = HostDetector(Detector(traffic[0].buses, rule_stages={"rules": profile}, trace=_TRACE))
     traces = []
     for frames in traffic:
         normal = ~frames.is_attack

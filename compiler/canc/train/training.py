@@ -58,7 +58,7 @@ class Trained:
         detector = self.detector
         return "\n".join(
             [
-                *(f"{name}: {profile.model_dump_json(indent=2)}" for name, profile in detector.profiles.items()),
+                *(f"{name}: {profile.model_dump_json(indent=2)}" for name, profile in detector.rule_stages.items()),
                 *(f"{name}: classes {', '.join(model.classes)}" for name, model in detector.models.items()),
                 *map(str, detector.cascade),
             ]
@@ -69,12 +69,12 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
     splits = load_splits(spec, progress)
     augmenter = Augmenter(splits.train, spec.build.seed, progress, reuse)
     trainer = _Trainer(spec, splits, messages_by_stream(spec, splits), augmenter, progress, reuse)
-    profiles = trainer.profiles(splits.train)
-    fitted = {stage.name: trainer.model(stage, profiles) for stage in spec.stages if stage.name not in profiles}
+    rule_stages = trainer.rule_stages(splits.train)
+    fitted = {stage.name: trainer.model(stage, rule_stages) for stage in spec.stages if stage.name not in rule_stages}
     models = {name: model for name, (model, _) in fitted.items()}
     detector = Detector(
         splits.buses,
-        profiles,
+        rule_stages,
         models,
         spec.cascade,
         spec.build.prefix,
@@ -93,11 +93,11 @@ def train(spec: Spec, progress: Progress, reuse: bool) -> Trained:
             detector = replace(detector, models={name: model for name, (model, _) in results.items()})
             trained = replace(trainer.measured(detector, attacked), in_float=trained)
         trained = replace(trained, quantized={name: own for name, (_, own) in results.items()})
-    then_learned = any(stage.rules.learns_from_traffic for stage in spec.stages if stage.name in profiles)
+    then_learned = any(stage.rules.learns_from_traffic for stage in spec.stages if stage.name in rule_stages)
     if splits.whole and then_learned:
         # Once measured, the held-out tails join the profile: an ID or a gap seen only there is normal too.
         progress("learning again, with the held-out tails")
-        detector = replace(trained.detector, profiles=trainer.profiles(splits.whole))
+        detector = replace(trained.detector, rule_stages=trainer.rule_stages(splits.whole))
         detector = calibrate(detector, splits.validation, spec.alarm.false_alarms)
         trained = replace(trained, detector=detector, then_learned=True)
     # Last, so that the detectors that training compiles carry no keys and no banks.
@@ -137,7 +137,7 @@ class _Trainer:
         recorded, injected = (measure(host.run, captures) for captures in (validation, attacked))
         return Trained(detector, self.splits, attacked, recorded, injected, then_learned=False)
 
-    def profiles(self, captures: list[Capture]) -> dict[str, Learned]:
+    def rule_stages(self, captures: list[Capture]) -> dict[str, Learned]:
         learned: dict[str, Learned] = {}
         for stage in self.spec.stages:
             if isinstance(stage.type, Findings):
@@ -159,13 +159,13 @@ class _Trainer:
     def _context(self, earlier: dict[str, Learned]) -> RuleContext:
         return RuleContext(self.splits.databases, self.messages, earlier)
 
-    def model(self, stage: Pipeline, profiles: dict[str, Learned]) -> tuple[Model, NDArray[np.float32]]:
+    def model(self, stage: Pipeline, rule_stages: dict[str, Learned]) -> tuple[Model, NDArray[np.float32]]:
         """With the rows that would calibrate its integers."""
 
         def fit(session: Session) -> Arrays:
             from canc.train.models import fit_model
 
-            return fit_model(stage, self.splits, self._context(profiles), self.augmenter, session)
+            return fit_model(stage, self.splits, self._context(rule_stages), self.augmenter, session)
 
         arrays = self._fit(stage, self.splits.train + self.splits.validation, fit)
         encoding = Encoding.model_validate_json(arrays["encoding"].tobytes())
