@@ -221,6 +221,16 @@ def test_trials_are_reused_only_under_the_same_conditions(command, trees, built,
         assert (f"these have changed: {changed}\n" in printed, count) == (True, 2)
 
 
+def test_a_target_file_is_searched_for_and_an_edit_to_it_is_noticed(tune, command, write_spec, tmp_path):
+    spec = write_spec(f"data {{ {DRIVES} }}\n{FUZZ}detector t = fields(id) |> xgboost(range(2, 3), augment = attacks)")
+    options = "--target", tmp_path / "gateway.toml", "--trials", 1
+    options[1].write_text('format = 1\nextends = "cortex-m4"\n')
+    result = tune(spec, *options)
+    assert (result["target"], result["winner"]["figures"]["instructions"] > 0) == ("gateway", True)
+    options[1].write_text('format = 1\nextends = "cortex-m7"\n')
+    assert "these have changed: target" in command("tune", spec, *options).err
+
+
 def test_edited_signatures_and_data_that_changes_midway_are_noticed(command, trees, built, tmp_path):
     spec = trees("range(1, 2)", 'detector known = signatures("a.cansig")')
     for message_id in (1, 2):

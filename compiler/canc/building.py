@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def build(
     spec: StrPath | Spec,
-    target: StrPath | None = None,
+    target: StrPath | Target | None = None,
     output: StrPath | None = None,
     *,
     progress: Progress = quiet,
@@ -37,7 +37,7 @@ def build(
 def build_until(
     phase: str,
     spec: StrPath | Spec,
-    target: StrPath | None = None,
+    target: StrPath | Target | None = None,
     output: StrPath | None = None,
     *,
     progress: Progress = quiet,

@@ -62,8 +62,10 @@ def target_names() -> list[str]:
     return list(target_files())
 
 
-def find_target(target: StrPath) -> Target:
+def find_target(target: StrPath | Target) -> Target:
     """By its name, or by the path of its file."""
+    if isinstance(target, Target):
+        return target
     path = _locate(os.fspath(target), Path())
     if path.parent == _PROFILES:
         return _shipped(path)

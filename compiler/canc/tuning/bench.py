@@ -69,7 +69,7 @@ class Bench:
         unlimited = {self.target.name: Budget.model_construct(flash=_NO_LIMIT, ram=_NO_LIMIT)}
         spec = replace(spec, data=self._data, declared=spec.declared | generators, budgets=unlimited)
         with tempfile.TemporaryDirectory() as folder:
-            artifact = build(spec, self.target.name, Path(folder, "artifact"), progress=progress)
+            artifact = build(spec, self.target, Path(folder, "artifact"), progress=progress)
             return figures(artifact.manifest, self.metric)
 
     @cached_property

@@ -25,7 +25,7 @@ def conditions(bench: Bench, specs: list[Spec], seed: int) -> dict[str, str]:
     return {
         "spec": sha256("\n".join(map(str, items)).encode()),
         "data": sha256(repr([digests[each] if isinstance(each, Path) else each for each in read]).encode()),
-        "target": f"{bench.target.name} within {bench.limits}",
+        "target": f"{bench.target} within {bench.limits}",
         "metric": bench.metric,
         "seed": str(seed),
         "libraries": str(library_versions()),

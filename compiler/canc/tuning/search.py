@@ -38,7 +38,7 @@ _WORTHWHILE_SECONDS = 15  # a worker imports the compiler and reads the data aga
 
 def tune(
     spec: StrPath | Spec,
-    target: str | None = None,
+    target: StrPath | None = None,
     output: StrPath | None = None,
     *,
     set: Overrides | None = None,
@@ -125,7 +125,7 @@ def tune(
         return replace(result, output=output)
 
 
-def _target(spec: Spec, name: str | None) -> Target:
+def _target(spec: Spec, name: StrPath | None) -> Target:
     named = [find_target(each) for each in spec.budgets]
     likeliest = [target for target in named if target.emulator] or named or [find_target(HOST)]
     if name is None and len(likeliest) > 1:
