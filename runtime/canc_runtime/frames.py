@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -147,6 +147,10 @@ class Frames:
 
     def sorted_by_time(self) -> Frames:
         return self[np.argsort(self.time_us, kind="stable")]
+
+    def pieces(self, size: int = 1 << 16) -> Iterator[Frames]:
+        """Views, in order, for work whose memory should not grow with the log."""
+        return (self[start : start + size] for start in range(0, len(self), size))
 
     def rows_by_stream(self) -> dict[int, NDArray[np.intp]]:
         """The row numbers of each stream's data frames, in file order."""

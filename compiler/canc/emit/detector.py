@@ -24,20 +24,22 @@ from canc.signatures.code import SignatureCode
 from canc_targets.target import Target
 
 
-def detector_sources(detector: Detector, target: Target, screens: bool = True) -> Sources:
-    """Without `screens` the verdicts are the same, and no time goes on proving that usual frames need no score."""
-    return _Emitter(detector, target, screens).sources()
+def detector_sources(detector: Detector, target: Target, screens: bool = True, compact_trees: bool = False) -> Sources:
+    """Neither option changes a verdict. Without `screens`, no time goes on proving that usual frames need no score."""
+    return _Emitter(detector, target, screens, compact_trees).sources()
 
 
 @functools.lru_cache(maxsize=32)
-def _lower(model: bytes, name: str, target: Target, goals: Goals, quiet_below: float | None) -> LoweredModel:
+def _lower(
+    model: bytes, name: str, target: Target, goals: Goals, quiet_below: float | None, compact_trees: bool
+) -> LoweredModel:
     """Cached, because calibration compiles one model several times."""
     import onnx
 
     from canc.lower.model import lower_model
 
     goals = replace(goals, decision="quiet" if quiet_below else None, threshold=quiet_below or 0, remember=_remember)
-    return lower_model(onnx.load_from_string(model), name, target, goals)
+    return lower_model(onnx.load_from_string(model), name, target, replace(goals, compact_trees=compact_trees))
 
 
 def _remember(inputs: tuple[object, ...], compute: Callable[[], Arrays]) -> Arrays:
@@ -57,7 +59,7 @@ class _MindsLosses(Protocol):
 
 
 class _Emitter:
-    def __init__(self, detector: Detector, target: Target, screens: bool) -> None:
+    def __init__(self, detector: Detector, target: Target, screens: bool, compact_trees: bool) -> None:
         self._detector = detector
         self._prefix = prefix = detector.prefix
         self._rule_stages = {
@@ -75,6 +77,7 @@ class _Emitter:
                 target,
                 model.goals,
                 _quiet_below(detector, stage) if screens else None,
+                compact_trees,
             )
             for stage, model in detector.models.items()
         }

@@ -55,13 +55,15 @@ class Sampler:
 def _mean_similarity(first: NDArray[np.uint8], second: NDArray[np.uint8], centred: bool) -> float | None:
     """The mean over all pairs, which is the product of the two mean unit vectors."""
     means = []
-    for bits in (first, second):
-        rows = bits.astype(np.float32)
-        rows -= centred * rows.mean(axis=1, keepdims=True)
-        norms = np.linalg.norm(rows, axis=1)
-        if not norms.any():
+    for bits in sorted((first, second), key=len):
+        # A row's mean and length follow from its count of ones, so the bits never become floats.
+        ones = bits.sum(axis=1, dtype=np.uint16)
+        centres = centred * ones / bits.shape[1]
+        norms = np.sqrt(ones * (1 - centres))
+        if not (count := np.count_nonzero(norms)):
             return None
-        means.append((rows[norms > 0] / norms[norms > 0, None]).mean(axis=0, dtype=np.float64))
+        weights = np.divide(1 / count, norms, out=np.zeros_like(norms), where=norms > 0)
+        means.append(np.einsum("r,rb->b", weights, bits) - weights @ centres)
     return float(means[0] @ means[1])
 
 

@@ -72,8 +72,8 @@ class Followed:
     def add(self, frames: Frames) -> None:
         self._attacks = self._attacks.with_moments(frames.time_us[frames.is_attack], _ATTACK_SPANS)
         self._longest = max(self._longest, int(frames.length.max()))
-        for start in range(0, len(frames), _ROWS_AT_ONCE):
-            part = Frames.concatenate([self._last, frames[start : start + _ROWS_AT_ONCE]])
+        for piece in frames.pieces(_ROWS_AT_ONCE):
+            part = Frames.concatenate([self._last, piece])
             flips = bit_flips(part.data)
             self._flips[: flips.shape[1]] += flips.sum(axis=0)
             self._pairs += len(flips)

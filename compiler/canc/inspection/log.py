@@ -37,8 +37,8 @@ class LogTally:
         self._steps_back_between_buses = 0
 
     def add(self, frames: Frames) -> None:
-        for start in range(0, len(frames), _SLICE_FRAMES):
-            self._add_slice(frames[start : start + _SLICE_FRAMES])
+        for piece in frames.pieces(_SLICE_FRAMES):
+            self._add_slice(piece)
 
     def report(self, bitrate: int | None) -> LogReport:
         buses = [self._bus_report(name, bitrate) for name in sorted(self._buses)]

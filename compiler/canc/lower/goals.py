@@ -27,3 +27,8 @@ class Goals:
     decision: Literal["class", "quiet"] | None = "class"
     threshold: float = 0.0
     remember: Callable[[tuple[object, ...], Callable[[], Arrays]], Arrays] = _forget  # a cache for slow searches
+    compact_trees: bool = False  # even for speed, since they compile at once
+
+    @property
+    def has_compact_trees(self) -> bool:
+        return self.compact_trees or self.optimize == "size"

@@ -21,8 +21,7 @@ from canc_runtime.replay import Replay, Result
 from canc_targets.dispatch import host_level
 from canc_targets.target import HOST, find_target
 
-_FRAMES_TRACED_AT_ONCE = 1 << 16
-# Up to here, unoptimised rules lose less time in running than they save in compiling.
+# Up to here, unoptimised rules and compact trees lose less time in running than they save in compiling.
 _FRAMES_UNOPTIMISED = 1_000_000
 
 
@@ -43,8 +42,7 @@ def load_on_host(sources: Sources, reuse: bool = False, flags: Sequence[str] = (
 class HostDetector:
     def __init__(self, detector: Detector, reuse: bool = False) -> None:
         self._detector, self._reuse = detector, reuse
-        self._sources = detector_sources(detector, find_target(HOST), screens=False)
-        self._machines: dict[tuple[str, ...], NativeMachine] = {}
+        self._machines: dict[bool, NativeMachine] = {}
         self._frames_run = 0
 
     def run(self, frames: Frames) -> Result:
@@ -55,14 +53,13 @@ class HostDetector:
 
     def traces(self, frames: Frames) -> Iterator[NDArray[np.float32]]:
         """The same in parts, as a wide trace of a long capture would not fit in memory."""
-        replay, step = self._replay(frames), _FRAMES_TRACED_AT_ONCE
-        return (replay.trace(frames[start : start + step]) for start in range(0, len(frames), step))
+        return map(self._replay(frames).trace, frames.pieces())
 
     def _replay(self, frames: Frames) -> Replay:
         self._frames_run += len(frames)
-        flags = (
-            () if self._sources.models or self._frames_run > _FRAMES_UNOPTIMISED else ("-O0", "-fno-sanitize=undefined")
-        )
-        if flags not in self._machines:
-            self._machines[flags] = load_on_host(self._sources, self._reuse, flags)
-        return Replay(self._machines[flags], self._detector.interface, self._detector.trace_width)
+        brief = self._frames_run <= _FRAMES_UNOPTIMISED
+        if brief not in self._machines:
+            sources = detector_sources(self._detector, find_target(HOST), screens=False, compact_trees=brief)
+            flags = ("-O0", "-fno-sanitize=undefined") if brief and not sources.models else ()
+            self._machines[brief] = load_on_host(sources, self._reuse, flags)
+        return Replay(self._machines[brief], self._detector.interface, self._detector.trace_width)

@@ -65,10 +65,10 @@ def inject(
     """
     _check(kinds, seed, events, seconds)
     wanted = [kind for kind in _ATTACKERS if kind in kinds]
-    planner = _Planner(Overheard(frames.sorted_by_time(), aim), np.random.default_rng(seed))
-    edits = planner.plan(wanted, events, round(seconds * SECOND))
+    frames, random = frames.sorted_by_time(), np.random.default_rng(seed)
+    edits = _Planner(Overheard(frames, aim), random).plan(wanted, events, round(seconds * SECOND))
     attacks = sorted(edits, key=lambda attack: attack.start_us)
-    return Injection(_apply(planner.heard.frames, edits), tuple(attacks))
+    return Injection(_apply(frames, edits), tuple(attacks))
 
 
 def _check(kinds: Sequence[str], seed: int, events: int | None, seconds: float) -> None:
@@ -86,14 +86,14 @@ def _check(kinds: Sequence[str], seed: int, events: int | None, seconds: float) 
 
 class _Planner:
     def __init__(self, heard: Overheard, random: np.random.Generator) -> None:
-        self.heard, self._random = heard, random
+        self._heard, self._random = heard, random
         self._buses = buses_of(heard.frames)
 
     def plan(self, kinds: Sequence[str], events: int | None, length_us: int) -> dict[Attack, Edit]:
         least = events or 1
         # Other windows may catch a signal that these missed.
         for _ in range(_PLANS):
-            windows = plan_windows(self.heard, least * len(kinds), length_us, self._random)
+            windows = plan_windows(self._heard, least * len(kinds), length_us, self._random)
             free = [windows[index] for index in self._random.permutation(len(windows))]
             edits: dict[Attack, Edit] = {}
             for done, kind in enumerate(kinds):
@@ -118,7 +118,7 @@ class _Planner:
         return edits
 
     def _mount(self, kind: str, window: Window) -> Edit | None:
-        edit = _ATTACKERS[kind][0](self.heard, window, self._random)
+        edit = _ATTACKERS[kind][0](self._heard, window, self._random)
         if edit is None or edit.added is None or len(edit.removed):
             return edit
         placed = self._buses[int(edit.added.bus[0])].place(edit.added, window)

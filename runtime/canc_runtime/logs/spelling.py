@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from canc_runtime.frames import ERROR, EXTENDED, REMOTE, SECOND, Frames, format_id
+
+_FRAMES_AT_ONCE = 1 << 18
+
+
+def pieces(chunks: Iterable[Frames]) -> Iterator[Frames]:
+    """Text takes ten times the memory of frames, so a long log is spelled a piece at a time."""
+    return (piece for chunk in chunks for piece in chunk.pieces(_FRAMES_AT_ONCE))
 
 
 def seconds(time_us: NDArray[np.int64]) -> pl.Series:

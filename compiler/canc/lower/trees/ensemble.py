@@ -66,7 +66,7 @@ def lower_trees(
     if (widest := max((key.feature for key in graph.keys), default=0)) >= width:
         raise refusal([f"{node.op_type} reads feature {widest} of an input that has {width}"])
 
-    is_compact = goals.optimize == "size"
+    is_compact = goals.has_compact_trees
     decides = rows == 1 and node.op_type == "TreeEnsembleClassifier" and goals.decision
     doubles = read_doubles(node, graph) if last and decides == "class" else None
     is_bounded = last and decides and graph.scores <= _MAX_CLASSES_BOUNDED and not is_compact
@@ -120,7 +120,7 @@ def _choose_walk(
     graph: TreeGraph, doubles: Doubles | None, runs: list[range], program: Program, name: str
 ) -> tuple[Walk, Stream | None]:
     """For size it is a stream, which the doubles share, unless code is hardly larger."""
-    is_compact = program.goals.optimize == "size"
+    is_compact = program.goals.has_compact_trees
     stream = None
     if is_compact:
         stream = (doubles.counted(name) or write_stream(doubles.joint, name)) if doubles else write_stream(graph, name)

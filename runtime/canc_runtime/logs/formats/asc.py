@@ -238,7 +238,8 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
         fitting.lose(
             "the direction of an error frame", frames.flags & (ERROR | TRANSMITTED | FD) == ERROR | TRANSMITTED
         )
-        _lines(frames, fitting, start_us).write_csv(file, include_header=False, quote_style="never")
+        for piece in spelling.pieces([frames]):
+            _lines(piece, fitting, start_us).write_csv(file, include_header=False, quote_style="never")
     file.write(b"End TriggerBlock\n")
     fitting.report()
 

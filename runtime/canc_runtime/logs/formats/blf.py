@@ -307,8 +307,8 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
         count, end_us = count + len(frames), max(end_us, int(frames.time_us.max()))
         if (end_us - start_us) * 1000 >> 63:
             raise CancError("BLF cannot hold times that lie centuries apart; write CSV or Parquet")
-        for first in range(0, len(frames), 1 << 16):
-            data = _encode(frames[first : first + (1 << 16)], fitting, start_us)
+        for piece in frames.pieces():
+            data = _encode(piece, fitting, start_us)
             for place in range(0, len(data), _CONTAINER_BYTES):
                 unpacked += _write_container(data[place : place + _CONTAINER_BYTES], file)
     if start_us is not None and file.seekable():

@@ -139,7 +139,7 @@ def _tidy(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
 
 
 def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
-    for frames in chunks:
+    for frames in spelling.pieces(chunks):
         flags = frames.flags
         errors = np.where(flags & ERROR, np.where(frames.id, ERROR_BIT, ERROR_BIT | _BUS_ERROR), 0)
         fd_bits = ((flags & BIT_RATE_SWITCH) != 0) + 2 * ((flags & ERROR_PASSIVE) != 0)

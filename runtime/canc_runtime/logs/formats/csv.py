@@ -156,7 +156,7 @@ def _cells(block: pl.DataFrame, table: _Table) -> pl.DataFrame:
 
 
 def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
-    for number, frames in enumerate(chunks):
+    for number, frames in enumerate(spelling.pieces(chunks)):
         columns = {
             "time": spelling.seconds(frames.time_us),
             "id": spelling.ids(frames),

@@ -76,7 +76,7 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
     # polars writes Parquet from a query and not piece by piece, so the pieces wait on disk.
     with tempfile.TemporaryDirectory() as folder:
         parts = []
-        for number, frames in enumerate(chunks):
+        for number, frames in enumerate(spelling.pieces(chunks)):
             columns = {
                 "time": pl.Series(frames.time_us).cast(pl.Duration("us")),
                 "id": pl.Series(frames.id),
