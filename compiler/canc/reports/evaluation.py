@@ -181,7 +181,8 @@ def _classes(report: Json) -> Section:
     blocks: list[Block] = [Text(how), charts.confusion_chart(detector["confusion"], "frame")]
     blocks += [Table.of(text.confusion_rows(report)), Table.of(text.class_rows(report))]
     overall = (format_figure(detector[key], ".4f") for key in ("accuracy", "macro_f1"))
-    blocks.append(Text("By frame, accuracy is {} and macro F1 is {}.".format(*overall), "aside"))
+    counting = "In these measures, anomaly is right for any attack, and on a normal frame counts against every class."
+    blocks.append(Text("By frame, accuracy is {} and macro F1 is {}. {}".format(*overall, counting), "aside"))
     for stage, own in detector["windows"].items():
         blocks.append(Text(f"Windows of {stage}", "heading"))
         if own["confusion"]:
