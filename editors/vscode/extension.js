@@ -1,5 +1,5 @@
 // Starts `canc lsp` for specs and signature files.
-const { workspace } = require("vscode");
+const { window, workspace } = require("vscode");
 const { LanguageClient } = require("vscode-languageclient/node");
 
 let client;
@@ -7,7 +7,8 @@ let client;
 exports.activate = () => {
   const command = workspace.getConfiguration("canc").get("path");
   client = new LanguageClient("canc", { command, args: ["lsp"] }, { documentSelector: [{ language: "canspec" }] });
-  return client.start();
+  const advice = `"${command} lsp" did not start. Install canc with its extra "lsp", and set canc.path to its full path.`;
+  return client.start().catch(() => window.showErrorMessage(advice));
 };
 
 exports.deactivate = () => client?.stop();
