@@ -179,7 +179,7 @@ def test_hover_gives_the_docs_and_the_shape_after_each_step(editor):
     assert "`features[3]`" in on("raw")
     assert "`features[4, 3]`" in on("window")
     assert re.search("(?s)`scores`.*softmax", on("classify"))
-    assert re.search(r"(?s)`features\[4, 8\]`.*fully connected", on("dense"))
+    assert re.search(r"(?s)`features\[8\]`.*fully connected", on("dense"))
     assert re.search("(?s)epochs.*20", on("epochs"))
     assert "| `window` | `features[4, 3]` |" in explained(editor, line.replace("detector a", "detector ‸a"))
     assert "softmax" in explained(editor, HEAD + "detector a = profile() |> cla‸ssify(")
