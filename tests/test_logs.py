@@ -214,6 +214,32 @@ def test_typed_parquet_columns_need_no_mapping(tmp_path):
     assert rows(canc_runtime.read_log(tmp_path / "a")) == [(EPOCH, 0x100, "0a10"), (EPOCH + 5, 0x200, "19")]
 
 
+def test_parquet_with_unmarked_text_nulls_and_floats_reads_like_its_csv(tmp_path):
+    table = {
+        "time": [0.01, 0.02],
+        "id": [256.0, 512.0],
+        "data": [b"\x0a", None],
+        "label": [b"normal", b"dos"],
+        "bus": [b"body", b"body"],
+        "rtr": [None, True],
+    }
+    pl.DataFrame(table).write_parquet(tmp_path / "a")
+    assert rows(canc_runtime.read_log(tmp_path / "a"), "label", "bus", "flags") == [
+        (10_000, 0x100, "0a", "normal", "body", 0),
+        (20_000, 0x200, "", "dos", "body", REMOTE),
+    ]
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_times_of_day_run_on_past_midnight(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 1 << 16)
+    day = 86_400_000_000
+    times = day + 1000 * np.arange(-20_000, 20_000)
+    table = pl.DataFrame({"time": pl.Series(times % day * 1000).cast(pl.Time), "id": "1A0", "data": "00"})
+    getattr(table, f"write_{ending}")(tmp_path / "a")
+    assert np.array_equal(canc_runtime.read_log(tmp_path / "a").time_us, times)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -297,7 +323,7 @@ def test_line_numbers_count_across_blocks(saved, monkeypatch):
 @pytest.mark.parametrize("ending", [".log", ".csv"])
 def test_a_fault_deep_in_a_long_clean_log_is_treated_like_one_in_a_short_log(tmp_path, saved, monkeypatch, ending):
     """Clean blocks take a faster route, which must accept nothing more than the careful one."""
-    monkeypatch.setattr(source, "_HEAD_BYTES", 200)
+    monkeypatch.setattr(source, "HEAD_BYTES", 200)
     frames = every_sort_of_frame(600)
     canc_runtime.write_log(frames[frames.flags <= EXTENDED][:60], tmp_path / f"clean{ending}")
     clean, random = (tmp_path / f"clean{ending}").read_bytes(), np.random.default_rng(0)

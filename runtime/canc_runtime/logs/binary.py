@@ -21,7 +21,7 @@ from canc_runtime.frames import (
     REMOTE,
     Frames,
 )
-from canc_runtime.logs.rows import DLC_BYTES, LARGEST_SHORT_ID, channel_name
+from canc_runtime.logs.rows import DLC_BYTES, LARGEST_SHORT_ID, channel_name, numbered
 from canc_runtime.logs.source import Source
 
 CHUNK_BYTES = 4 << 20
@@ -117,9 +117,8 @@ def checked_frames(
     numbers = np.unique(channel[sound])
     if len(numbers) > MAX_NAMES:
         raise source.error(f"there are more than {MAX_NAMES} channels, which is canc's limit")
-    names = [name_of(number) for number in numbers.tolist()] or [channel_name(0)]
-    buses = list(dict.fromkeys(names))
-    bus = np.array([buses.index(name) for name in names], np.uint8)[np.searchsorted(numbers, channel) % len(names)]
+    codes, buses = numbered([name_of(number) for number in numbers.tolist()] or [channel_name(0)])
+    bus = codes[np.searchsorted(numbers, channel) % len(codes)]
     data = data[:, : FD_BYTES if length[sound].max(initial=0) > CLASSIC_BYTES else CLASSIC_BYTES]
     data = data * (np.arange(data.shape[1]) < np.where(is_remote, 0, length)[:, None])
     frames = Frames.of(time_us, id, data, length=length, flags=flags, bus=bus, buses=buses)

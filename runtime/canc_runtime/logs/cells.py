@@ -6,6 +6,7 @@ import polars as pl
 
 from canc_runtime.frames import BIT_RATE_SWITCH, ERROR, ERROR_PASSIVE, EXTENDED, FD, REMOTE, TRANSMITTED, Frames
 from canc_runtime.logs.header import Layout
+from canc_runtime.logs.midnight import Days
 from canc_runtime.logs.rows import flag
 from canc_runtime.logs.source import Source
 from canc_runtime.logs.times import TimeColumn
@@ -38,6 +39,7 @@ class CellReader:
     def __init__(self, layout: Layout, source: Source) -> None:
         self._layout, self._source = layout, source
         self._latest: dict[str, pl.Expr] = {}
+        self._days = Days()
 
     @property
     def time_type(self) -> type[pl.DataType] | None:
@@ -76,6 +78,10 @@ class CellReader:
         """Like `rows`, without looking at the cells first. One spelt unlike the latest block's becomes unreadable."""
         kept = [name for name in ("line", "problem", "bus", "label") if name in cells]
         return cells.lazy().select(*kept, **self._latest)
+
+    def past_midnight(self, frames: Frames) -> Frames:
+        """Every block's frames pass through here, in order."""
+        return self._days.added_to(frames) if self._time.is_time_of_day else frames
 
     def _find_id_base(self, ids: pl.Series) -> str:
         digits = ids.filter(ids.str.contains(r"^\d+$")).sort()

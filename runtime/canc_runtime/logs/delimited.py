@@ -40,12 +40,12 @@ def split_block(block: pl.DataFrame, separator: str, names: Sequence[str]) -> pl
 
 def split_plain(block: bytes, separator: str, schema: dict[str, type[pl.DataType]]) -> pl.DataFrame | None:
     """The cells, much faster, if every line has exactly those of `schema` and no quotes."""
-    cells = None if b'"' in block else read_plain(block, separator, schema)
+    cells = None if b'"' in block else _read_plain(block, separator, schema)
     separators = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(separator))
     return cells if cells is not None and separators == len(cells) * (len(schema) - 1) else None
 
 
-def read_plain(block: bytes, separator: str, schema: dict[str, type[pl.DataType]]) -> pl.DataFrame | None:
+def _read_plain(block: bytes, separator: str, schema: dict[str, type[pl.DataType]]) -> pl.DataFrame | None:
     """One row for each line, with short rows padded. None if a line is too long or a cell not of its type."""
     if block.startswith(b"\n"):  # polars would skip it, and the lines would be miscounted
         return None

@@ -34,6 +34,7 @@ _UNITS = {
 }
 _BASES = {"hex": "hex", "h": "hex", "dec": "decimal", "decimal": "decimal"}
 _SUFFIXES = {"time": _UNITS, "id": _BASES, "data": _BASES}
+_MICRO = re.compile("[\u00b5\u03bc\ufffd]")  # the last is what a Latin-1 micro sign decodes to
 _BYTE = re.compile(r"(?:d|b|db|data|byte|databyte|payload)(\d+)")
 
 # Layouts whose makers fixed the conventions, by the names that identify them.
@@ -97,7 +98,7 @@ def with_options(layout: Layout, options: ReadOptions) -> Layout:
 
 
 def plain_name(cell: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", re.sub("[\u00b5\u03bc\ufffd]", "u", cell.lower()))
+    return re.sub(r"[^a-z0-9]", "", _MICRO.sub("u", cell.lower()))
 
 
 def _mapped(names: list[str], columns: Mapping[str, str | int]) -> dict[str, int]:
@@ -112,6 +113,6 @@ def _mapped(names: list[str], columns: Mapping[str, str | int]) -> dict[str, int
 
 def _stated(role: str, cell: str) -> dict[str, str]:
     """The unit or base that ends a name: `Time (ms)`, `time_us`, `TimeMs`, `ID hex`."""
-    words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub("[\u00b5\u03bc\ufffd]", "u", cell)).lower())
+    words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _MICRO.sub("u", cell)).lower())
     suffix = _SUFFIXES[role].get(words[-1]) if len(words) > 1 else None
     return {role: suffix} if suffix else {}

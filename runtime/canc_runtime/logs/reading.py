@@ -11,7 +11,7 @@ from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.logs.places import Url, place_of
 from canc_runtime.logs.road import label_from_metadata
-from canc_runtime.logs.source import Source, open_source
+from canc_runtime.logs.source import HEAD_BYTES, Source, open_source
 from canc_runtime.read_options import ReadOptions
 
 # Modules of logs/formats, asked in this order. CSV takes the most, so it comes last.
@@ -47,7 +47,7 @@ def read_chunks(
 
 
 def _format_of(source: Source) -> Format:
-    if not "".join(source.head_lines).strip() and len(source.head) < 1 << 16:
+    if not "".join(source.head_lines).strip() and len(source.head) < HEAD_BYTES:
         raise LogError(f"{source.path} is empty: it holds no frames")
     for name in _FORMATS:
         reader = cast(Format, importlib.import_module(f"canc_runtime.logs.formats.{name}"))

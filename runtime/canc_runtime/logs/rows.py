@@ -7,6 +7,7 @@ add `bus`, `label`, a declared `length`, and a `problem` to report in place of t
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,8 +34,8 @@ from canc_runtime.logs.source import Source
 DLC_BYTES = (0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 20, 24, 32, 48, 64)
 # Three hex digits stay an 11-bit ID even above 7FF, as they do in other tools: real logs hold such IDs.
 LARGEST_SHORT_ID = 0xFFF
+LONGEST_NAME = 64  # of a bus or a label
 
-_LONGEST_NAME = 64
 _LARGEST_TIME = 1 << 61
 _WORD_DIGITS = 16
 _UNREADABLE = 255
@@ -189,12 +190,17 @@ def _codes(table: pl.DataFrame, column: str, source: Source) -> tuple[NDArray[np
         raise source.error(f"there are more than {MAX_NAMES} different values of `{column}`, which is canc's limit")
     meanings = [(_label if is_label else bus_name)(text.strip().removeprefix("'")) for text in spellings]
     for text, name in zip(spellings, meanings, strict=True):
-        if not name.isprintable() or len(name) > _LONGEST_NAME:
+        if not name.isprintable() or len(name) > LONGEST_NAME:
             line = table.filter(values == text)["line"][0]
-            raise source.error(f"{name[:_LONGEST_NAME]!r} cannot be the name of a {column}", line)
-    names = list(dict.fromkeys([NORMAL, *meanings] if is_label else meanings))
-    numbers = np.array([names.index(name) for name in meanings], np.uint8)
+            raise source.error(f"{name[:LONGEST_NAME]!r} cannot be the name of a {column}", line)
+    numbers, names = numbered(meanings, first=[NORMAL] if is_label else [])
     return numbers if uniform else numbers[values.cast(pl.Enum(spellings)).to_physical().to_numpy()], names
+
+
+def numbered(meanings: Sequence[str], first: Sequence[str] = ()) -> tuple[NDArray[np.uint8], list[str]]:
+    """The place of each among the distinct names, and those names."""
+    names = list(dict.fromkeys([*first, *meanings]))
+    return np.array([names.index(name) for name in meanings], np.uint8), names
 
 
 def _label(text: str) -> str:
@@ -203,7 +209,7 @@ def _label(text: str) -> str:
 
 def bus_name(text: str) -> str:
     text = text.removesuffix(".0") if text[:-2].isdecimal() else text  # a spreadsheet's whole number
-    return channel_name(int(text)) if text.isdecimal() and len(text) < _LONGEST_NAME else text or DEFAULT_CHANNEL
+    return channel_name(int(text)) if text.isdecimal() and len(text) < LONGEST_NAME else text or DEFAULT_CHANNEL
 
 
 def _looks_cut(frames: Frames) -> bool:

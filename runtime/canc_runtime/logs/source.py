@@ -24,11 +24,11 @@ from canc_runtime.logs.places import Place, fetched, local_file
 from canc_runtime.read_options import ReadOptions
 from canc_runtime.text import decode, encoding_of
 
+HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 6 << 20
 MAX_LINE_BYTES = 1 << 20
 READ_ERRORS: tuple[Any, ...] = (OSError, EOFError, zlib.error, igzip_lib.IsalError)
 
-_HEAD_BYTES = 1 << 16
 _THREADS = min(pl.thread_pool_size(), 4)
 _MOST_MISSES = 4  # in a row, before a shortcut is given up
 _FIRST_BLOCK_BYTES = 1 << 18  # small, as no shortcut reads it
@@ -52,12 +52,12 @@ class Source:
         self._notes = self._unshown = 0
         self._ended = False
         self._block = pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
-        self.head = self.read(_HEAD_BYTES)  # for telling the format
+        self.head = self.read(HEAD_BYTES)  # for telling the format
 
     @cached_property
     def head_lines(self) -> list[str]:
         lines = decode(self.head).split("\n")
-        return lines[:-1] if len(self.head) == _HEAD_BYTES else lines
+        return lines[:-1] if len(self.head) == HEAD_BYTES else lines
 
     def rewound(self) -> BinaryIO:
         """The whole file, gunzipped if need be, for a binary format."""

@@ -23,7 +23,7 @@ class TimeColumn:
     def __init__(self, sample: pl.Series, layout: Layout, source: Source) -> None:
         self._format = source.options.time_format
         self._given_format = bool(self._format)
-        self._clock_only = False
+        self.is_time_of_day = False
         self._replacements: dict[str, str] = {}
         if self._format:
             try:
@@ -31,8 +31,8 @@ class TimeColumn:
             except pl.exceptions.PolarsError as error:
                 raise source.error(f"{self._format!r} is not a time format: {error}") from None
         if not self._format and _mostly(sample.str.contains(":", literal=True)):
-            self._clock_only = _mostly(sample.str.contains(r"^\d+:\d\d:\d\d(?:[.,:]\d+)?$"))
-            self._format = None if self._clock_only else _date_format(sample, source)
+            self.is_time_of_day = _mostly(sample.str.contains(r"^\d+:\d\d:\d\d(?:[.,:]\d+)?$"))
+            self._format = None if self.is_time_of_day else _date_format(sample, source)
         elif not self._format:
             if not layout.decimal_commas and (doubtful := doubtful_number(sample)):
                 raise source.error(
@@ -47,10 +47,10 @@ class TimeColumn:
     @property
     def is_plain(self) -> bool:
         """Whether the cells are numbers that a float parser reads exactly enough."""
-        return not (self._clock_only or self._format or self._replacements or self._unit == "ns")
+        return not (self.is_time_of_day or self._format or self._replacements or self._unit == "ns")
 
     def convert(self, cells: pl.Expr) -> pl.Expr:
-        if self._clock_only:
+        if self.is_time_of_day:
             parts = cells.str.extract_groups(r"^(\d+):(\d\d):(\d\d)(?:[.,:](\d+))?$").struct
             hours, minutes, seconds = (parts[index].cast(pl.Int64, strict=False) for index in range(3))
             return ((hours * 60 + minutes) * 60 + seconds) * 10**6 + microseconds("0." + parts[3].fill_null("0"))

@@ -1,4 +1,4 @@
-"""What the writers of Vector's two formats share: numbered channels, and times that count up from a start."""
+"""What Vector's two formats share: the flags of FD frames, numbered channels, and times that count from a start."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc_runtime.errors import Note
-from canc_runtime.frames import Frames
+from canc_runtime.frames import BIT_RATE_SWITCH, ERROR_PASSIVE, FD, REMOTE, Frames
 from canc_runtime.logs.rows import DLC_BYTES, channel_name
+
+# Their bit for each of ours, in the flags field of ASC's CANFD line and of BLF's FD_64 object.
+FD_CHANNEL_BITS = {REMOTE: 0x10, FD: 0x1000, BIT_RATE_SWITCH: 0x2000, ERROR_PASSIVE: 0x4000}
 
 
 def length_codes(frames: Frames) -> NDArray[np.uint8]:

@@ -24,11 +24,8 @@ from canc_runtime.frames import (
 from canc_runtime.logs import spelling, words
 from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
-from canc_runtime.logs.vector import Fitting, length_codes
+from canc_runtime.logs.vector import FD_CHANNEL_BITS, Fitting, length_codes
 from canc_runtime.logs.words import HEX, REST, TEXT, hex_digits, number, sift, split_words
-
-# Bits of the flags field that follows the data on a CANFD line.
-_REMOTE_BIT, _FD_BIT, _SWITCH_BIT, _PASSIVE_BIT = 0x10, 0x1000, 0x2000, 0x4000
 
 _NO_ID = "the line names its message but gives no ID; export the log with numeric IDs"
 
@@ -205,9 +202,9 @@ def _fd_rows(lines: pl.DataFrame, base: int, source: Source) -> pl.LazyFrame:
         bits=number(bits, 16).fill_null(0), code=number(pl.col("code"), 16)
     )
     switch, passive = pl.col("switch"), pl.col("passive")
-    is_remote = (length == 0) & ((pl.col("code") != 0) | ((bits & _REMOTE_BIT) != 0))
+    is_remote = (length == 0) & ((pl.col("code") != 0) | ((bits & FD_CHANNEL_BITS[REMOTE]) != 0))
     # A CAN FD channel logs its classic frames on CANFD lines too. Only the flags tell, and some tools leave them 0.
-    is_classic = (bits != 0) & ((bits & _FD_BIT) == 0) & ~(switch | passive | is_remote)
+    is_classic = (bits != 0) & ((bits & FD_CHANNEL_BITS[FD]) == 0) & ~(switch | passive | is_remote)
     return _row(
         rows,
         _extended()
@@ -253,8 +250,7 @@ def _lines(frames: Frames, fitting: Fitting, start_us: int) -> pl.DataFrame:
 
     sizes = np.where(frames.flags & REMOTE, 0, frames.length)
     spaced = np.frombuffer(f" {frames.data.tobytes().hex(' ').upper()}".encode(), f"S{3 * frames.data.shape[1]}")
-    fd_bits = {REMOTE: _REMOTE_BIT, FD: _FD_BIT, BIT_RATE_SWITCH: _SWITCH_BIT, ERROR_PASSIVE: _PASSIVE_BIT}
-    spelled_bits = [f"{sum(theirs for ours, theirs in fd_bits.items() if flags & ours):x}" for flags in range(256)]
+    spelled_bits = [f"{sum(bit for ours, bit in FD_CHANNEL_BITS.items() if flags & ours):x}" for flags in range(256)]
     columns = {
         "time": spelling.seconds(fitting.elapsed_us(frames, start_us)),
         "channel": fitting.channels(frames),

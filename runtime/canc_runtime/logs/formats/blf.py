@@ -31,7 +31,7 @@ from canc_runtime.frames import (
 from canc_runtime.logs import binary
 from canc_runtime.logs.binary import CHUNK_BYTES, LARGEST_BLOCK, ByteStream, Column, Records, bit, report_damage
 from canc_runtime.logs.source import Source
-from canc_runtime.logs.vector import Fitting, length_codes
+from canc_runtime.logs.vector import FD_CHANNEL_BITS, Fitting, length_codes
 
 _FILE_MARK, _OBJECT_MARK = b"LOGG", b"LOBJ"
 _FILE = struct.Struct("<4sI8sQQI4x16s16s72x")  # mark, its size, versions, file size, unpacked size, objects, two dates
@@ -73,7 +73,6 @@ _BODIES = {
     _FD_ERROR: _layout(1, channel=("u1", 0)),
 }  # fmt: skip
 _FD_BITS = {FD: 1, BIT_RATE_SWITCH: 2, ERROR_PASSIVE: 4}
-_FD_64_BITS = {REMOTE: 0x10, FD: 0x1000, BIT_RATE_SWITCH: 0x2000, ERROR_PASSIVE: 0x4000}
 
 
 def matches(source: Source) -> bool:
@@ -281,7 +280,7 @@ def _fields(type: int, body: Column) -> tuple[Column | int, Column | int, Column
     if type == _ERROR:
         return 0, ERROR, classic_length
     if type == _FD_64:
-        flags = bit(TRANSMITTED, body["sent"]) | _translated(body["flags"], _FD_64_BITS)
+        flags = bit(TRANSMITTED, body["sent"]) | _translated(body["flags"], FD_CHANNEL_BITS)
     else:
         flags = _translated(body["flags"], {TRANSMITTED: _SENT_BIT, REMOTE: _REMOTE_BIT})
     if type in (_CLASSIC, _CLASSIC_2):

@@ -9,11 +9,11 @@ import polars as pl
 
 from canc_runtime.frames import ERROR, EXTENDED, FD, REMOTE, SECOND, TRANSMITTED, Frames
 from canc_runtime.logs import words
+from canc_runtime.logs.midnight import Days
 from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
 from canc_runtime.logs.words import HEX, REST, TEXT, number, sift
 
-_DAY_US = 24 * 3600 * SECOND
 _START = "^ *[0-9]{1,5}:[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,6} [RT]x [0-9]{1,3}"
 _FRAME = rf"{_START} (?:0x)?{HEX}{{1,9}} [sx](?:r|-fd)? [0-9]{{1,2}}(?: {HEX}{{1,3}})* ?$"
 _ERROR = rf"(?i){_START} (?:\S+ )?ERR"
@@ -32,7 +32,7 @@ def read(source: Source) -> Iterator[Frames]:
     if not base:
         source.note("there is no ***HEX*** or ***DEC*** line, so numbers were read as hex")
         base = "hex"
-    last_us = None
+    days, elapsed_us = Days(), 0
     for block in source.lines():
         usual, others = sift(block, _FRAME)
         headers, others = sift(words.single_spaced(others), r"^$|^\*\*\*")
@@ -48,21 +48,12 @@ def read(source: Source) -> Iterator[Frames]:
             others.lazy().select("line", problem=pl.lit("this is not a BusMaster line")),
         ]
         rows = words.in_file_order(parts)
-        rows = rows.with_columns(time_us=_running_time(mode, last_us))
-        if len(times := rows["time_us"].drop_nulls()):
-            last_us = times[-1]
-        yield to_frames(rows.lazy(), source)
-
-
-def _running_time(mode: str, last_us: int | None) -> pl.Expr:
-    time = pl.col("time_us")
-    if mode == "relative":
-        return time.cum_sum() + (last_us or 0)
-    if mode == "absolute":
-        return time
-    days, time_of_day = divmod(last_us or 0, _DAY_US)
-    previous = time.forward_fill().shift().fill_null(time_of_day)
-    return time + ((previous - time > _DAY_US // 2).cast(pl.Int64).cum_sum() + days) * _DAY_US
+        if mode == "relative":
+            steps = rows["time_us"]
+            rows = rows.with_columns(time_us=steps.cum_sum() + elapsed_us)
+            elapsed_us += int(steps.sum())
+        frames = to_frames(rows.lazy(), source)
+        yield days.added_to(frames) if mode == "system" else frames
 
 
 def _fields(lines: pl.DataFrame) -> pl.LazyFrame:

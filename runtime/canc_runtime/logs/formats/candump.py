@@ -16,15 +16,15 @@ from canc_runtime.logs import spelling
 from canc_runtime.logs.formats.candump_blocks import ERROR_BIT, classic_frames
 from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
+from canc_runtime.logs.words import HEX, single_spaced
 
 _BUS_ERROR = 0x80  # the class to write for an error frame from a format that has no classes
-_HEX = "[0-9A-Fa-f]"
-_ID = f"(?:{_HEX}{{1,3}}|{_HEX}{{8}})"
+_ID = f"(?:{HEX}{{1,3}}|{HEX}{{8}})"
 _START = r"^\(-?[0-9]+(?:\.[0-9]+)?\) [!-~]+ " + _ID
-_ANY_FRAME = rf"{_START}#(?:{_HEX}{{0,16}}(?:_{_HEX})?|#{_HEX}+|[Rr][0-8]?(?:_{_HEX})?)(?: [RT])?$"
+_ANY_FRAME = rf"{_START}#(?:{HEX}{{0,16}}(?:_{HEX})?|#{HEX}+|[Rr][0-8]?(?:_{HEX})?)(?: [RT])?$"
 _PLAIN = (
     r"^(?:\((?<time>[^)]*)\) )?(?<bus>\S+) (?:(?<direction>[RT])X (?<brs>[B-]) (?<esi>[E-]) )?"
-    rf"(?<id>{_ID}) (?<size>\[[0-9]{{1,2}}\]|\{{{_HEX}\}})(?: (?<remote>remote request)|(?<data>(?: {_HEX}{{2}})*))"
+    rf"(?<id>{_ID}) (?<size>\[[0-9]{{1,2}}\]|\{{{HEX}\}})(?: (?<remote>remote request)|(?<data>(?: {HEX}{{2}})*))"
     r"(?: '.*'| ERRORFRAME)?$"
 )
 _FIRST_FRAME = re.compile(
@@ -108,7 +108,7 @@ def _tidy(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
     text = pl.col("text")
     # With -e, candump explains an error frame on lines that start with a tab.
     lines = lines.filter(~text.str.contains(r"^\s*(?:#.*)?$|^\t[a-z-]+(?:\{.*\})?$"))
-    lines = lines.with_columns(text.str.strip_chars().str.replace_all(r"\s{2,}|\t", " "))
+    lines = single_spaced(lines)
     is_loss = text.str.starts_with("DROPCOUNT:")
     for line, message in lines.filter(is_loss).iter_rows():
         source.note(f"the logger lost frames here: {message[:100]!r}", line)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from canc_runtime.frames import CLASSIC_BYTES, ERROR, EXTENDED, MAX_EXTENDED_ID, SECOND, TRANSMITTED, Frames
 from canc_runtime.logs import fields
 from canc_runtime.logs.fields import Bytes, Places, require
-from canc_runtime.logs.rows import bus_name
+from canc_runtime.logs.rows import bus_name, numbered
 
 ERROR_BIT = 0x20000000
 
@@ -79,6 +79,5 @@ def _buses(text: Bytes, starts: Places, ends: Places) -> tuple[NDArray[np.uint8]
     width = int(sizes.max()) + -int(sizes.max()) % 8
     spellings, numbers = fields.distinct(fields.characters(text, starts, width) & fields.leading(sizes, width))
     require(all(map(_BUS.fullmatch, spellings)) and text[ends - 1] == ord(" "))
-    meanings = [bus_name(spelling.decode().strip()) for spelling in spellings]
-    names = list(dict.fromkeys(meanings))
-    return np.array([names.index(name) for name in meanings], np.uint8)[numbers], names
+    codes, names = numbered([bus_name(spelling.decode().strip()) for spelling in spellings])
+    return codes[numbers], names

@@ -51,7 +51,7 @@ def read(source: Source) -> Iterator[Frames]:
         source.note(f"skipped {len(titles)} title line(s) above the header", titles[0])
     for block in source.frames_or_lines(lambda block: _plain_frames(block, table, reader, source)):
         if isinstance(block, Frames):
-            yield block
+            yield reader.past_midnight(block)
             continue
         if block["line"][0] <= table.header_line:
             block = block[table.header_line - block["line"][0] + 1 :]
@@ -61,7 +61,7 @@ def read(source: Source) -> Iterator[Frames]:
         if not source.frames_read and len(cells) > 1 and re.fullmatch(_UNIT, cells["time"][0] or ""):
             cells = cells[1:]  # a row of units under the header
         if len(cells):
-            yield to_frames(reader.rows(cells), source)
+            yield reader.past_midnight(to_frames(reader.rows(cells), source))
 
 
 def _plain_frames(block: bytes, table: _Table, reader: CellReader, source: Source) -> Frames | None:

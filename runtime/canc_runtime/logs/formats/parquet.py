@@ -42,7 +42,7 @@ def read(source: Source) -> Iterator[Frames]:
         for start in range(0, rows, _ROWS_A_CHUNK):
             source.share_read = min(1, (start + _ROWS_A_CHUNK) / rows)
             chunk = cells.slice(start, _ROWS_A_CHUNK).with_row_index("line", start + 1).collect()
-            yield to_frames(reader.rows(chunk), source)
+            yield reader.past_midnight(to_frames(reader.rows(chunk), source))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise source.error(f"this Parquet file is damaged or cut off: {str(error).splitlines()[0]}") from None
 
@@ -52,19 +52,22 @@ def _as_text(schema: pl.Schema, layout: Layout) -> dict[str, pl.Expr]:
     columns, types = {}, schema.dtypes()
     for role, at in layout.roles.items():
         column, type = pl.nth(at), types[at]
-        if role == "time" and type.is_temporal():
+        if type == pl.Time:
+            column = column.dt.to_string("%H:%M:%S%.f")
+        elif role == "time" and type.is_temporal():
             column = column.dt.total_microseconds() if type == pl.Duration else column.dt.epoch("us")
             layout.stated["time"] = "us"
-        elif type == pl.Binary:
+        elif role == "data" and type == pl.Binary:  # in other columns it is text that a writer left unmarked
             column = column.bin.encode("hex")
         elif isinstance(type, pl.List | pl.Array):
             column = column.cast(pl.List(pl.String)).list.join(" ")
             layout.stated.setdefault(role, "decimal" if pl.Series(dtype=type.inner).dtype.is_numeric() else "hex")
-        elif role == "id" and type.is_integer():
+        elif role == "id" and type.is_numeric():
+            column = column.cast(pl.String).str.strip_suffix(".0")
             layout.stated.setdefault("id", "decimal")
         elif role == "data" and type.is_numeric():
-            column = pl.lit(None)  # one number cannot say how many bytes it has
-        columns[role] = column.cast(pl.String)
+            column = pl.lit("?")  # one number cannot say how many bytes it has
+        columns[role] = column.cast(pl.String).fill_null("")  # a null is an empty cell
     if layout.byte_columns:
         columns["data"] = pl.concat_str(pl.nth(layout.byte_columns), separator=" ", ignore_nulls=True)
         if types[layout.byte_columns[0]].is_numeric():

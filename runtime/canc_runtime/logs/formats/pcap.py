@@ -23,7 +23,7 @@ from canc_runtime.frames import (
 )
 from canc_runtime.logs import binary
 from canc_runtime.logs.binary import CHUNK_BYTES, ByteStream, Column, Records, bit, report_damage
-from canc_runtime.logs.rows import channel_name
+from canc_runtime.logs.rows import LONGEST_NAME, channel_name
 from canc_runtime.logs.source import Source
 
 # Each magic number gives the byte order, and the ticks in a second.
@@ -152,7 +152,7 @@ class _Capture:
             options[code] = block[place + 4 : place + 4 + size]
             place += 4 + _padded(size)
         name = options.get(_NAME_OPTION, b"").rstrip(b"\0").decode(errors="replace")
-        if not (0 < len(name) <= 64 and name.isprintable()) or name == "any":
+        if not (0 < len(name) <= LONGEST_NAME and name.isprintable()) or name == "any":
             name = channel_name(len(self._interfaces))
         exponent = (options.get(_RESOLUTION_OPTION) or b"\6")[0]
         start = int.from_bytes(options.get(_OFFSET_OPTION, b""), "little" if self._order == "<" else "big", signed=True)
