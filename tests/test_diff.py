@@ -44,7 +44,7 @@ def test_detectors_differ_in_profile_cost_and_verdicts(detectors, tmp_path, comm
 
     assert re.search(r"messages can0 \w+ (tolerance|jitter|spread|credit): [\d.]+ .s -> [\d.]+ .s \(", text)
 
-    (found,) = json.loads(command("diff", old.folder, new.folder, log, "--json", status=1).out)["logs"]
+    (found,) = json.loads(command("diff", old.folder, new.folder, tmp_path / "*.csv", "--json", status=1).out)["logs"]
     before, after = (each.run(frames).alerted for each in (old, new))
     changed = before != after
     assert found["changed"] == changed.sum() > 0

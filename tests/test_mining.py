@@ -147,7 +147,7 @@ def test_the_command_appends_once_and_tries_a_file(command, folder, tmp_path):
 
     hidden = 'signature "all" { class = a, id = 0x240 }\nsignature "hidden" { class = a, id = 0x240, shadow = true }'
     output.write_text(f"{written}{hidden}\n")
-    lines = command("signatures", "try", output, "--normal", normal, status=1).out.splitlines()
+    lines = command("signatures", "try", output, "--normal", folder / "*.log", status=1).out.splitlines()
     assert lines == [
         f"signature `{name}` matches 200 attack-free frames, the first at 0.000500 in {normal}"
         for name in ("all", "hidden")

@@ -148,7 +148,16 @@ def test_a_refused_spec_still_gives_junit(spec, command, line):
     spec.write_text(f"canspec 1{RULES}expect {{ false_alarms{line} }}")
     command("test", spec, "--junit", junit := spec.with_name("new") / "junit.xml", status=2)
     assert "confidence" in ElementTree.parse(junit).find(".//error").get("message")
-    assert "also an input" in command("test", spec, "--junit", spec, status=2).err
+    command("test", spec, "--junit", junit, "--set", "seed=x", status=2)
+    assert "--set" in junit.read_text()
+    for kept in (spec, spec.with_name("attack.csv")):
+        before = kept.read_bytes()
+        assert "left alone" in command("test", spec, "--junit", kept, status=2).err
+        assert kept.read_bytes() == before
+
+
+def test_an_input_is_not_taken_for_a_damaged_record(spec, command):
+    assert "also an input" in command("test", spec, "--record", spec.with_name("attack.csv"), status=2).err
 
 
 def test_junit_is_valid_for_any_text(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import canc
 from canc import CancError
 from canc.signatures.model import Pattern, Signature
 from canc.signatures.reader import parse_signatures, read_signatures
@@ -71,6 +72,14 @@ def test_appending_keeps_every_byte_and_repeats_nothing(tmp_path, encoding, endi
     assert written.startswith(old.encode(encoding))
     assert read_signatures(path) == [on_id("a", 1, "flood"), on_id("a (2)", 2)]
     assert (append_signatures(path, new), path.read_bytes()) == ([], written)
+
+
+def test_what_is_appended_needs_no_formatting(tmp_path):
+    append_signatures(
+        path := tmp_path / "known.cansig", [on_id("long" * 12, 1, "class" * 6).with_shadow(True), on_id("b", 2)]
+    )
+    assert "{\n" in path.read_text()
+    assert not canc.fmt(path).changed
 
 
 def test_writers_at_once_lose_nothing(tmp_path):

@@ -118,6 +118,12 @@ def test_eval_says_when_a_table_was_trained_on_or_has_a_new_class(classifier, tm
     assert re.search(r"worm +100 +- +0\.0000", finished.out)
 
 
+@pytest.mark.parametrize(("name", "option"), [("run", ["--mode", "workshop"]), ("eval", ["--column", "label=kind"])])
+def test_an_option_for_frames_is_not_ignored(classifier, folder, command, name, option):
+    refusal = command(name, classifier.folder, folder / "flows.csv", *option, status=2).err
+    assert f"{option[0]} is for logs of frames" in refusal
+
+
 def test_run_finds_columns_by_name_in_any_format(classifier, tmp_path, command):
     later = flows(1)
     shuffled = later.select("Packets", pl.Series("note", ["x", *["1"] * 399]), "Flow Bytes/s")
@@ -267,6 +273,7 @@ FRAMES = "data { train = simulate(10 s) }\n"
         (FRAMES + "detector a = columns([x]) |> forest()", "only on tables"),
         (FRAMES + "detector a = columns() |> regress(dense(2))", "predicts a column"),
         (FRAMES + TREES + "expect { mae < 1 }", "predicted from a table"),
+        (TABLE + TREES + "expect { mae < 1 }", "predicts a class"),
         ("data { train = simulate(10 s), split = tail() }\n" + TREES, "`tail` splits tables"),
         ('data { train = table("t.csv"), test = "t.csv" }\n' + TREES, "do not mix"),
         ('data { train = [table("t.csv", a), table("t.csv", b)] }\n' + TREES, "differ in `label`"),

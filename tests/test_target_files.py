@@ -55,6 +55,23 @@ def test_a_spec_names_a_target_in_the_users_folder(command, folder, write_spec, 
     assert "CANC_TARGETS names" in command("check", spec, status=2).err
 
 
+def test_the_case_of_a_files_name_does_not_matter(command, folder, write_spec, monkeypatch):
+    (folder / "STM32F4.toml").write_text(HEAD)
+    spec, budget = write_spec(RULES), {"target.STM32F4.flash": "1 KiB"}
+    with pytest.raises(canc.SpecError, match="the folder that CANC_TARGETS names"):
+        canc.check(spec, budget)
+    monkeypatch.setenv("CANC_TARGETS", str(folder))
+    assert list(listed(command, "STM32F4", "STM32F4.toml")) == list(canc.check(spec, budget).budgets) == ["stm32f4"]
+
+
+def test_two_targets_of_one_name_are_not_tested_as_one(command, folder, write_spec):
+    for name in ("a", "b"):
+        (folder / name).mkdir()
+        (folder / name / "door.toml").write_text(f'{HEAD}description = "{name}"')
+    refused = command("test", write_spec(RULES), "-t", "a/door.toml", "-t", "b/door.toml", status=2)
+    assert "two different targets are called door" in refused.err
+
+
 def test_a_file_adds_a_core_and_sets_its_budget(command, folder):
     board, model = folder / "m3.toml", mlp([4, 5, 2])
     board.write_text('format = 1\nextends = "cortex-m0plus"\ncpu = "cortex_m3"\nemulator = "CORTEX_M3"\n')

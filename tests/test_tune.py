@@ -253,6 +253,18 @@ def test_the_winner_keeps_the_encoding_and_line_endings(tune, trees, built, tmp_
     spec.write_bytes(text.encode(encoding))
     tune(spec)
     assert (tmp_path / "test.tuned.canspec").read_bytes() == text.replace("choice([1, 2])", "2").encode(encoding)
+    tune(spec, "--set", "false_alarms=2/h")
+    assert f"{ending}alarm {{ false_alarms = 2/h }}{ending}" in (tmp_path / "test.tuned.canspec").read_bytes().decode(
+        encoding
+    )
+
+
+def test_the_winner_replaces_no_signature_file_or_target_file(command, write_spec, tmp_path):
+    (signatures := tmp_path / "known.cansig").write_text("cansig 1")
+    (board := tmp_path / "door.toml").write_text('format = 1\nextends = "cortex-m4"')
+    spec = write_spec(f'data {{ {DRIVES} }}\ndetector known = signatures("known.cansig", capacity = range(8, 9))')
+    for file in (signatures, board):
+        assert "also an input" in command("tune", spec, "-t", board, "-o", file, "--force", status=2).err
 
 
 def test_no_file_is_lost(command, trees, built, tmp_path):

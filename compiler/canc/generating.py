@@ -19,7 +19,6 @@ from canc.language.operator import Pipeline
 from canc.language.spec import Spec
 from canc.operators.encoders import Bits
 from canc.operators.generators import LearnedGenerator
-from canc.operators.sources import LogFiles
 from canc.progress import Progress, quiet
 from canc.traffic.capture import Capture, fingerprints
 from canc.train import augmentation
@@ -136,9 +135,8 @@ def _find_generator(spec: Spec, name: str) -> Pipeline:
 def _files(output: Path, spec: Spec) -> list[Path]:
     """The log, and a labelled CSV of the same frames if its format has no place for labels."""
     files = [output] if holds_labels(output) else [output, output.with_name(f"{output.name}.labels.csv")]
-    sources = [source for split in spec.data.splits.values() for source in split if isinstance(source, LogFiles)]
     for path in files:
-        refuse_overwriting_input(path, spec.path, *(log for source in sources for log in source.path.paths.values()))
+        refuse_overwriting_input(path, *spec.files)
     return files
 
 

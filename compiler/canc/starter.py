@@ -10,7 +10,7 @@ from pathlib import Path
 from string import Template
 
 from canc.inspection.watch import watch_clock
-from canc.spreading.finding import find_logs
+from canc.spreading.finding import local_logs
 from canc.starter_examples import refuse_losing_edits
 from canc_runtime.buses import without_channels
 from canc_runtime.errors import CancError
@@ -45,7 +45,7 @@ def init(
 
     `dbc` is one file for every bus, or a file for each channel name; the name "" stands for all the others.
     """
-    paths, output, options = _files(logs), Path(output), options or ReadOptions()
+    paths, output, options = local_logs(logs), Path(output), options or ReadOptions()
     databases = _one_a_channel(dbc if isinstance(dbc, Mapping) else {"": dbc} if dbc else {})
     if not paths:
         raise CancError("name at least one log to learn from")
@@ -61,10 +61,6 @@ def init(
     with replacing(output) as file:
         file.write(text.encode())
     return output
-
-
-def _files(logs: StrPath | Iterable[StrPath]) -> list[Path]:
-    return [place for place in find_logs(path_list(logs)) if isinstance(place, Path)]
 
 
 def _one_a_channel(dbc: Mapping[str, StrPath | Sequence[StrPath]]) -> dict[str, Path]:

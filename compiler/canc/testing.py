@@ -23,7 +23,7 @@ from canc.progress import Progress, quiet
 from canc.regression import EMULATED_INSTRUCTIONS
 from canc.regression.agreement import Agreement
 from canc.regression.expecting import judge
-from canc.regression.junit import BUILD, write_junit
+from canc.regression.junit import BUILD, require_junit_or_absent, write_junit
 from canc.regression.pinning import Pins
 from canc.regression.record import Origin, RecordedCost, cost_figures, read_record, record_path, update_record
 from canc.regression.report import AGREEMENT, EXPECT, RECORD, Outcome, Report
@@ -34,7 +34,7 @@ from canc_runtime.artifact import Artifact
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, refuse_overwriting_input
 from canc_runtime.manifest import Manifest
-from canc_targets.target import HOST, find_target
+from canc_targets.target import HOST, Target, find_target
 
 _NOTHING_EXPECTED = Outcome(
     EXPECT,
@@ -66,7 +66,7 @@ def measure(
     """Build the spec for `target` and run its test data through the result."""
     bench = _Bench(check(spec), progress)
     with tempfile.TemporaryDirectory() as folder:
-        artifact = bench.build(target, Path(folder, "artifact"), cache)
+        artifact = bench.build(find_target(target), Path(folder, "artifact"), cache)
         return Measurement(artifact.manifest, bench.run(artifact))
 
 
@@ -97,18 +97,20 @@ def test(
     with _reported(junit, path) as outcomes, tempfile.TemporaryDirectory() as scratch:
         if not ((targets is None or targets) and emulate > 0):
             raise CancError("name at least one target, and a cap on emulation that is above zero")
-        checked, old = check(spec, set), read_record(pinned)
+        checked = check(spec, set)
+        refuse_overwriting_input(pinned, *checked.files)
+        old = read_record(pinned)
         if update and checked.overrides and not record:
             raise CancError(f"{pinned} is for the spec as it is written; with --set, name another with --record")
         targets = targets or [default_target(checked)]
-        named = {find_target(given).name: given for given in targets}  # a target may be given as a file
+        named = _by_name(targets)
         if not (checked.expectations or update or old.verdicts):
             outcomes.append(_NOTHING_EXPECTED)
             return Report(outcomes)
 
         bench = _Bench(checked, progress)
         built = {name: bench.build(given, Path(output or scratch, name), cache) for name, given in named.items()}
-        host = built.get(HOST) or bench.build(HOST, Path(scratch, HOST), cache, budgeted=False)
+        host = built.get(HOST) or bench.build(find_target(HOST), Path(scratch, HOST), cache, budgeted=False)
         origin = Origin.of(checked, host.manifest)
         pins = Pins(old.verdicts, origin, host.manifest["classes"], exact)
         agreements = {name: Agreement(artifact, emulate) for name, artifact in built.items() if name != HOST}
@@ -139,6 +141,14 @@ def test(
         return Report(outcomes, built if output else {})
 
 
+def _by_name(targets: Sequence[StrPath]) -> dict[str, Target]:
+    named: dict[str, Target] = {}
+    for target in map(find_target, targets):
+        if named.setdefault(target.name, target) != target:
+            raise CancError(f"two different targets are called {target.name}; rename the file of one")
+    return named
+
+
 def _renewed(outcome: Outcome, path: Path) -> Outcome:
     """It keeps its details, which say what changed."""
     return replace(outcome, status="pass", finding=f"written to {path}")
@@ -150,7 +160,7 @@ def _reported(junit: StrPath | None, spec: Path) -> Iterator[list[Outcome]]:
     outcomes: list[Outcome] = []
     start = time.monotonic()
     if junit:
-        refuse_overwriting_input(Path(junit), spec)
+        require_junit_or_absent(Path(junit))
     try:
         yield outcomes
     except BaseException as error:
@@ -170,7 +180,7 @@ class _Bench:
         self._tables = load_table_splits(spec, progress, with_test=True) if spec.data.tables else None
         self._trained = False
 
-    def build(self, target: StrPath, output: Path, cache: bool, budgeted: bool = True) -> Artifact:
+    def build(self, target: Target, output: Path, cache: bool, budgeted: bool = True) -> Artifact:
         """Later builds take the first one's training from the cache, and do not repeat its notes."""
         spec = self._spec if budgeted else replace(self._spec, budgets={})
         again, self._trained = self._trained, True
@@ -180,7 +190,7 @@ class _Bench:
                 warnings.simplefilter("ignore", Note)
             if not self._tables:
                 return build(spec, target, output, progress=self._progress, cache=cache or again)
-            *_, artifact = table_phases(spec, self._tables, find_target(target), output, self._progress, cache or again)
+            *_, artifact = table_phases(spec, self._tables, target, output, self._progress, cache or again)
             return artifact
 
     def run(

@@ -58,6 +58,11 @@ def target_files() -> dict[str, Path]:
     return files
 
 
+def name_of(path: Path) -> str:
+    """In lower case, as are all names in a spec."""
+    return path.stem.lower()
+
+
 def target_names() -> list[str]:
     return list(target_files())
 
@@ -90,20 +95,20 @@ def _locate(target: str, folder: Path) -> Path:
     if target.lower().endswith(".toml"):
         return folder / target
     files = target_files()
-    if target not in files:
+    if target.lower() not in files:
         raise CancError(f"there is no target {target!r}; choose from {', '.join(files)}, or give a .toml file")
-    return files[target]
+    return files[target.lower()]
 
 
 def _files_in(folder: Path) -> dict[str, Path]:
     paths = (path for path in folder.iterdir() if path.suffix.lower() == ".toml" and not path.name.startswith("."))
-    return dict(sorted((path.stem, path) for path in paths))
+    return dict(sorted((name_of(path), path) for path in paths))
 
 
 def _own_name(path: Path) -> Path:
     """Or an artifact would claim to be for a target that it is not for."""
-    if path.stem in _files_in(_PROFILES):
-        raise CancError(f"{path} has the name of a shipped target; rename it, and let it extend {path.stem}")
+    if name_of(path) in _files_in(_PROFILES):
+        raise CancError(f"{path} has the name of a shipped target; rename it, and let it extend {name_of(path)}")
     return path
 
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from canc_runtime.errors import CancError
 from canc_runtime.files import read_within
 from canc_runtime.text import decode
-from canc_targets.target import Target
+from canc_targets.target import Target, name_of
 
 FORMAT = 1
 _MOST_BYTES = 1 << 20
@@ -63,7 +63,7 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def amended(base: Target, settings: dict[str, Any], path: Path) -> Target:
-    target = dataclasses.replace(base, name=path.stem, **settings)
+    target = dataclasses.replace(base, name=name_of(path), **settings)
     if changed := sorted(_OF_THE_CORE.intersection(settings)):
         if not base.is_cortex_m:
             raise CancError(f"{path}: only a target that extends a Cortex-M may set `{changed[0]}`")

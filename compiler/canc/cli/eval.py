@@ -6,7 +6,15 @@ from pathlib import Path
 import canc
 import canc_runtime
 from canc.cli.displays import reading_progress
-from canc.cli.options import add_channels, add_keep, add_reading, channel_options, keep_options, reading_options
+from canc.cli.options import (
+    add_channels,
+    add_keep,
+    add_reading,
+    channel_options,
+    keep_options,
+    reading_options,
+    refuse_options_for_frames,
+)
 from canc.cli.spreading import add_logs, add_spreading, print_result, spreading_options
 from canc_runtime.errors import CancError
 
@@ -29,6 +37,7 @@ def execute(options: Namespace) -> None:
 def _evaluate(options: Namespace) -> object:
     artifact = canc_runtime.load(options.artifact)
     if "table" in artifact.manifest:
+        refuse_options_for_frames(options, options.artifact)
         if options.scheduler:
             raise CancError("tables are evaluated in this process; leave out --scheduler")
         return canc.eval_tables(artifact, options.logs, keep=keep_options(options), report=options.report)

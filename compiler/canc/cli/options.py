@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
+from canc_runtime.errors import CancError
 from canc_runtime.read_options import ColumnRole, NumberBase, ReadOptions, TimeUnit
 from canc_targets.target import HOST
 
 BEFORE_ANY_LOG = -4e12
+LOG_OPTIONS = ("channel", "drop_channel", "column", *vars(ReadOptions()))
 
 
 def add_target(parser: ArgumentParser) -> None:
@@ -79,6 +82,16 @@ def add_channels(parser: ArgumentParser) -> None:
 
 def channel_options(options: Namespace) -> dict[str, str | None]:
     return dict(options.channel) | dict.fromkeys(options.drop_channel)
+
+
+def first_given(options: Namespace, names: Iterable[str]) -> str | None:
+    """As it is spelled on the command line."""
+    return next((f"--{name.replace('_', '-')}" for name in names if getattr(options, name, None)), None)
+
+
+def refuse_options_for_frames(options: Namespace, artifact: Path) -> None:
+    if option := first_given(options, ("mode", *LOG_OPTIONS)):
+        raise CancError(f"{option} is for logs of frames, and {artifact} holds a bare model")
 
 
 def add_keep(parser: ArgumentParser) -> None:

@@ -16,11 +16,20 @@ from canc.cli.displays import reading_progress
 from canc.cli.event_lines import add_idsm, event_lines
 from canc.cli.joining import add_updates, check_updates, joined
 from canc.cli.live import LIVE_OPTIONS, add_live, listen
-from canc.cli.options import BEFORE_ANY_LOG, add_keep, add_replay, channel_options, keep_options, reading_options
+from canc.cli.options import (
+    BEFORE_ANY_LOG,
+    LOG_OPTIONS,
+    add_keep,
+    add_replay,
+    channel_options,
+    first_given,
+    keep_options,
+    reading_options,
+    refuse_options_for_frames,
+)
 from canc.wording import counted
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import refuse_overwriting_input, replacing
-from canc_runtime.read_options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,6 +64,7 @@ def execute(options: Namespace) -> None:
     elif options.keep and "table" not in artifact.manifest:
         raise CancError(f"--keep picks rows for a model trained on tables, and {options.artifact} is not one")
     elif artifact.manifest["kind"] == "model":
+        refuse_options_for_frames(options, options.artifact)
         _write(artifact.predict_table(options.log, keep_options(options)), options)
     else:
         with joined(artifact, options) as terminal:
@@ -64,10 +74,8 @@ def execute(options: Namespace) -> None:
 def _check_source(options: Namespace) -> None:
     if bool(options.bus) == bool(options.log):
         raise CancError("give either a LOG or --bus INTERFACE:CHANNEL")
-    of_logs = ("keep", "channel", "drop_channel", "column", *vars(ReadOptions()))
-    for name in of_logs if options.bus else LIVE_OPTIONS:
-        if getattr(options, name, None):
-            raise CancError(f"--{name.replace('_', '-')} is only for {'a log' if options.bus else '--bus'}")
+    if option := first_given(options, ("keep", *LOG_OPTIONS) if options.bus else LIVE_OPTIONS):
+        raise CancError(f"{option} is only for {'a log' if options.bus else '--bus'}")
 
 
 def _write(results: pl.DataFrame, options: Namespace) -> None:

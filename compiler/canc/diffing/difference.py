@@ -13,11 +13,12 @@ from canc.diffing.contents import compare_contents
 from canc.diffing.on_frames import compare_on_frames
 from canc.diffing.on_inputs import compare_on_samples, compare_on_table
 from canc.diffing.verdicts import LogDifference
+from canc.spreading.finding import local_logs
 from canc.wording import counted
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError
-from canc_runtime.files import StrPath, path_list
+from canc_runtime.files import StrPath
 from canc_runtime.logs import ReadOptions, read_chunks
 
 _LINES_A_SECTION = 12
@@ -65,7 +66,7 @@ def diff(
     before, after = (each if isinstance(each, Artifact) else load(each) for each in (old, new))
 
     def compared() -> Iterator[LogDifference]:
-        for path in path_list(logs):
+        for path in local_logs(logs):
             if (takes := _takes(before)) != _takes(after):
                 both = f"{before.folder} takes {takes} and {after.folder} takes {_takes(after)}"
                 raise CancError(f"{both}, so nothing runs through both; compare them without {path}")

@@ -13,6 +13,7 @@ from canc.language.binding import Binder
 from canc.language.block_kinds import BLOCKS, Blocks, check_block
 from canc.language.blocks import Alarm, Build
 from canc.language.cascade import default_cascade
+from canc.language.expectations import require_measurable
 from canc.language.messages import check_message_buses
 from canc.language.operator import Pipeline, Scope
 from canc.language.overrides import override
@@ -180,6 +181,7 @@ def _check_document(path: Path, source: str, document: syntax.Document, binder: 
         budgets={label: block for (kind, label), block in blocks.items() if kind == "target"},
         expectations=blocks.get(("expect", ""), []),
         updates=blocks.get(("updates", "")),
+        files=(path, *scope.files),
     )
     _check_stages(spec, binder)
     return spec
@@ -196,6 +198,9 @@ def _check_stages(spec: Spec, binder: Binder) -> None:
         if spec.updates and isinstance(item, syntax.Block) and item.kind.text == "updates":
             with binder.at(item.kind.span):
                 require_updatable(spec.updates, spec.stages, spec.cascade)
+        if spec.data.tables and len(names) == 1 and isinstance(item, syntax.Block) and item.kind.text == "expect":
+            with binder.at(item.kind.span):
+                require_measurable(spec.expectations, spec.stages[0])
 
 
 def _check_version(document: syntax.Document, binder: Binder) -> bool:

@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from canc.language.arguments import COUNT, RATE, SHARE, SIZE, AlreadyReported, Dimension, as_written
+from canc.language.arguments import COUNT, RATE, SHARE, SIZE, AlreadyReported, Dimension, Mistake, as_written
 from canc.language.binding import Binder
+from canc.language.types import Values
 from canspec import syntax
 from canspec.diagnostics import suggest
 
 if TYPE_CHECKING:
     from canc.evaluate.detection import Detection
+    from canc.language.operator import Pipeline
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, "==": operator.eq, ">=": operator.ge, ">": operator.gt}
 AMOUNT = Dimension("a number in the label's own unit", {"": 1}, "0.05")
@@ -144,6 +146,14 @@ def check_expectations(block: syntax.Block, binder: Binder) -> list[Expectation]
         with suppress(AlreadyReported):
             expectations.append(_check_expectation(entry, binder))
     return expectations
+
+
+def require_measurable(expectations: list[Expectation], model: Pipeline) -> None:
+    """A classifier would take each number in the label's column for a class."""
+    for line in expectations:
+        if METRICS[line.metric].dimension is AMOUNT and not isinstance(model.type, Values):
+            cause = f"`{line.metric}` is for a predicted value, and `{model.name}` predicts a class"
+            raise Mistake(cause, "to predict a number, end it with `regress`")
 
 
 def _check_expectation(entry: syntax.Entry, binder: Binder) -> Expectation:

@@ -213,6 +213,7 @@ class Scope:
     later: set[str] = field(default_factory=set)
     data: Data | None = None  # once a sound `data` block has been read
     step_types: dict[Span, Type] = field(default_factory=dict)  # what each sound step or layer gives, by its place
+    files: list[Path] = field(default_factory=list)  # those that arguments have named so far
 
     def find(self, name: object, wanted: tuple[type[Type], ...], noun: str) -> Pipeline:
         choices = {key: pipeline for key, pipeline in self.declared.items() if isinstance(pipeline.type, wanted)}

@@ -137,7 +137,8 @@ def _of_absent_blocks(document: syntax.Document, parts: list[str]) -> Iterator[S
     blocks = [item for item in document.items if isinstance(item, syntax.Block)]
     present = {(block.kind.text, block.name) for block in blocks}
     heads = [(kind, "") for kind in BLOCKS if not BLOCKS[kind].label]
-    heads += [("target", name) for name in target_names() if name in parts]
+    labelled = parts[1:2] if len(parts) == 3 and parts[0] == "target" else []  # checking will say if it is unknown
+    heads += [("target", name) for name in dict.fromkeys([*target_names(), *labelled]) if name in parts]
     for head in heads:
         path = tuple(filter(None, head))
         for setting in () if head in present else block_entries()[head[0]].arguments:

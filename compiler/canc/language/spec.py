@@ -32,6 +32,7 @@ class Spec:
     expectations: list[Expectation]
     updates: Updates | None = None
     overrides: dict[str, str] = field(default_factory=dict)  # `source` and all else already have them
+    files: tuple[Path, ...] = ()  # itself and all that it names, which no output may replace
 
     def origin(self) -> dict[str, object]:
         """For a manifest's `sources`. The hash is of the text that was built, which the artifact holds."""

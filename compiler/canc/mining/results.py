@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from canc.signatures.model import Signature
 from canc.signatures.writer import format_signature, format_signatures
+from canc.wording import counted
 
 Origin = TypeVar("Origin")  # where frames came from: a log's name, or a terminal's report
 
@@ -54,7 +55,7 @@ class Refusal(Generic[Origin]):
 
     def __str__(self) -> str:
         where = f" on {', '.join(self.ids)}" if self.ids else ""
-        count = f" ({self.frames:,} frames)" if self.frames else ""
+        count = f" ({counted(self.frames, 'frame')})" if self.frames else ""
         return f"no signature for {self.attack}{where}{count}: {self.reason}"
 
 

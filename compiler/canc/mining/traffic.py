@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from canc.spreading.finding import local_logs
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import BusMap, Channels, without_channels
 from canc_runtime.errors import ArtifactError, CancError, Note
-from canc_runtime.files import StrPath, path_list
+from canc_runtime.files import StrPath
 from canc_runtime.frames import DEFAULT_CHANNEL, SECOND, Frames
 from canc_runtime.logs import ReadOptions, read_chunks
 from canc_runtime.manifest import read_manifest
@@ -44,7 +45,7 @@ class Vehicle:
 
     def logs(self, logs: Logs) -> list[Log]:
         sources = [logs] if isinstance(logs, str | PathLike | Frames) else list(logs)
-        paths = {path.resolve(): path for path in path_list(each for each in sources if not isinstance(each, Frames))}
+        paths = {path.resolve(): path for path in local_logs(each for each in sources if not isinstance(each, Frames))}
         if pipes := [path for path in paths.values() if path.exists() and not (path.is_file() or path.is_dir())]:
             raise CancError(f"{pipes[0]} is not a file, and mining reads each log more than once; save it first")
         tables = [each for each in sources if isinstance(each, Frames)]

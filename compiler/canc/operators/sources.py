@@ -47,7 +47,12 @@ def _find_files(pattern: object, info: ValidationInfo) -> Files:
     assert isinstance(info.context, Scope)
     if not isinstance(pattern, str) or isinstance(pattern, Word) or "\0" in pattern:
         raise Mistake("this must be a path", 'write it in quotes, like "logs/*.log"')
-    folder = info.context.folder
+    files = _matches(pattern, info.context.folder)
+    info.context.files.extend(files.paths.values())
+    return files
+
+
+def _matches(pattern: str, folder: Path) -> Files:
     exact = folder / os.path.expanduser(pattern)
     pattern = os.path.expanduser(pattern).replace("\\", "/")
     if os.path.isfile(exact):

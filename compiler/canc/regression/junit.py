@@ -8,10 +8,22 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from canc.regression.report import Outcome
+from canc_runtime.errors import CancError
 from canc_runtime.files import replacing
+from canc_runtime.text import decode
 
 BUILD = "build"
+_HEAD_BYTES = 4096
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def require_junit_or_absent(path: Path) -> None:
+    """It is written even for a refused spec, whose inputs are unknown, so only its content shows that it can go."""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+        if head and "<testsuite" not in decode(head):
+            raise CancError(f"{path} exists and is not JUnit XML, so it is left alone; choose another name")
 
 
 def write_junit(path: Path, spec: Path, outcomes: Sequence[Outcome], seconds: float) -> None:

@@ -16,6 +16,7 @@ from canc_runtime.errors import CancError
 from canc_runtime.files import make_parent, replacing
 from canc_runtime.frames import MAX_EXTENDED_ID, MAX_STANDARD_ID, format_id
 from canc_runtime.text import decode, encoding_of
+from canspec.formatting import format_source
 from canspec.syntax import quote
 
 _HEADER = f"cansig {FORMAT_VERSION}\n"
@@ -59,7 +60,8 @@ def append_signatures(
                 added.append(signature.model_copy(update={"name": name}))
                 remarks[name] = (comments or {}).get(signature.name, "")
         if added or not old:
-            data = _extended(old or _HEADER.encode(), _blocks(added, remarks))
+            laid_out = format_source(format_signatures(added, remarks)).removeprefix(_HEADER)
+            data = _extended(old or _HEADER.encode(), laid_out)
             _check(data, held + added, path)
             with replacing(path) as file:
                 file.write(data)

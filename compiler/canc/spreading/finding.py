@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from canc.wording import counted
 from canc_runtime.errors import LogError, Note
-from canc_runtime.files import StrPath
+from canc_runtime.files import StrPath, path_list
 from canc_runtime.logs.places import Place, Url, place_of
 
 AnyPlace = TypeVar("AnyPlace", Path, Url)
@@ -30,6 +30,11 @@ def find_logs(logs: StrPath | Iterable[StrPath]) -> Sizes:
             raise LogError(f"there is no log at {place}")
         found |= own
     return found
+
+
+def local_logs(logs: StrPath | Iterable[StrPath]) -> list[Path]:
+    """The same, for a command that takes no URL."""
+    return [place for place in find_logs(path_list(logs)) if isinstance(place, Path)]
 
 
 def _at_path(path: Path) -> Sizes:

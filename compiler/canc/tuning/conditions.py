@@ -34,10 +34,7 @@ def conditions(bench: Bench, specs: list[Spec], seed: int) -> dict[str, str]:
 
 def inputs(specs: list[Spec]) -> list[Path | str]:
     """The files that training reads, and what checking has already read from others, such as signatures."""
-    return named_in([[spec.data.train, spec.data.validate_, spec.buses, spec.declared] for spec in specs])
-
-
-def named_in(parts: object) -> list[Path | str]:
+    parts = [[spec.data.train, spec.data.validate_, spec.buses, spec.declared] for spec in specs]
     return [each.resolve() if isinstance(each, Path) else each for each in dict.fromkeys(_inputs(parts))]
 
 

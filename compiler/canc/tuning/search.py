@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 
 from canc.language.checker import Overrides, check_space, read_spec
@@ -17,13 +18,13 @@ from canc.progress import Progress, quiet
 from canc.spreading.outcome import WorkerDiedError
 from canc.spreading.workers import Effort, Workers
 from canc.tuning.bench import Bench
-from canc.tuning.conditions import files_among, inputs, named_in
+from canc.tuning.conditions import files_among, inputs
 from canc.tuning.objective import choose_metric
 from canc.tuning.report import Tuning, progress_line
 from canc.tuning.sampling import next_points
 from canc.tuning.study import open_study
 from canc.tuning.trial import Trial
-from canc.tuning.winner import require_replaceable, require_same_files, winning_text
+from canc.tuning.winner import require_replaceable, require_same_files, saved_like, winning_text
 from canc.tuning.work import TrialWork
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, refuse_overwriting_input, replacing
@@ -69,7 +70,7 @@ def tune(
     saved = spec.source.encode() if isinstance(spec, Spec) else read_spec(path)
     space, specs = check_space(path, decode(saved), set)
     if set:  # the winner was measured with the overrides, so it holds them
-        saved = specs[0].source.encode()
+        saved = saved_like(specs[0].source, saved)
     if not space.knobs:
         raise CancError(f"{path} has nothing to search; write a value as `range(2, 8)` or `choice([relu, tanh])`")
     bench = Bench(space, specs[0], _target(specs[0], target), choose_metric(specs, metric))
@@ -78,8 +79,9 @@ def tune(
     if output.resolve() == study.resolve():
         raise CancError(f"{output} cannot be both the winner and the study")
     files = files_among(inputs(specs))
+    board = [Path(target)] if isinstance(target, str | PathLike) else []
     for written in (output, study):
-        refuse_overwriting_input(written, path, *files, *files_among(named_in(specs[0].data.test)))
+        refuse_overwriting_input(written, *board, *(file for each in specs for file in each.files))
     require_same_files(specs, output)
 
     stamps = _stamps(files)

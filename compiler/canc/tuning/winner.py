@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,13 @@ def winning_text(space: Space, point: Point, saved: bytes) -> bytes:
         if decode(as_saved) == text:  # broken characters ahead of a range can shift its column
             return as_saved
     return text.encode()
+
+
+def saved_like(text: str, saved: bytes) -> bytes:
+    """In the encoding of the user's file, and with the ending of its first line."""
+    encoding = encoding_of(saved)
+    ending = re.search(r"\r\n?|\n", saved.decode(encoding, "replace"))
+    return text.replace("\n", ending[0] if ending else "\n").encode(encoding)
 
 
 def require_same_files(specs: list[Spec], output: Path) -> None:
