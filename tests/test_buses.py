@@ -97,7 +97,10 @@ def test_init_carries_buses_and_the_column_mapping_into_the_spec(spec, tmp_path,
     mapping = ["--column", "time=Zeit", "--column", "id=2", "--column", "data=Daten", "--column", "bus=Kanal"]
     reading = [*mapping, "--id-base", "decimal", "--time-unit", "ms"]
     buses = ["--dbc", f"can0={tmp_path / 'pt.dbc'}", "--drop-channel", "can2"]
-    command("init", tmp_path / "odd.csv", "-o", tmp_path / "odd.canspec", *reading, *buses)
+    written = command(
+        "init", tmp_path / "odd.csv", "-o", tmp_path / "odd.canspec", *reading, *buses, "--drop-channel", "x"
+    )
+    assert "no channel x to drop; they have can0, can1, can2" in written.err
     artifact = canc.build(tmp_path / "odd.canspec", output=tmp_path / "out")
     profile = json.loads((tmp_path / "out/profiles/rules.json").read_text())
     assert [(m["bus"], m["id"], m["period"]) for m in profile["messages"]] == [

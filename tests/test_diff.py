@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -58,6 +59,15 @@ def test_detectors_differ_in_profile_cost_and_verdicts(detectors, tmp_path, comm
     chunks = (frames[first : first + 700] for first in range(0, len(frames), 700))
     streamed = compare_on_frames(old, new, "", chunks, None)
     assert (streamed.verdicts, streamed.events) == (found["verdicts"], found["events"])
+
+
+def test_an_artifact_is_not_mixed_with_a_later_build_in_its_folder(detectors, tmp_path):
+    old, new, _ = detectors
+    stale, log = canc.load(shutil.copytree(old.folder, tmp_path / "built")), old.folder.with_suffix(".log")
+    shutil.copytree(new.folder, stale.folder, dirs_exist_ok=True)
+    for function, other in ((canc.diff, new), (canc.eval, log), (canc.explain, log)):
+        with pytest.raises(canc.CancError, match="no longer holds this artifact"):
+            function(stale, other)
 
 
 def test_table_models_differ_by_row_and_are_recorded(detectors, tmp_path, command):

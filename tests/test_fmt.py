@@ -70,7 +70,8 @@ def test_a_long_line_breaks_where_it_is_least_nested():
 
 def test_the_shipped_files_and_a_new_spec_are_formatted(tmp_path):
     (tmp_path / "a.log").write_text("".join(f"({n}.0) can{n % 3} 123#00\n" for n in range(1, 9)))
-    canc.init(tmp_path / "a.log", tmp_path / "a.canspec", drop_channels=["can2"])
+    canc.init(tmp_path / "a.log", tmp_path / "a.canspec", drop_channels="can2")
+    assert canc.check(tmp_path / "a.canspec").data.drop_channels == ["can2"]
     assert main(["fmt", "--diff", str(ROOT / "specs"), str(ROOT / "examples"), str(tmp_path)]) == 0
 
 

@@ -152,6 +152,12 @@ def test_the_command_appends_once_and_tries_a_file(command, folder, tmp_path):
         f"signature `{name}` matches 200 attack-free frames, the first at 0.000500 in {normal}"
         for name in ("all", "hidden")
     ]
+    assert len(canc.try_signatures(str(output), drive(0).to_polars()).matches) == 2
+    assert "no mistakes" in command("check", output).out
+    output.write_text(f"{written}{hidden}\n{hidden}")
+    assert "two signatures called `all`" in command("check", output, status=2).err
+    output.write_text(f'{written}signature "b" {{ class = a, bus = "body", id = 1 }}')
+    assert "name it with --artifact" in command("signatures", "try", output, "--normal", normal, status=2).err
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import canc
 from canc.traffic.simulator import simulate
 from canc_runtime import read_log, write_log
 from canc_runtime.frames import SECOND
@@ -27,6 +28,8 @@ def test_the_parts_of_a_log_make_up_the_whole(log, tmp_path, command):
 
 def test_one_channel_can_be_taken_out(log, tmp_path, command):
     command("convert", log, tmp_path / "odd.log", "--only-channel", "odd")
+    canc.convert(log, tmp_path / "same.log", only_channels="odd")
+    assert (tmp_path / "same.log").read_bytes() == (tmp_path / "odd.log").read_bytes()
     expected = [line for line in log.read_text().splitlines() if " odd " in line]
     assert (tmp_path / "odd.log").read_text().splitlines() == expected
 

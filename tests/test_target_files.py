@@ -91,6 +91,7 @@ def test_a_file_adds_a_core_and_sets_its_budget(command, folder):
         ("", "`format` is missing"),
         ("format = 1", "`extends` is missing"),
         ("format = 2\nnovel = 1", "has format 2, and this canc reads format 1"),
+        ('format = "1"', "`format` should be a valid integer"),
         ("format = = 1", "is not TOML"),
         ("a = " + "[" * 5000, "is not TOML"),
         (HEAD + "flash = 4", "`flash` is not a setting; there are format"),
@@ -109,7 +110,7 @@ def test_a_file_adds_a_core_and_sets_its_budget(command, folder):
         (HEAD.replace("cortex-m4", "gone.toml"), "cannot read gone.toml"),
         (HEAD.replace("cortex-m4", "\\u0000.toml"), "`extends` holds a character"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_wrong_file_is_refused_with_its_cause(command, folder, text, cause):
     (folder / "board.toml").write_text(text)

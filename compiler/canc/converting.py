@@ -16,7 +16,7 @@ def convert(
     *,
     start: float = -math.inf,
     until: float = math.inf,
-    only_channels: Sequence[str] = (),
+    only_channels: str | Sequence[str] = (),
     options: ReadOptions | None = None,
     progress: Callable[[float], None] = lambda _: None,
 ) -> int:
@@ -25,5 +25,6 @@ def convert(
     `start` and `until` are seconds after its first frame.
     """
     refuse_overwriting_input(Path(output), Path(log))
-    chunks = excerpt(read_chunks(log, options, progress=progress), start, until, only_channels)
+    kept = [only_channels] if isinstance(only_channels, str) else only_channels
+    chunks = excerpt(read_chunks(log, options, progress=progress), start, until, kept)
     return write_log(watch_clock(chunks, str(log)), output)

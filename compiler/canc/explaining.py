@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 import canc_runtime
+from canc.loading import artifact_of
 from canc.wording import counted
 from canc_runtime import Artifact, Event, ReadOptions, Result
 from canc_runtime.buses import Channels
@@ -121,7 +122,7 @@ def explain(
     packs: Packs | None = None,
 ) -> Explanation:
     """Explain the log's `alarm`th alarm, or the one nearest to `time`, among those on `id` if that is given."""
-    loaded = artifact if isinstance(artifact, Artifact) else canc_runtime.load(artifact)
+    loaded = artifact_of(artifact)
 
     if Path(log).exists() and not Path(log).is_file():
         raise CancError(f"{log} is not a plain file, and explaining reads it twice; save the log first")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
@@ -13,8 +14,9 @@ from canc.inspection.watch import watch_clock
 from canc.spreading.finding import local_logs
 from canc.starter_examples import refuse_losing_edits
 from canc_runtime.buses import without_channels
-from canc_runtime.errors import CancError
+from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, path_list, refuse_overwriting_input, replacing
+from canc_runtime.frames import Frames
 from canc_runtime.logs import ReadOptions, read_chunks
 from canspec.syntax import quote
 
@@ -26,6 +28,7 @@ class _Survey:
     frames: int = 0
     attacks: int = 0
     channels: set[str] = field(default_factory=set)
+    dropped: set[str] = field(default_factory=set)
 
     def __str__(self) -> str:
         labels = f"{self.attacks:,} labelled as attacks" if self.attacks else "all taken as normal"
@@ -37,7 +40,7 @@ def init(
     output: StrPath,
     *,
     dbc: StrPath | Mapping[str, StrPath | Sequence[StrPath]] | None = None,
-    drop_channels: Sequence[str] = (),
+    drop_channels: str | Sequence[str] = (),
     options: ReadOptions | None = None,
     force: bool = False,
 ) -> Path:
@@ -46,6 +49,7 @@ def init(
     `dbc` is one file for every bus, or a file for each channel name; the name "" stands for all the others.
     """
     paths, output, options = local_logs(logs), Path(output), options or ReadOptions()
+    drop_channels = [drop_channels] if isinstance(drop_channels, str) else drop_channels
     databases = _one_a_channel(dbc if isinstance(dbc, Mapping) else {"": dbc} if dbc else {})
     if not paths:
         raise CancError("name at least one log to learn from")
@@ -53,6 +57,11 @@ def init(
     if not force:
         refuse_losing_edits(output)
     surveys = {path: _survey(path, options, drop_channels) for path in paths}
+    if absent := set(drop_channels).difference(*(survey.dropped for survey in surveys.values())):
+        present = sorted({name for survey in surveys.values() for name in survey.channels | survey.dropped})
+        warnings.warn(
+            f"the logs have no channel {min(absent)} to drop; they have {', '.join(present)}", Note, stacklevel=2
+        )
     train = [f"    {_source(path, output.parent, options)},  # {survey}\n" for path, survey in surveys.items()]
     dropping = f"  drop_channels = [{', '.join(map(quote, drop_channels))}]\n" if drop_channels else ""
     text = Template(_TEMPLATE.read_text(encoding="utf-8")).substitute(
@@ -72,7 +81,13 @@ def _one_a_channel(dbc: Mapping[str, StrPath | Sequence[StrPath]]) -> dict[str, 
 
 def _survey(log: Path, options: ReadOptions, dropped: Sequence[str]) -> _Survey:
     survey = _Survey()
-    for frames in watch_clock((without_channels(chunk, dropped) for chunk in read_chunks(log, options)), str(log)):
+
+    def kept() -> Iterator[Frames]:
+        for chunk in read_chunks(log, options):
+            survey.dropped.update(name for name in chunk.buses if name in dropped)
+            yield without_channels(chunk, dropped)
+
+    for frames in watch_clock(kept(), str(log)):
         survey.frames += len(frames)
         survey.attacks += int(frames.is_attack.sum())
         survey.channels.update(frames.buses)

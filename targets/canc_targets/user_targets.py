@@ -53,7 +53,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         given = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise CancError(f"{path} is not TOML: {error}") from None
-    if given.get("format", FORMAT) != FORMAT:
+    if isinstance(given.get("format"), int) and given["format"] != FORMAT:
         raise CancError(f"{path} has format {given['format']!r}, and this canc reads format {FORMAT}")
     try:
         return _File.model_validate(given).model_dump(exclude_unset=True, exclude={"format"})

@@ -1,4 +1,4 @@
-"""Find every mistake in a spec, without training."""
+"""Find every mistake in a spec or a signature file, without training."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,5 +11,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    canc.check(options.spec, dict(options.set))
+    if options.spec.suffix.lower() == ".cansig" and not options.set:
+        from canc.signatures.reader import read_signatures
+
+        read_signatures(options.spec)
+    else:
+        canc.check(options.spec, dict(options.set))
     print(f"{options.spec}: no mistakes")

@@ -73,9 +73,8 @@ def _mine(options: Namespace) -> int:
 
 def _try(options: Namespace) -> int:
     from canc.mining.trying import try_signatures
-    from canc.signatures.reader import read_signatures
 
     settings: dict[str, Any] = {"channels": channel_options(options), "options": reading_options(options)}
-    trial = try_signatures(read_signatures(options.file), options.normal, options.artifact, **settings)
+    trial = try_signatures(options.file, options.normal, options.artifact, **settings)
     print(trial)
     return int(bool(trial.matches))

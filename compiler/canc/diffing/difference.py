@@ -13,9 +13,10 @@ from canc.diffing.contents import compare_contents
 from canc.diffing.on_frames import compare_on_frames
 from canc.diffing.on_inputs import compare_on_samples, compare_on_table
 from canc.diffing.verdicts import LogDifference
+from canc.loading import artifact_of
 from canc.spreading.finding import local_logs
 from canc.wording import counted
-from canc_runtime.artifact import Artifact, load
+from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath
@@ -63,7 +64,7 @@ def diff(
     progress: Callable[[Path], AbstractContextManager[Callable[[float], None]]] = lambda _: nullcontext(lambda _: None),
 ) -> Difference:
     """`logs` are logs for detectors, tables for models trained on tables, and samples for other models."""
-    before, after = (each if isinstance(each, Artifact) else load(each) for each in (old, new))
+    before, after = artifact_of(old), artifact_of(new)
 
     def compared() -> Iterator[LogDifference]:
         for path in local_logs(logs):

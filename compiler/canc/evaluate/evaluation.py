@@ -15,12 +15,13 @@ from canc.evaluate.log import EvaluatedLog, Evaluator, LogScores
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.tables import TableEvaluation, evaluate_tables
 from canc.evaluate.text import render
+from canc.loading import artifact_of
 from canc.reports.destination import destination
 from canc.spreading.finding import find_logs
 from canc.spreading.logs import Failure, ReadingProgress, each_log, no_progress, whole
 from canc.spreading.outcome import attempt
 from canc.spreading.workers import Effort
-from canc_runtime.artifact import Artifact, load
+from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
@@ -74,7 +75,7 @@ def eval(
     `logs` are files, folders, patterns or URLs. If only some fail, a PartialError holds the result of the others.
     `report` names an HTML page to write too.
     """
-    artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
+    artifact = artifact_of(artifact)
     manifest = artifact.manifest
     if "table" in manifest:
         raise CancError(f"{artifact.folder} was trained on tables; call eval_tables")
@@ -115,7 +116,7 @@ def eval_tables(
     report: StrPath | None = None,
 ) -> TableEvaluation:
     """Measure a model that was trained on tables. `keep` gives the values that a row must have, by column."""
-    artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
+    artifact = artifact_of(artifact)
     if "table" not in artifact.manifest:
         raise CancError(f"{artifact.folder} was not trained on tables; call eval")
     paths = []

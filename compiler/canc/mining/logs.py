@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.language.arguments import Mistake
+from canc.loading import artifact_of
 from canc.mining.causes import REASONS
 from canc.mining.proposing import MARGIN, MIN_FRAMES, Caution
 from canc.mining.results import Mined, Refusal
@@ -17,7 +18,7 @@ from canc.mining.selection import Miner, Witness
 from canc.mining.traffic import Log, Logs, Vehicle
 from canc.operators.sources import class_name
 from canc.signatures.model import MAX_NAME, Signature
-from canc_runtime.artifact import Artifact, load
+from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError, Note
 from canc_runtime.events import Event
@@ -61,7 +62,7 @@ def mine(
     for log in attacked:
         parts = [] if alarms else [own for chunk in log.chunks() if len(own := chunk[chunk.is_attack])]
         if not parts and artifact is not None:
-            artifact = artifact if isinstance(artifact, Artifact) else load(artifact)
+            artifact = artifact_of(artifact)
             parts, events = _alerted(log, artifact)
             labelled = False
             if missing := tuple(dict.fromkeys(event.id or "" for event in events if event.rule == "missing")):

@@ -9,8 +9,10 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from canc.loading import artifact_of
 from canc.spreading.finding import local_logs
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import BusMap, Channels, without_channels
@@ -20,7 +22,7 @@ from canc_runtime.frames import DEFAULT_CHANNEL, SECOND, Frames
 from canc_runtime.logs import ReadOptions, read_chunks
 from canc_runtime.manifest import read_manifest
 
-Logs = StrPath | Frames | Iterable[StrPath | Frames]
+Logs = StrPath | Frames | pl.DataFrame | Iterable[StrPath | Frames | pl.DataFrame]
 
 NO_NORMAL_FRAMES = "there is no attack-free frame to try signatures on; name at least one attack-free log"
 
@@ -34,7 +36,7 @@ class Vehicle:
         self.options, self.channels = options, dict(channels or {})
         self.buses, self.classes, self._has_buses = [DEFAULT_CHANNEL], [], artifact is not None
         if artifact is not None:
-            folder = artifact.folder if isinstance(artifact, Artifact) else Path(artifact)
+            folder = artifact_of(artifact).folder if isinstance(artifact, Artifact) else Path(artifact)
             manifest = read_manifest(folder)
             if manifest["kind"] != "detector":
                 raise ArtifactError(f"{folder} holds a bare model, which takes no frames; name a detector")
@@ -44,7 +46,8 @@ class Vehicle:
             raise CancError("a channel can only be put on a bus of a detector; name its artifact too")
 
     def logs(self, logs: Logs) -> list[Log]:
-        sources = [logs] if isinstance(logs, str | PathLike | Frames) else list(logs)
+        given = [logs] if isinstance(logs, str | PathLike | Frames | pl.DataFrame) else logs
+        sources = [Frames.from_polars(each, self.options) if isinstance(each, pl.DataFrame) else each for each in given]
         paths = {path.resolve(): path for path in local_logs(each for each in sources if not isinstance(each, Frames))}
         if pipes := [path for path in paths.values() if path.exists() and not (path.is_file() or path.is_dir())]:
             raise CancError(f"{pipes[0]} is not a file, and mining reads each log more than once; save it first")

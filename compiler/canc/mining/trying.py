@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 
 from canc.mining.matcher import Matcher
 from canc.mining.traffic import NO_NORMAL_FRAMES, Log, Logs, Vehicle, steady_times
 from canc.signatures.model import Signature
+from canc.signatures.reader import read_signatures
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath
-from canc_runtime.frames import SECOND
+from canc_runtime.frames import DEFAULT_CHANNEL, SECOND
 from canc_runtime.logs import ReadOptions
 
 
@@ -46,7 +49,7 @@ class Trial:
 
 
 def try_signatures(
-    signatures: Sequence[Signature],
+    signatures: StrPath | Sequence[Signature],
     normal: Logs,
     artifact: StrPath | Artifact | None = None,
     *,
@@ -54,8 +57,13 @@ def try_signatures(
     options: ReadOptions | None = None,
 ) -> Trial:
     """Find which signatures, shadow ones too, match attack-free frames. The artifact gives the buses."""
+    tried = read_signatures(Path(signatures)) if isinstance(signatures, str | PathLike) else signatures
+    if artifact is None and (
+        named := [own.bus for each in tried for own in each.patterns if own.bus not in (None, DEFAULT_CHANNEL)]
+    ):
+        raise CancError(f"a signature is for bus {named[0]}, and only a detector has buses; name it with --artifact")
     vehicle = Vehicle(artifact, channels, options)
-    return run_trial(signatures, vehicle.logs(normal), vehicle.buses)[0]
+    return run_trial(tried, vehicle.logs(normal), vehicle.buses)[0]
 
 
 def run_trial(signatures: Sequence[Signature], logs: Sequence[Log], buses: Sequence[str]) -> tuple[Trial, Matcher]:
