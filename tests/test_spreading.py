@@ -117,6 +117,14 @@ def test_merged_summaries_equal_one_scorecard_over_all_logs(fleet):
     assert evaluation.to_polars().select("class", "frames").rows() == [("fuzz", card.detection.frames["fuzz"])]
 
 
+def test_a_folder_of_logs_may_hold_what_canc_wrote(fleet, tmp_path, command):
+    shutil.copytree(fleet.artifact, tmp_path / "build/car")
+    shutil.copy(fleet.logs / "a.csv", tmp_path)
+    command("keygen", tmp_path / "fleet")
+    report = json.loads(command("eval", fleet.artifact, tmp_path, "--json").out)
+    assert [Path(log["name"]).name for log in report["logs"]] == ["a.csv"]
+
+
 def test_a_bad_log_loses_nothing_else_and_workers_change_nothing(fleet, command):
     serial = command("eval", fleet.artifact, fleet.logs, "--json", "--jobs", 1, status=2)
     assert command("eval", fleet.artifact, fleet.logs, "--json", "--jobs", 2, status=2) == serial

@@ -45,6 +45,15 @@ def test_a_budget_excludes_the_best_scorer_and_the_winner_builds(tune, write_spe
     assert manifest["cost"]["instructions"] == small["figures"]["instructions"]
 
 
+def test_a_trial_that_would_overload_the_processor_cannot_win(command, write_spec):
+    spec = write_spec(f"""data {{ {DRIVES} }}
+        {FUZZ}detector trees = fields([id, payload]) |> xgboost(choice([4, 5]), 1, 1.0, augment = attacks)
+        bus can0 {{ bit_rate = 500 kbit/s }}
+        target cortex-m7 {{ clock = 1 MHz }}
+        expect {{ load < 90% }}""")
+    assert "of the processor's time (90% allowed)" in command("tune", spec, "--trials", 1, status=1).out
+
+
 def test_a_killed_search_resumes_and_a_detector_that_is_always_on_loses(tune, command, start_command, write_spec):
     spec = write_spec(f"""data {{ {DRIVES} }}
         generator attacks = inject(fuzz, 1250 ms)

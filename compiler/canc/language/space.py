@@ -21,7 +21,7 @@ _READERS: dict[str, Callable[[syntax.Call, str, Binder], Knob]] = {"range": read
 _FIXED_BLOCKS = {
     "data": "the data that trials are measured on",
     "bus": "the data that trials are measured on",
-    "build": "the seed of the validation data",
+    "build": "how trials are built, and the seed of their validation data",
     "target": "the budgets that trials must meet",
     "alarm": "the budget that trials must meet",
     "expect": "what the winner is tested for",

@@ -11,14 +11,16 @@ from pathlib import Path, PurePath
 from typing import TypeVar
 
 from canc.wording import counted
-from canc_runtime.errors import LogError, Note
+from canc_runtime.errors import ArtifactError, LogError, Note
 from canc_runtime.files import StrPath, path_list
 from canc_runtime.logs.places import Place, Url, place_of
+from canc_runtime.manifest import MANIFEST, peek_manifest
 
 AnyPlace = TypeVar("AnyPlace", Path, Url)
 Sizes = dict[Place, int | None]  # in bytes, where that is known without asking for each
 
 _NO_LOGS = (".canspec", ".cansig", ".dbc", ".html", ".json", ".md", ".pdf", ".png", ".py", ".sha256", ".toml", ".yaml")
+_OWN_OUTPUTS = (".canpack", ".endorsement", ".key", ".pub", ".study", ".token", ".xml")
 _PROSE = ("license", "licence", "readme")
 
 
@@ -40,12 +42,20 @@ def local_logs(logs: StrPath | Iterable[StrPath]) -> list[Path]:
 def _at_path(path: Path) -> Sizes:
     if path.is_dir():
         paths = [path / name for name in glob.glob("**", root_dir=path, recursive=True)]
-        paths = _logs_among([each for each in paths if not each.is_dir()], path)
+        built = {each.parent for each in paths if each.name == MANIFEST and _is_artifact(each.parent)}
+        paths = _logs_among([each for each in paths if not each.is_dir() and built.isdisjoint(each.parents)], path)
     elif re.search(r"[*?[]", str(path)) and not path.exists():
         paths = [Path(name) for name in glob.glob(os.path.expanduser(path), recursive=True) if not os.path.isdir(name)]
     else:
         paths = [path]
     return {each: each.stat().st_size if each.is_file() else None for each in sorted(paths)}
+
+
+def _is_artifact(folder: Path) -> bool:
+    try:
+        return bool(peek_manifest(folder))
+    except (ArtifactError, OSError):
+        return False
 
 
 def _at_url(url: Url) -> Sizes:
@@ -67,7 +77,7 @@ def _at_url(url: Url) -> Sizes:
 
 def _logs_among(files: list[AnyPlace], folder: Place) -> list[AnyPlace]:
     def is_log(name: PurePath) -> bool:
-        return not (name.name.startswith(".") or name.suffix in _NO_LOGS or name.stem in _PROSE)
+        return not (name.name.startswith(".") or name.suffix in _NO_LOGS + _OWN_OUTPUTS or name.stem in _PROSE)
 
     logs = [file for file in files if is_log(PurePath(file.name.lower()))]
     if others := sorted(file.name for file in set(files) - set(logs)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,12 +36,15 @@ class Bench:
     @cached_property
     def limits(self) -> dict[str, float]:
         """By the name of the figure. A winner that broke an `expect` line on cost would fail `canc test`."""
-        budget = self.untuned.budgets.get(self.target.name, Budget())
+        budget = self._budget
         stated = {**memory_limits(budget, self.target), "step_instructions_bound": budget.step_instructions}
         limits: dict[str, float] = {name: limit for name, limit in stated.items() if limit}
+        if budget.clock:
+            limits["load_share"] = budget.load or 1.0
         for line in self.untuned.expectations:
             if (cost := expectations.METRICS[line.metric].cost_key) and line.comparison in ("<", "<="):
-                limits[cost] = min(max(0, line.bound - (line.comparison == "<")), limits.get(cost, _NO_LIMIT))
+                below = math.nextafter(line.bound, 0) if cost == "load_share" else line.bound - 1
+                limits[cost] = min(max(0, below if line.comparison == "<" else line.bound), limits.get(cost, _NO_LIMIT))
         return limits | {"false_alarms_per_hour": min(self.untuned.alarm.false_alarms, _ALWAYS_ON)}
 
     def run(self, number: int, point: Point, progress: Progress) -> Trial:
@@ -65,12 +69,22 @@ class Bench:
         _, (spec,) = check_space(self.untuned.path, self.space.text_at(point, self.untuned.source))
         # Every trial meets the same validation attacks. A learner holds its own generators, which stay as tuned.
         generators = {pipeline.name: pipeline for pipeline in self.untuned.pipelines("generator")}
-        # With the budgets lifted, a trial that breaks them is still measured.
-        unlimited = {self.target.name: Budget.model_construct(flash=_NO_LIMIT, ram=_NO_LIMIT)}
+        unlimited = {self.target.name: self._lifted_budget()}
         spec = replace(spec, data=self._data, declared=spec.declared | generators, budgets=unlimited)
         with tempfile.TemporaryDirectory() as folder:
             artifact = build(spec, self.target, Path(folder, "artifact"), progress=progress)
             return figures(artifact.manifest, self.metric)
+
+    def _lifted_budget(self) -> Budget:
+        """A trial that breaks a budget is still measured. It fails, as a build does, if one cannot be checked."""
+        buses = self.untuned.buses.values()
+        lifted = ["flash", "ram", *["step_instructions"] * bool(self._budget.step_instructions)]
+        lifted += ["load"] * bool(self._budget.clock and buses and all(bus.bit_rate for bus in buses))
+        return self._budget.model_copy(update=dict.fromkeys(lifted, _NO_LIMIT))
+
+    @property
+    def _budget(self) -> Budget:
+        return self.untuned.budgets.get(self.target.name, Budget())
 
     @cached_property
     def _data(self) -> Data:

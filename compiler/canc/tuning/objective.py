@@ -18,7 +18,14 @@ _OF_CLASSES = ("macro_f1", "accuracy")
 _OF_WINDOWS = tuple(f"window_{name}" for name in (*_OF_ATTACKS, "accuracy"))
 ERRORS = ("mae", "rmse", "max_error")  # the metrics that are minimised
 METRICS = ("detection", "events_caught", *_OF_CLASSES, *_OF_ATTACKS, *_OF_WINDOWS, *ERRORS)
-_COSTS = ("flash_bytes", "ram_bytes", "instructions", "worst_step_instructions", "step_instructions_bound")
+_COSTS = (
+    "flash_bytes",
+    "ram_bytes",
+    "instructions",
+    "worst_step_instructions",
+    "step_instructions_bound",
+    "load_share",
+)
 
 
 def choose_metric(specs: list[Spec], name: str | None) -> str:

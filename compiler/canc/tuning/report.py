@@ -22,6 +22,7 @@ _NOUNS = {
     "ram_bytes": "bytes of RAM",
     "instructions": "instructions on average",
     "step_instructions_bound": "instructions in a step",
+    "load_share": "of the processor's time",
     "false_alarms_per_hour": "false alarms an hour",
 }
 _STOPS = {"trials": "", "timeout": ", until the time ran out", "exhausted": ", which is every combination"}
@@ -98,13 +99,17 @@ def _table(order: list[Trial], metric: str) -> str:
 
 def _excess(trial: Trial) -> str:
     return "over by " + " and ".join(
-        f"{_amount(amount)} {_NOUNS[name]} ({_amount(trial.limits[name])} allowed)"
+        f"{_figure(name, amount)} {_NOUNS[name]} ({_figure(name, trial.limits[name])} allowed)"
         for name, amount in trial.excess.items()
     )
 
 
 def _values(trial: Trial) -> str:
     return ", ".join(f"{name} = {value}" for name, value in trial.values.items())
+
+
+def _figure(name: str, number: float) -> str:
+    return f"{_amount(100 * number)}%" if name == "load_share" else _amount(number)
 
 
 def _amount(number: float) -> str:
