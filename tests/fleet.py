@@ -35,7 +35,8 @@ class Fleet:
         self.operator_file = self.folder / "operator.token"
         self.operator = self.operator_file.read_text().strip()
         trust = trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's authorities is slow
-        self.http = httpx.Client(base_url=url, trust_env=False, verify=trust, timeout=60)
+        limits = httpx.Limits(keepalive_expiry=1)  # both ends' default is 5 s, when a request could cross the closing
+        self.http = httpx.Client(base_url=url, trust_env=False, verify=trust, timeout=60, limits=limits)
 
     def send(self, route, request=None, *, token=None, **parts):
         """The raw response. `request` is a message, a dict or bytes, and the default token is the operator's."""

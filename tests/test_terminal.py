@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 from canc_fleet import messages
-from canc_fleet.client import Client, Unavailable
+from canc_fleet.client import TIMEOUT_SECONDS, Client, Unavailable
 from canc_fleet.terminal import Shelf, Terminal, errand
 from canc_fleet.terminal.evidence import Evidence
 from canc_runtime import CancError, Event, Frames, Result, write_log
@@ -30,6 +30,7 @@ from tests.updatable import BUILT_IN_ID, USUAL_ID, VARIANT, updatable
 
 HORN_ID = 0x222
 HORN = f'signature "horn" {{ class = spoof, id = {HORN_ID:#x} }}'
+WAIT = 60  # for the server, which is spent only if a test is failing
 PRIVATE, FORGED = [0x5E] * 8, [0xBA] * 8
 
 
@@ -111,7 +112,7 @@ def token(tmp_path):
 def run(command, tmp_path, state, token):
     def run(url, frames, *options, status=0):
         write_log(frames, tmp_path / "drive.log")
-        fleet = ["--fleet", url, "--token", token, "--state", state] if url else []
+        fleet = ["--fleet", url, "--token", token, "--state", state, "--wait", WAIT] if url else []
         return command("run", updatable().artifact.folder, tmp_path / "drive.log", *fleet, *options, status=status)
 
     return run
@@ -123,10 +124,10 @@ def terminal(state, token, monkeypatch):
     monkeypatch.setattr(errand, "FIRST_RETRY_SECONDS", 0.05)
 
     @contextmanager
-    def opened(url, **settings):
+    def opened(url, wait=WAIT, **settings):
         with (
             warnings.catch_warnings(record=True, action="always", category=Note) as notes,
-            Terminal(updatable().artifact, url, token, state, **settings) as terminal,
+            Terminal(updatable().artifact, url, token, state, wait=wait, **settings) as terminal,
         ):
             terminal.notes = lambda: "\n".join(str(note.message) for note in notes)
             yield terminal
@@ -272,7 +273,7 @@ def test_a_kill_during_an_upload_loses_no_alarm_that_was_shown(run, start_comman
     write_log(alarms(40), tmp_path / "long.log")
     killed = threading.Event()
     server.refuse = lambda _: killed.wait(60) and (503,)
-    fleet = ["--fleet", server.url, "--token", token, "--state", state, "--wait", "60"]
+    fleet = ["--fleet", server.url, "--token", token, "--state", state, "--wait", str(WAIT)]
     with start_command("run", updatable().artifact.folder, tmp_path / "long.log", *fleet) as process:
         shown = [process.stdout.readline() for _ in range(40)]
         until(lambda: server.uploads)
@@ -286,15 +287,16 @@ def test_a_kill_during_an_upload_loses_no_alarm_that_was_shown(run, start_comman
 
 def test_a_server_that_never_answers_does_not_hold_up_a_live_bus(terminal):
     with socket.create_server(("127.0.0.1", 0)) as mute:
+        artifact = updatable().artifact  # which may have to be built
         started = time.monotonic()
         with (
             terminal(f"http://127.0.0.1:{mute.getsockname()[1]}", wait=0) as opened,
-            updatable().artifact.listen("virtual:mute") as listener,
+            artifact.listen("virtual:mute") as listener,
         ):
             send("mute", BUILT_IN_ID)
             follow_until(opened.follow(listener), lambda events: any(event.is_alarm for event in events))
         assert opened.waiting == 1
-        assert time.monotonic() - started < 10  # a request takes 30 s to time out
+        assert time.monotonic() - started < TIMEOUT_SECONDS
 
 
 def test_retries_back_off_and_heed_the_server(terminal, server):
@@ -344,6 +346,7 @@ def test_a_full_disk_stops_neither_detection_nor_an_update(terminal, server, sta
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert (len(result.alarms), opened.lost) == (1, 1)
+        until(lambda: server.reports)
     assert "reports are being lost" in opened.notes()
     assert server.rules() == ["reports_lost"]
     assert Shelf(state).newest() == {"loaded": (0, 0, 1)}
@@ -432,7 +435,7 @@ def test_a_live_bus_reports_at_once_and_updates_between_frames(terminal, server)
 
 def test_the_command_joins_a_live_bus_to_the_fleet(command, server, state, token):
     server.offer(updatable().pack(HORN))
-    fleet = ["--fleet", server.url, "--token", token, "--state", state]
+    fleet = ["--fleet", server.url, "--token", token, "--state", state, "--wait", WAIT]
     said = command("run", updatable().artifact.folder, "--bus", "virtual:quiet", "--duration", 0.1, *fleet)
     assert "loaded version 0.0.1" in said.err
 
@@ -496,7 +499,7 @@ def test_a_new_build_forgets_the_versions_of_the_old(run, server, state):
 def test_a_terminal_of_the_wrong_variant_tells_the_server(tmp_path, state):
     with in_thread(tmp_path) as fleet:
         fleet.enrol("a", "mistyped")
-        terminal = Terminal(updatable().artifact, fleet.url, fleet.token_file("a"), state)
+        terminal = Terminal(updatable().artifact, fleet.url, fleet.token_file("a"), state, wait=WAIT)
         with pytest.warns(Note, match="no release will fit"), terminal:
             list(terminal.stream(Frames.of([0], USUAL_ID, [0])))
         assert "enrolled for the variant mistyped" in fleet.call(messages.GET_TERMINAL, name="a").status.refusal
