@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from canc_fleet.client import Client, FleetError, Unavailable, read_token
-from canc_fleet.messages import Receipt
+from canc_fleet.messages import UPLOAD_REPORTS
 from canc_fleet.operator import Fleet
 from canc_runtime.errors import CancError
 
@@ -122,7 +122,7 @@ def test_a_redirect_is_not_followed(token):
 )
 def test_a_failure_says_whether_to_try_again(token, data, kind, wait):
     with answering(data) as (url, _), pytest.raises(FleetError) as raised:
-        Client(url, token).call("GET", "/", Receipt)
+        Client(url, token).call(UPLOAD_REPORTS)
     assert type(raised.value) is kind
     assert getattr(raised.value, "retry_after", None) == wait
     assert str(raised.value).isprintable()

@@ -106,6 +106,17 @@ def test_enrolling_listing_and_revoking(fleet, server, tmp_path):
     assert "ann" in fleet("list", "history").out
 
 
+def test_an_operator_reads_more_than_a_reply_or_an_allowance_holds(command, tmp_path):
+    key, names = PrivateKey(), [f"{number:0120}" for number in range(1024)]
+    with in_thread(tmp_path) as served:
+        served.call(m.SET_KEYS, {"keys": [key.public.hex()]}, variant=VARIANT)
+        for counter in range(1, 106):  # whose names take over 16 MiB
+            served.call(m.PUBLISH, signed_pack(key, counter, VARIANT, names=names), variant=VARIANT)
+    with in_thread(tmp_path, rate=1) as served:
+        listed = command("fleet", "list", "releases", "--url", served.url, "--token", served.operator_file).out
+    assert [line.split()[0] for line in listed.splitlines()[1:]] == [f"0.0.{n}" for n in range(105, 0, -1)]
+
+
 def test_releases_follow_the_decisions(fleet, server, approved, sign):
     approved(HORN)
     approved(DOOR, "--shadow")

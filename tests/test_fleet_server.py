@@ -10,7 +10,6 @@ import socket
 import sqlite3
 import ssl
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -25,9 +24,9 @@ from hypothesis import strategies as st
 from canc_fleet import messages as m
 from canc_fleet.server import tables
 from canc_fleet.server.database import VERSION_TABLE, Database
-from canc_fleet.server.limits import nests_too_deeply
+from canc_fleet.server.nesting import nests_too_deeply
 from canc_runtime.errors import CancError
-from canc_runtime.packs import PrivateKey
+from canc_runtime.packs import MAX_PACK_BYTES, PrivateKey
 from tests.fleet import LAYOUT, batch, in_process, in_thread, postgresql, postgresql_programs, report, signed_pack
 
 ROUTES = [route for route in vars(m).values() if isinstance(route, m.Route)]
@@ -221,8 +220,7 @@ def set_day(monkeypatch):
 
 
 def test_alarms_are_counted_by_time_and_class(fleet, variant, set_day):
-    name = unique("car")
-    token = fleet.enrol(name, variant)
+    token = fleet.enrol(unique("car"), variant)
     rare = [report(f"rare{index}", verdict=f"class {index}") for index in range(10)]
     for day, sent in [
         (90, [report("too-old")]),
@@ -232,11 +230,10 @@ def test_alarms_are_counted_by_time_and_class(fleet, variant, set_day):
     ]:
         set_day(day)
         fleet.call(m.UPLOAD_REPORTS, {"reports": [*sent, report(f"status{day}", kind="status")]}, token=token)
-    for chosen in ({"variant": variant}, {"terminal": name}):
-        alarms = fleet.call(m.COUNT_ALARMS, chosen | {"bucket_seconds": 86400, "buckets": 4})
-        assert (alarms.start_at, alarms.counts) == (97 * 86400, [0, 1, 0, 12])
-        assert (len(alarms.classes), alarms.classes["spoof"]) == (m.MAX_COUNTED_CLASSES, [0, 1, 0, 2])
-    assert fleet.call(m.COUNT_ALARMS, {"terminal": "nobody", "buckets": 2}).counts == [0, 0]
+    alarms = fleet.call(m.COUNT_ALARMS, {"variant": variant, "bucket_seconds": 86400, "buckets": 4})
+    assert (alarms.start_at, alarms.counts) == (97 * 86400, [0, 1, 0, 12])
+    assert (len(alarms.classes), alarms.classes["spoof"]) == (m.MAX_COUNTED_CLASSES, [0, 1, 0, 2])
+    assert fleet.call(m.COUNT_ALARMS, {"variant": "another", "buckets": 2}).counts == [0, 0]
 
 
 def test_a_full_terminal_keeps_its_reports_until_old_ones_can_go(fleet, variant, set_day):
@@ -344,7 +341,7 @@ def test_only_a_verified_pack_of_rising_rank_is_released(fleet, variant):
     damaged = [b"", good[:-1], good + b"\0", good[:200] + b"\xff" + good[201:], signed_pack(PrivateKey(), 5, variant)]
     unfit = [signed_pack(key, 5, "another"), signed_pack(key, 5, variant, names=["nul \0"])]
     assert {publish(data) for data in damaged + unfit} == {422}
-    assert publish(bytes(m.MAX_PACK_BYTES + 1)) == 413
+    assert publish(bytes(MAX_PACK_BYTES + 1)) == 413
     assert check_in() is None
     fleet.call(m.DECIDE, {"state": "live"}, number=propose(fleet, variant, "speed spoof").number)
     assert awaits_signing()
@@ -459,16 +456,18 @@ def test_nesting_is_measured_exactly(levels):
     assert nests_too_deeply(json.dumps(value).encode()) == (len(levels) > m.MAX_NESTING)
 
 
-def test_a_terminal_spends_only_its_own_allowance(tmp_path):
+def test_a_terminal_spends_only_its_own_allowance(tmp_path, monkeypatch):
+    now = 0
+    monkeypatch.setattr("canc_fleet.server.limits.time", SimpleNamespace(monotonic=lambda: now))
     with in_thread(tmp_path, rate=1, at_once=2) as fleet:
         noisy, bulky, slow, quiet = (fleet.enrol(name) for name in ("noisy", "bulky", "slow", "quiet"))
-        started = time.monotonic()
         replies = [fleet.send(m.CHECK_IN, {}, token=noisy) for _ in range(30)]
-        served = sum(reply.is_success for reply in replies)
-        assert 9 <= served <= 10 + time.monotonic() - started  # the bodies spend a part of the tenth
-        assert {reply.headers["Retry-After"] for reply in replies if reply.status_code == 429} == {"1"}
+        assert [reply.status_code for reply in replies] == [200] * 9 + [429] * 21  # the bodies spend part of the tenth
+        assert {reply.headers["Retry-After"] for reply in replies[9:]} == {"1"}
+        now = 1
+        assert [fleet.send(m.CHECK_IN, {}, token=noisy).status_code for _ in range(2)] == [200, 429]
         fleet.call(m.CHECK_IN, b"{}".ljust(m.MAX_BODY_BYTES), token=bulky)
-        assert int(fleet.send(m.CHECK_IN, {}, token=bulky).headers["Retry-After"]) > 30
+        assert fleet.send(m.CHECK_IN, {}, token=bulky).headers["Retry-After"] == "57"  # 65 and its reply, from 10
         with start_body(fleet, m.CHECK_IN, slow, 2), start_body(fleet, m.CHECK_IN, slow, 2):
             assert "at once" in fleet.send(m.CHECK_IN, {}, token=slow).text
         assert {fleet.send(m.CHECK_IN, {}, token=f"{quiet[:-43]}{n:043}").status_code for n in range(30)} == {401}
@@ -476,11 +475,13 @@ def test_a_terminal_spends_only_its_own_allowance(tmp_path):
 
 
 def test_a_stalled_request_is_cut_off(tmp_path):
+    with in_thread(tmp_path) as patient:
+        token = patient.enrol("slow")
     with in_thread(tmp_path, head_seconds=1, body_seconds=1.2) as fleet, socket.socket() as silent:
         silent.settimeout(30)
         silent.connect(("127.0.0.1", httpx.URL(fleet.url).port))
         silent.sendall(b"GET / HT")
-        assert status_of(start_upload(fleet, fleet.enrol("slow"), 10)) == 408
+        assert status_of(start_upload(fleet, token, 10)) == 408
         assert silent.recv(1) == b""
 
 

@@ -11,13 +11,15 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import httpx
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
+from canc_fleet.messages import PREFIX, Route
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath, read_within
+from canc_runtime.packs import MAX_PACK_BYTES
 from canc_runtime.text import decode, printable
 from canc_runtime.validation import first_fault
 
@@ -26,8 +28,6 @@ TIMEOUT_SECONDS = 30.0
 MAX_RETRY_AFTER_SECONDS = 3600
 _LONGEST_REASON = 300
 _PASSING_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504})
-
-Reply = TypeVar("Reply")
 
 
 class FleetError(CancError):
@@ -82,18 +82,16 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        reply: type[Reply],
-        body: BaseModel | bytes | None = None,
-        query: Mapping[str, str | int | None] | None = None,
-    ) -> Reply:
-        """`send`, with the reply checked against a model or a list of them."""
-        data = self.send(method, path, body, query)
+    def call(self, route: Route, request: BaseModel | bytes | None = None, **places: str) -> Any:
+        """The route's reply, checked against its model. `places` fill its path, and must be safe there."""
+        path = PREFIX + route.path.format(**places)
+        query = request.model_dump() if route.method == "GET" and isinstance(request, BaseModel) else None
+        body = None if route.method == "GET" else request
+        if route.reply is bytes:
+            return self.send(route.method, path, body, query, MAX_PACK_BYTES)
+        model: Any = route.reply
         try:
-            return TypeAdapter(reply).validate_json(data)
+            return model.model_validate_json(self.send(route.method, path, body, query))
         except ValidationError as error:
             cause = first_fault(error)[:_LONGEST_REASON]
             # A hotspot's sign-in page looks like this too, and goes away.

@@ -17,11 +17,12 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
+from canc_runtime.packs import MAX_ROOTS
+
 PREFIX = "/api/v1"
 DEFAULT_PORT = 8470
 
 MAX_BODY_BYTES = 1 << 20  # a sender must also split a batch that would be larger
-MAX_PACK_BYTES = 1 << 20
 MAX_NESTING = 8
 MAX_BATCH_REPORTS = 100
 MAX_REPORT_FRAMES = 64
@@ -30,7 +31,7 @@ MAX_CAPACITY = 1024
 MAX_PAGE, DEFAULT_PAGE = 500, 100
 MAX_BUCKETS, MAX_COUNTED_CLASSES = 1000, 8
 MAX_APPROVED = 2048  # for one variant
-MAX_PAGE_BYTES = 4 << 20  # of reports, so a page can be shorter than its `limit`
+MAX_PAGE_BYTES = 4 << 20  # of reports or releases, so a page can be shorter than its `limit`
 MAX_LABEL, MAX_SENTENCE, MAX_SIGNATURE_TEXT = 128, 1000, 16384
 
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot store one; a constrained string also refuses a lone surrogate
@@ -50,7 +51,8 @@ Number = Annotated[int, Field(ge=1, lt=1 << 53)]  # the server's own, for a repo
 Capacity = Annotated[int, Field(ge=0, le=MAX_CAPACITY)]
 Rank = tuple[Byte, Unsigned, Unsigned]  # root, epoch, counter
 Role = Literal["terminal", "operator"]
-State = Literal["candidate", "live", "shadow", "rejected", "retired"]  # `live` and `shadow` are the approved ones
+State = Literal["candidate", "live", "shadow", "rejected", "retired"]
+APPROVED = ("live", "shadow")
 
 
 class Message(BaseModel):
@@ -191,7 +193,7 @@ class Terminal(Message):
 class VariantKeys(Message):
     """The root public keys, in the order of the spec. Releases that do not verify under them are withdrawn."""
 
-    keys: Annotated[list[PublicKey], Field(min_length=1, max_length=4)]
+    keys: Annotated[list[PublicKey], Field(min_length=1, max_length=MAX_ROOTS)]
 
 
 class Variant(Message):
@@ -216,7 +218,6 @@ class ReportQuery(VariantQuery):
 
 class AlarmQuery(Message):
     variant: VariantName | None = None
-    terminal: Name | None = None
     bucket_seconds: Annotated[int, Field(ge=60, le=31 * 86400, multiple_of=60)] = 3600
     buckets: Annotated[int, Field(ge=1, le=MAX_BUCKETS)] = 48
 

@@ -132,16 +132,11 @@ class Fleet(Client):
         raise FleetError(f"{self.url} lists more than {MAX_PAGES:,} pages")
 
     def _ask(self, route: m.Route, request: BaseModel | bytes | None = None, **places: str | int) -> Any:
-        """Waits out the server's rate limit, which a long listing or many enrolments can reach."""
-        path = m.PREFIX + route.path.format(**{key: checked_name(str(value)) for key, value in places.items()})
-        query = request.model_dump() if route.method == "GET" and isinstance(request, BaseModel) else None
-        body = None if route.method == "GET" else request
-        waits = 0
+        """Waits out the server's rate limit, which many enrolments or decisions can reach."""
+        names, waits = {key: checked_name(str(value)) for key, value in places.items()}, 0
         while True:
             try:
-                if route.reply is bytes:
-                    return self.send(route.method, path, body, query, m.MAX_PACK_BYTES)
-                return self.call(route.method, path, route.reply, body, query)
+                return self.call(route, request, **names)
             except Unavailable as error:
                 seconds, waits = error.retry_after or 1, waits + 1
                 if error.status != 429 or seconds > _LONGEST_WAIT_SECONDS or waits > _MOST_WAITS:

@@ -14,7 +14,7 @@ from canc.signatures.model import Signature
 from canc.signatures.reader import parse_signatures, read_signatures
 from canc.signatures.writer import format_signatures, matches_alike, unused_name
 from canc_fleet.client import Unavailable
-from canc_fleet.messages import MAX_CANDIDATE_REPORTS, Candidate, NewCandidate
+from canc_fleet.messages import APPROVED, MAX_CANDIDATE_REPORTS, Candidate, NewCandidate
 from canc_fleet.operator import Fleet, checked
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
@@ -80,7 +80,7 @@ def mine(fleet: Fleet, artifact: StrPath, normal: Logs, *, days: float = DAYS, *
     variant, built_in = recipient.updates["variant"], recipient.signatures().signatures
     proposer = _Proposer(fleet, variant, built_in)
     rejected = [signature for candidate, signature in proposer.held if candidate.state == "rejected"]
-    approved = [signature for candidate, signature in proposer.held if candidate.state in ("live", "shadow")]
+    approved = [signature for candidate, signature in proposer.held if candidate.state in APPROVED]
     known = [signature.with_shadow(False) for signature in built_in + approved]
     revoked = {terminal.name for terminal in fleet.terminals(variant) if terminal.revoked}
     reports = fleet.reports(variant, "alarm", since=int(max(0, time.time() - days * 86400)))

@@ -22,7 +22,9 @@ from canc_fleet import messages
 from canc_fleet.server import accounts, candidates, releases, reports
 from canc_fleet.server.calls import Call, Caller, Refusal
 from canc_fleet.server.database import Database, cause_of
-from canc_fleet.server.limits import Allowance, Limits, nests_too_deeply
+from canc_fleet.server.limits import Allowance, Limits
+from canc_fleet.server.nesting import nests_too_deeply
+from canc_runtime.packs import MAX_PACK_BYTES
 from canc_runtime.validation import first_fault
 
 # Each takes the `Call`, then the request if its route has one, then the parts of the path by name.
@@ -142,7 +144,8 @@ class _Gate:
                 content = await self._database.read(job, quick=caller.role == "terminal")
             else:
                 content = await self._database.write(job)
-            allowance.spend(size=len(content))
+            if caller.role == "terminal":  # an operator must read a whole fleet's reports to mine them
+                allowance.spend(size=len(content))
             return content
         finally:
             allowance.running -= 1
@@ -172,7 +175,7 @@ class _Gate:
             if route.method == "GET":
                 return [model.model_validate(dict(request.query_params))], parts
             if model is bytes:
-                return [await self._body(request, messages.MAX_PACK_BYTES, allowance)], parts
+                return [await self._body(request, MAX_PACK_BYTES, allowance)], parts
             body = await self._body(request, messages.MAX_BODY_BYTES, allowance)
             if nests_too_deeply(body):
                 raise Refusal(HTTPStatus.UNPROCESSABLE_ENTITY, f"the JSON nests more than {messages.MAX_NESTING} deep")

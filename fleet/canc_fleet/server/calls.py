@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, Row, Select
 
@@ -14,7 +16,6 @@ from canc_fleet.server import tables
 from canc_fleet.server.limits import Limits
 from canc_runtime.errors import CancError
 
-Item = TypeVar("Item")
 AnyRow: TypeAlias = "Row[*tuple[Any, ...]]"  # in quotes, as SQLAlchemy 2.0 cannot evaluate these
 Query: TypeAlias = "Select[*tuple[Any, ...]]"
 
@@ -48,25 +49,30 @@ class Call:
         return row
 
     def page(
-        self, query: Query, paging: messages.Paging, item: Callable[[AnyRow], Item], **equal: object
+        self,
+        query: Query,
+        paging: messages.Paging,
+        item: Callable[[AnyRow], object],
+        size: Callable[[AnyRow], int] = lambda _: 0,
+        **equal: object,
     ) -> dict[str, Any]:
-        """The fields of a `Page`, of the rows whose columns have the values in `equal` that are not None."""
-        rows = self.connection.execute(paged(query, paging, **equal)).all()
-        return page_of(rows, paging.limit, item)
+        """The fields of a `Page`, of the rows whose columns have the values in `equal` that are not None.
+
+        Rows that can be large need a `size` in bytes, or a full page could be more than a client takes.
+        """
+        rows = self.connection.execute(_paged(query, paging, **equal)).all()
+        count = min(bisect_right(list(accumulate(map(size, rows))), messages.MAX_PAGE_BYTES), paging.limit)
+        return {"items": list(map(item, rows[:count])), "next": rows[count - 1].number if len(rows) > count else None}
 
     def record(self, action: str, subject: str, detail: str = "", candidate: int | None = None) -> None:
         entry = {"action": action, "subject": subject, "detail": detail, "candidate": candidate}
         self.connection.execute(tables.history.insert(), entry | {"done_at": self.now, "operator": self.caller.name})
 
 
-def paged(query: Query, paging: messages.Paging, **equal: object) -> Query:
+def _paged(query: Query, paging: messages.Paging, **equal: object) -> Query:
     """One row more than a page, by `number`, so that rows added meanwhile neither repeat nor hide any."""
     columns = query.selected_columns
     query = query.where(*(columns[name] == value for name, value in equal.items() if value is not None))
     if paging.cursor is not None:
         query = query.where(columns.number < paging.cursor if paging.newest_first else columns.number > paging.cursor)
     return query.order_by(columns.number.desc() if paging.newest_first else columns.number).limit(paging.limit + 1)
-
-
-def page_of(rows: Any, count: int, item: Callable[[AnyRow], Item]) -> dict[str, Any]:
-    return {"items": [item(row) for row in rows[:count]], "next": rows[count - 1].number if len(rows) > count else None}

@@ -9,11 +9,11 @@ from typing import Any
 from sqlalchemy import exists, func, literal, select
 
 from canc_fleet import messages
+from canc_fleet.messages import APPROVED
 from canc_fleet.server.calls import AnyRow, Call, Refusal
 from canc_fleet.server.releases import variant_row
 from canc_fleet.server.tables import candidates, evidence, history, reports, terminals, variants
 
-_APPROVED = ("live", "shadow")
 _ACTIONS = {"live": "approve", "shadow": "approve in shadow", "rejected": "reject", "retired": "retire"}
 _BEHIND = evidence.c.candidate == candidates.c.number
 _STILL_ENROLLED = evidence.c.terminal.in_(select(terminals.c.number).where(terminals.c.token_hash.is_not(None)))
@@ -74,7 +74,7 @@ def decide(call: Call, decision: messages.Decision, number: int) -> messages.Can
         _check_move(call, old, decision.state)
     change = candidates.update().where(candidates.c.number == number)
     call.connection.execute(change.values(state=decision.state, priority=priority))
-    if old.state in _APPROVED or decision.state in _APPROVED:
+    if old.state in APPROVED or decision.state in APPROVED:
         revise = variants.update().where(variants.c.name == old.variant)
         call.connection.execute(revise.values(revision=variants.c.revision + 1))
     details = (decision.reason, f"priority {priority}" if priority != old.priority else "")
@@ -84,11 +84,11 @@ def decide(call: Call, decision: messages.Decision, number: int) -> messages.Can
 
 def _check_move(call: Call, old: messages.Candidate, state: str) -> None:
     if state == "rejected" and old.state != "candidate":
-        remedy = "; retire it instead" if old.state in _APPROVED else ""
+        remedy = "; retire it instead" if old.state in APPROVED else ""
         raise Refusal(HTTPStatus.CONFLICT, f"candidate {old.number} is {old.state}, so it cannot be rejected{remedy}")
-    if state == "retired" and old.state not in _APPROVED:
+    if state == "retired" and old.state not in APPROVED:
         raise Refusal(HTTPStatus.CONFLICT, f"candidate {old.number} is not approved, so it cannot be retired")
-    if state in _APPROVED and old.state not in _APPROVED:
+    if state in APPROVED and old.state not in APPROVED:
         names = select(candidates.c.name, candidates.c.number).where(*_approved_for(old.variant))
         approved = {row.name: row.number for row in call.connection.execute(names)}
         if old.name in approved:
@@ -99,7 +99,7 @@ def _check_move(call: Call, old: messages.Candidate, state: str) -> None:
 
 
 def _approved_for(variant: str) -> tuple[Any, ...]:
-    return candidates.c.variant == variant, candidates.c.state.in_(_APPROVED)
+    return candidates.c.variant == variant, candidates.c.state.in_(APPROVED)
 
 
 def choose(call: Call, query: messages.SelectionQuery, variant: str) -> messages.Selection:

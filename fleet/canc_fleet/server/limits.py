@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from canc_fleet import messages
 
-BYTES_A_REQUEST = 16 << 10  # a body, either way, counts as one more request for each of these
+BYTES_A_REQUEST = 16 << 10  # a body counts as one more request for each of these
 BURST_SECONDS = 10
 OPERATOR_FACTOR = 10  # of a terminal's rate, and of its requests at once
 
@@ -41,16 +41,3 @@ class Allowance:
 
     def spend(self, requests: int = 0, size: int = 0) -> None:
         self._left -= requests + size / BYTES_A_REQUEST
-
-
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-
-
-def nests_too_deeply(json: bytes) -> bool:
-    """Exact for valid JSON, in linear time and without parsing it."""
-    outside_strings = b"".join(json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    brackets = outside_strings.translate(_SQUARE, _NOT_BRACKETS)
-    for _ in range(messages.MAX_NESTING):
-        brackets = brackets.replace(b"[]", b"")
-    return b"[]" in brackets or b"[" * (messages.MAX_NESTING + 1) in brackets

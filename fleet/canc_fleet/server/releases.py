@@ -153,7 +153,7 @@ def get_pack(call: Call, number: int) -> bytes:
 
 
 def list_releases(call: Call, query: messages.VariantQuery) -> dict[str, Any]:
-    return call.page(_WITHOUT_PACK, query, _release, variant=query.variant)
+    return call.page(_WITHOUT_PACK, query, _release, lambda row: len(row.signatures.encode()), variant=query.variant)
 
 
 def list_layouts(call: Call, variant: str) -> messages.LayoutsInUse:

@@ -13,7 +13,7 @@ from pydantic_core import from_json
 from sqlalchemy import bindparam, case, exists, func, select, text
 
 from canc_fleet import messages
-from canc_fleet.server.calls import AnyRow, Call, Refusal, page_of, paged
+from canc_fleet.server.calls import AnyRow, Call, Refusal
 from canc_fleet.server.tables import alarm_counts, evidence, reports, terminals
 
 ROW_BYTES = 256  # charged with each report, for its other columns and its indexes
@@ -108,22 +108,18 @@ def _make_room(call: Call, needed: int) -> None:
     _tally(call, [row._asdict() for row in rows[:count]], -1)
 
 
-def _of_terminal(name: str | None) -> list[Any]:
-    number = select(terminals.c.number).where(terminals.c.name == name).scalar_subquery()
-    return [] if name is None else [reports.c.terminal == number]
-
-
 def list_reports(call: Call, query: messages.ReportQuery) -> dict[str, Any]:
     sender = select(terminals.c.name).where(terminals.c.number == reports.c.terminal).scalar_subquery()
-    found = select(reports, sender.label("sender")).where(*_of_terminal(query.terminal))
+    found = select(reports, sender.label("sender"))
+    if query.terminal is not None:
+        named = select(terminals.c.number).where(terminals.c.name == query.terminal)
+        found = found.where(reports.c.terminal == named.scalar_subquery())
     if query.since is not None:
         found = found.where(reports.c.received_at >= query.since)
     if query.candidate is not None:
         behind = select(evidence.c.report).where(evidence.c.candidate == query.candidate)
         found = found.where(reports.c.number.in_(behind))
-    rows = call.connection.execute(paged(found, query, variant=query.variant, kind=query.kind)).all()
-    fitting = bisect_right(list(accumulate(row.size for row in rows)), messages.MAX_PAGE_BYTES)
-    return page_of(rows, min(fitting, query.limit), _stored)
+    return call.page(found, query, _stored, lambda row: row.size, variant=query.variant, kind=query.kind)
 
 
 def _stored(row: AnyRow) -> dict[str, Any]:
@@ -134,11 +130,8 @@ def _stored(row: AnyRow) -> dict[str, Any]:
 def count_alarms(call: Call, query: messages.AlarmQuery) -> messages.AlarmCounts:
     width = query.bucket_seconds
     start = (call.now // width + 1 - query.buckets) * width
-    rows = alarm_counts.c if query.terminal is None else reports.c  # one terminal's are few enough to count
-    total = func.sum(rows.alarms) if query.terminal is None else func.count()
+    rows, total = alarm_counts.c, func.sum(alarm_counts.c.alarms)
     within: list[Any] = [rows.received_at.between(start, start + width * query.buckets - 1)]
-    if query.terminal is not None:
-        within += [rows.kind == "alarm", *_of_terminal(query.terminal)]
     if query.variant is not None:
         within.append(rows.variant == query.variant)
     # Terminals choose the classes, so only the commonest are told apart.

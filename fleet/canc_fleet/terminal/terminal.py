@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from canc_fleet import messages
 from canc_fleet.client import Client, FleetError
@@ -198,12 +198,9 @@ class Terminal:
 
     # The rest runs in the errands' threads.
 
-    def _ask(self, route: messages.Route, body: messages.Message) -> Any:
-        return self._client.call(route.method, messages.PREFIX + route.path, route.reply, body)
-
     def _check_in(self) -> None:
         status = self._updates.status.model_copy(update={"software": version("canc")})
-        welcome: messages.Welcome = self._ask(messages.CHECK_IN, _refusing(status, self._misfit))
+        welcome: messages.Welcome = self._client.call(messages.CHECK_IN, _refusing(status, self._misfit))
         entry, misfit = self._artifact.manifest.get("updates"), None
         if entry and welcome.variant != entry["variant"]:
             misfit = (
@@ -214,12 +211,11 @@ class Terminal:
             if misfit:
                 self._notices.append(misfit)
             self._misfit = misfit
-            self._ask(messages.CHECK_IN, _refusing(status, misfit))
+            self._client.call(messages.CHECK_IN, _refusing(status, misfit))
         offer, (fetched, fetched_at) = welcome.release, self._fetched
         is_due = offer != fetched or time.monotonic() - fetched_at > _CHECK_INS_A_FETCH * self._interval
         if offer and is_due and self._updates.wants(Rank(*offer.rank)):
-            path = messages.PREFIX + messages.FETCH_RELEASE.path
-            self._updates.arrive(self._client.send("GET", path, most_bytes=messages.MAX_PACK_BYTES))
+            self._updates.arrive(self._client.call(messages.FETCH_RELEASE))
             self._fetched = offer, time.monotonic()
 
     def _upload(self) -> None:
@@ -229,7 +225,7 @@ class Terminal:
                 if not batch:
                     return
                 try:
-                    self._ask(messages.UPLOAD_REPORTS, messages.ReportBatch(reports=list(batch.values())))
+                    self._client.call(messages.UPLOAD_REPORTS, messages.ReportBatch(reports=list(batch.values())))
                 except FleetError as error:
                     if error.status not in (*_NEVER_TAKEN, _SERVER_FAULT):
                         raise

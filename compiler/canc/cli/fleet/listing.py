@@ -76,17 +76,22 @@ def execute(options: Namespace) -> None:
     with connect(options) as fleet:
         fetch = getattr(fleet, options.what)
         most = _REPORTS if options.what == "reports" and not options.all else None
-        items = list(islice(fetch() if options.variant is None else fetch(options.variant), most))
+        # Never a list, as a fleet's reports with their frames take gigabytes.
+        items = islice(fetch() if options.variant is None else fetch(options.variant), most)
+        for line in _lines(items, options):
+            say(line)
+
+
+def _lines(items: Iterable[Any], options: Namespace) -> Iterable[str]:
     if options.what == "candidates" and not options.all:
-        items = [item for item in items if item.state not in ("rejected", "retired")]
+        items = (item for item in items if item.state not in ("rejected", "retired"))
     if options.json:
-        say(*(json.dumps(item.model_dump()) for item in items))
-    elif not items:
-        say(f"no {options.what}")
-    elif options.what == "candidates":
-        say(*(line for item in items for line in _candidate(item)))
+        return (json.dumps(item.model_dump()) for item in items)
+    if options.what == "candidates":
+        lines = [line for item in items for line in _candidate(item)]
     else:
-        say(*_table(_COLUMNS[options.what], items))
+        lines = _table(_COLUMNS[options.what], items)
+    return lines or [f"no {options.what}"]
 
 
 def _candidate(candidate: Candidate) -> Iterator[str]:
@@ -96,10 +101,10 @@ def _candidate(candidate: Candidate) -> Iterator[str]:
     yield from (f"    {line}" for line in lines if line and line != "cansig 1")
 
 
-def _table(columns: dict[str, Callable[[Any], object]], items: Iterable[object]) -> Iterator[str]:
+def _table(columns: dict[str, Callable[[Any], object]], items: Iterable[object]) -> list[str]:
     rows = [list(columns), *([str(cell(item)) for cell in columns.values()] for item in items)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if rows[1:] else []
 
 
 def _rank(rank: tuple[int, int, int] | None) -> str:

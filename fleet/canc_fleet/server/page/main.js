@@ -39,7 +39,7 @@ function showAlarms([counts, reports]) {
 async function refresh() {
   const turn = ++newestRefresh;
   const variant = byId("variant").value;
-  const operator = await get("me"); // alone, so that a wrong token counts as one failure
+  const operator = await get("me"); // alone, so that a wrong token is sent only once
   const [variants, terminals, candidates, releases, alarms] = await Promise.all([
     getAll("variants"),
     getAll("terminals", { variant }),
