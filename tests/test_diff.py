@@ -89,6 +89,7 @@ def test_table_models_differ_by_row_and_are_recorded(detectors, tmp_path, comman
     assert "target: x86-64 -> cortex-m7" in str(found)
     assert found.logs[0].changed == changed.sum()
     assert changed.sum() > found.logs[0].better >= (changed & (after == truth)).sum() > 0
+    assert "logs of frames" in command("diff", *(each.folder for each in built), table, "--skip-damage", status=2).err
     command("diff", built[0].folder, detectors[0].folder, status=1)
     assert "nothing runs through both" in command("diff", built[0].folder, detectors[0].folder, table, status=2).err
 

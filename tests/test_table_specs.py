@@ -118,6 +118,13 @@ def test_eval_says_when_a_table_was_trained_on_or_has_a_new_class(classifier, tm
     assert re.search(r"worm +100 +- +0\.0000", finished.out)
 
 
+def test_eval_knows_a_few_rows_that_are_picked_from_a_training_table(classifier, tmp_path, command):
+    parts = [table.with_columns(day=np.arange(400) // 40 + first) for table, first in ((flows(0), 0), (flows(1), 10))]
+    pl.concat(parts).write_parquet(table := tmp_path / "both.parquet")
+    assert "TRAINED ON" in command("eval", classifier.folder, table, "--keep", "day=0").out
+    assert "TRAINED ON" not in command("eval", classifier.folder, table, "--keep", "day=10").out
+
+
 @pytest.mark.parametrize(("name", "option"), [("run", ["--mode", "workshop"]), ("eval", ["--column", "label=kind"])])
 def test_an_option_for_frames_is_not_ignored(classifier, folder, command, name, option):
     refusal = command(name, classifier.folder, folder / "flows.csv", *option, status=2).err

@@ -72,6 +72,8 @@ def diff(
                 both = f"{before.folder} takes {takes} and {after.folder} takes {_takes(after)}"
                 raise CancError(f"{both}, so nothing runs through both; compare them without {path}")
             if takes != "frames":
+                if channels or options not in (None, ReadOptions()):
+                    raise CancError(f"channels and reading options are for logs of frames, and these take {takes}")
                 yield (compare_on_table if takes == "tables" else compare_on_samples)(before, after, path)
                 continue
             with progress(path) as report:

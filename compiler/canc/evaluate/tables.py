@@ -82,6 +82,19 @@ def measure_artifact(artifact: Artifact, parts: list[Labelled]) -> Figures:
     return figures
 
 
+def _learned(seen: dict[str, list[int]], part: Labelled, whole: Labelled | None) -> list[str]:
+    """The training tables whose samples `part` holds. If it was picked from `whole`, its fair share of them will do."""
+    samples = {name: np.array(own, np.uint64) for name, own in seen.items()}
+
+    def shares(rows: Labelled) -> dict[str, float]:
+        hashes = rows.fingerprints()
+        return {name: float(np.isin(own, hashes).mean()) for name, own in samples.items()}
+
+    held = shares(part)
+    in_file, fraction = (held, 1.0) if whole is None else (shares(whole), len(part) / len(whole))
+    return [name for name in seen if in_file[name] > _SEEN_SHARE and held[name] > _SEEN_SHARE * fraction]
+
+
 def evaluate_tables(artifact: Artifact, paths: list[Path], keep: Keep) -> TableEvaluation:
     if not paths:
         raise CancError("name at least one table to evaluate on")
@@ -90,13 +103,12 @@ def evaluate_tables(artifact: Artifact, paths: list[Path], keep: Keep) -> TableE
     parts, described = [], []
     for path in paths:
         table = read_with_label(path, layout, values)
-        table = table.filter(picked_rows(table, keep, str(path)))
-        parts.append(part := labelled(table, layout, values, str(path)))
+        parts.append(part := labelled(table.filter(picked_rows(table, keep, str(path))), layout, values, str(path)))
         if not len(part):
             raise LogError(f"{path} gives no labelled {noun(layout)}")
-        hashes = part.fingerprints()
-        learned = [name for name, own in seen.items() if np.isin(np.array(own, np.uint64), hashes).mean() > _SEEN_SHARE]
-        if learned:
+        with warnings.catch_warnings(action="ignore", category=Note):  # they are of rows that are not measured
+            whole = labelled(table, layout, values, str(path)) if keep else None
+        if learned := _learned(seen, part, whole):
             message = f"{path} holds rows of {learned[0]}, which the model was trained on, so its figures flatter"
             warnings.warn(message, Note, stacklevel=3)
         described.append({"name": str(path), "count": len(part), "trained_on": bool(learned)})

@@ -110,6 +110,7 @@ def _mismatch(name: str, problems: list[str], old: Origin, new: Origin, others: 
     if old.models or new.models:
         inputs["the trained models"] = old.models != new.models
     changed, same = (", ".join(what for what, moved in inputs.items() if moved == side) for side in (True, False))
-    causes = [f"changed: {changed or 'no input that is recorded, so the compiler or a file that the spec names'}"]
+    unrecorded = "no input that is recorded, so the compiler, a target's file or a file that the spec names"
+    causes = [f"changed: {changed or unrecorded}"]
     causes += [f"unchanged: {same}"] * bool(same)
     return Outcome(RECORD, name, "FAIL", "not as recorded; if that is meant, run `--update`", (*problems, *causes))
