@@ -63,7 +63,7 @@ def _as_text(schema: pl.Schema, layout: Layout) -> dict[str, pl.Expr]:
             column = column.cast(pl.List(pl.String)).list.join(" ")
             layout.stated.setdefault(role, "decimal" if pl.Series(dtype=type.inner).dtype.is_numeric() else "hex")
         elif role == "id" and type.is_numeric():
-            column = column.cast(pl.String).str.strip_suffix(".0")
+            column = column if type.is_integer() else column.cast(pl.String).str.strip_suffix(".0")
             layout.stated.setdefault("id", "decimal")
         elif role == "data" and type.is_numeric():
             column = pl.lit("?")  # one number cannot say how many bytes it has
