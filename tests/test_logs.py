@@ -422,3 +422,21 @@ def test_an_added_column_leaves_the_flags_as_they_were(tmp_path, ending):
 def test_another_tools_flags_are_no_error(tmp_path):
     (tmp_path / "a.csv").write_text("time (s),id,flags,data\n0.1,1A0,0x02,00\n0.2,1A0,,01\n0.3,1A0,FD X,02\n")
     assert canc_runtime.read_log(tmp_path / "a.csv").flags.tolist() == [0, 0, FD]
+
+
+def test_channels_that_candump_cannot_spell_stay_apart_and_are_named(tmp_path):
+    buses = ("Body CAN", "Body_CAN", "前", "后")
+    frames = canc_runtime.Frames.of(np.arange(4), np.ones(4), np.zeros((4, 8)), bus=np.arange(4), buses=buses)
+    with pytest.warns(canc_runtime.errors.Note, match="Body CAN becomes Body_CAN2, 前 becomes _, 后 becomes _2$"):
+        canc_runtime.write_log(frames, tmp_path / "a.log")
+    read = canc_runtime.read_log(tmp_path / "a.log")
+    assert [read.buses[bus] for bus in read.bus] == ["Body_CAN2", "Body_CAN", "_", "_2"]
+
+
+@pytest.mark.parametrize("ending", [".log", ".csv", ".parquet", ".asc", ".blf"])
+def test_a_log_that_is_written_in_pieces_is_whole(tmp_path, ending):
+    numbers = np.arange(270_000)
+    frames = canc_runtime.Frames.of(numbers * 200, numbers % 2048, numbers.view(np.uint8).reshape(-1, 8))
+    canc_runtime.write_log(frames, tmp_path / f"a{ending}")
+    read = canc_runtime.read_log(tmp_path / f"a{ending}")
+    assert all(np.array_equal(getattr(read, name), getattr(frames, name)) for name in ("time_us", "id", "data"))

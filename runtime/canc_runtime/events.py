@@ -55,6 +55,7 @@ class Event:
         """`packs` are those that the detector has loaded since it started, in order."""
         time_us, id, frames, raw_observed, raw_limit, kind, rule_number, stage, label, bus, flags, detail = record
         rule = RULES[RULE_NAMES[rule_number]]
+        unit = rule.unit
         observed, limit = (value if rule.divisor == 1 else value / rule.divisor for value in (raw_observed, raw_limit))
         frame_format = "remote" if flags & REMOTE else "FD" if flags & FD else "classic"
         spelled = format_id(id, bool(flags & EXTENDED)) if rule.has_id else None
@@ -62,7 +63,7 @@ class Event:
         if RULE_NAMES[rule_number] == "held_back":
             subject = interface["classes"][label] if label else RULE_NAMES[raw_limit]
         elif RULE_NAMES[rule_number] in ("signature", "shadow") and raw_limit:
-            observed %= 1 << 32
+            observed, unit = observed % (1 << 32), ""  # it is the pack's counter
             pack = packs[raw_limit - 1] if raw_limit <= len(packs) else None
             subject = _pack_signature(pack, detail, int(observed), interface["classes"][label])
         else:
@@ -78,7 +79,7 @@ class Event:
             verdict=interface["classes"][label] if label else None,
             observed=observed,
             limit=limit,
-            unit=rule.unit,
+            unit=unit,
             frames=frames,
             message=rule.sentence_for(observed, limit).format(
                 observed=observed, limit=limit, frames=frames, format=frame_format, detail=subject

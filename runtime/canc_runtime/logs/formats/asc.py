@@ -22,9 +22,10 @@ from canc_runtime.frames import (
     Frames,
 )
 from canc_runtime.logs import spelling, words
+from canc_runtime.logs.fitting import Fitting
 from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
-from canc_runtime.logs.vector import FD_CHANNEL_BITS, Fitting, length_codes
+from canc_runtime.logs.vector import FD_CHANNEL_BITS, length_codes
 from canc_runtime.logs.words import HEX, REST, TEXT, hex_digits, number, sift, split_words
 
 _NO_ID = "the line names its message but gives no ID; export the log with numeric IDs"

@@ -30,8 +30,9 @@ from canc_runtime.frames import (
 )
 from canc_runtime.logs import binary
 from canc_runtime.logs.binary import CHUNK_BYTES, LARGEST_BLOCK, ByteStream, Column, Records, bit, report_damage
+from canc_runtime.logs.fitting import Fitting
 from canc_runtime.logs.source import Source
-from canc_runtime.logs.vector import FD_CHANNEL_BITS, Fitting, length_codes
+from canc_runtime.logs.vector import FD_CHANNEL_BITS, length_codes
 
 _FILE_MARK, _OBJECT_MARK = b"LOGG", b"LOBJ"
 _FILE = struct.Struct("<4sI8sQQI4x16s16s72x")  # mark, its size, versions, file size, unpacked size, objects, two dates

@@ -13,6 +13,7 @@ import polars as pl
 
 from canc_runtime.frames import BIT_RATE_SWITCH, ERROR, ERROR_PASSIVE, EXTENDED, FD, REMOTE, TRANSMITTED, Frames
 from canc_runtime.logs import spelling
+from canc_runtime.logs.fitting import Fitting
 from canc_runtime.logs.formats.candump_blocks import ERROR_BIT, classic_frames
 from canc_runtime.logs.rows import flag, microseconds, to_frames
 from canc_runtime.logs.source import Source
@@ -139,6 +140,7 @@ def _tidy(lines: pl.DataFrame, source: Source) -> pl.DataFrame:
 
 
 def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
+    fitting = Fitting("candump")
     for frames in spelling.pieces(chunks):
         flags = frames.flags
         errors = np.where(flags & ERROR, np.where(frames.id, ERROR_BIT, ERROR_BIT | _BUS_ERROR), 0)
@@ -147,7 +149,7 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
         marker = np.select([(flags & REMOTE) != 0, (flags & FD) != 0], [5 + np.minimum(frames.length, 8), 1 + fd_bits])
         columns = {
             "time": spelling.seconds(frames.time_us),
-            "bus": pl.Series([re.sub(r"[^!-~]", "_", name) for name in frames.buses]).gather(frames.bus),
+            "bus": pl.Series(fitting.channel_words(frames)).gather(frames.bus),
             "id": spelling.ids(frames, errors),
             "marker": pl.Series(markers).gather(marker),
             "data": spelling.payloads(frames),
@@ -155,3 +157,4 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
         }
         lines = pl.LazyFrame(columns).select(pl.format("({}) {} {}#{}{}{}", *map(pl.col, columns)))
         lines.collect(engine="streaming").write_csv(file, include_header=False, quote_style="never")
+    fitting.report()
