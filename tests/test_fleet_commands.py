@@ -15,7 +15,7 @@ from canc_fleet.operator import Fleet
 from canc_runtime import Frames, write_log
 from canc_runtime.errors import Note
 from canc_runtime.packs import PrivateKey, peek_pack, read_private_key
-from tests.fleet import batch, in_thread, signed_pack
+from tests.fleet import LAYOUT, batch, in_thread, signed_pack
 from tests.updatable import BUILT_IN_ID, USUAL_ID, VARIANT, key_folder, updatable
 
 HORN = 'signature "horn" { class = spoof, id = 0x222 }'
@@ -135,6 +135,22 @@ def test_releases_follow_the_decisions(fleet, server, approved, sign):
     assert len(fleet("list", "releases").out.splitlines()) == 3
 
 
+def test_a_release_takes_what_fits_its_build(server, approved, sign):
+    def steps(name, count):
+        patterns = ", ".join(f"pattern({0x400 + step})" for step in range(count))
+        return f'signature "{name}" {{ class = spoof, within = 1 s, sequence = [{patterns}] }}'
+
+    approved(HORN, "--shadow", "--priority", 9)
+    approved(f'signature "built-in" {{ class = spoof, id = {BUILT_IN_ID} }}')
+    approved('signature "trailer" { class = spoof, bus = trailer, id = 0x444 }')
+    approved(f"{steps('old', 4)}\n{steps('wide', 5)}\n{DOOR}")
+    approved(steps("urgent", 2), "--priority", 1)
+    out = sign().out
+    assert [named.name for named in peek_pack(packs(server)[0]).notes] == ["built-in", "urgent", "old", "door"]
+    assert "no room for 2 of the approved, such as #5, #1" in out
+    assert "no bus in this build for 1 of the approved, such as #3" in out
+
+
 def test_proposing_again_adds_only_what_differs(fleet, approved):
     for text in (HORN, HORN.replace("horn", "hooter"), DOOR.replace("door", "horn"), HORN.replace("spoof", "flood")):
         approved(text)
@@ -181,10 +197,13 @@ def test_a_release_outranks_those_of_other_layouts(server, sign):
 
 
 def test_the_key_is_checked_and_its_effect_shown_before_the_question(server, sign):
+    server.call(m.CHECK_IN, {"layout": LAYOUT}, token=server.terminal)
     assert "Warning" not in sign().out
     stranger, spare = (("--key", key_folder() / f"{name}.key") for name in ("stranger", "spare"))
     assert "does not trust" in sign(*stranger, answer="", status=2).err
-    assert "refuses the earlier roots for good" in sign(*spare).out.partition("Sign this?")[0]
+    shown = sign(*spare).out.partition("Sign this?")[0]
+    assert "refuses the earlier roots for good" in shown
+    assert "earlier keys stay trusted on 1 of the terminals, such as car" in shown
     assert "retired this key" in sign(answer="", status=2).err
     assert len(packs(server)) == 2
 
@@ -208,6 +227,7 @@ def test_an_outside_tool_signs_and_a_refused_upload_is_kept(fleet, server, appro
     approved(HORN)
     sign("--key", key_folder() / "root.pub", "--unsigned", "draft")
     publish = ("publish", updatable().artifact.folder)
+    assert "draft is not signed yet; give its --signature" in fleet(*publish, "draft", status=2).err
     for name, status, words in (("stranger", 2, "not this draft's signature"), ("root", 2, "other keys")):
         server.call(m.SET_KEYS, {"keys": [PrivateKey().public.hex()]}, variant=VARIANT)
         signature = read_private_key(key_folder() / f"{name}.key").sign((tmp_path / "draft").read_bytes())

@@ -88,8 +88,8 @@ def start_body(fleet, route, token, length):
     return connection
 
 
-def propose(fleet, variant, name, patterns=1, **more):
-    fields = {"variant": variant, "name": name, "label": "spoof", "text": f"text of {name}", "patterns": patterns}
+def propose(fleet, variant, name, **more):
+    fields = {"variant": variant, "name": name, "label": "spoof", "text": f"text of {name}", "patterns": 1}
     return fleet.call(m.PROPOSE, fields | more)
 
 
@@ -302,23 +302,12 @@ def test_a_candidate_keeps_its_evidence_and_its_history(fleet, variant):
     assert [each.number for each in fleet.every(m.LIST_CANDIDATES, variant=variant, state="live")] == [namesake]
 
 
-def test_the_selection_fits_the_capacity_by_its_rule(fleet, variant, monkeypatch):
+def test_the_approved_are_limited(fleet, variant, monkeypatch):
     with_key(fleet, variant)
-    listed = [("trial", 1, "shadow", 9), ("old", 2, "live", 0), ("wide", 5, "live", 0), ("new", 1, "live", 0)]
-    for name, patterns, state, priority in [*listed, ("urgent", 2, "live", 1), ("bad", 1, "rejected", 9)]:
-        number = propose(fleet, variant, name, patterns).number
-        fleet.call(m.DECIDE, {"state": state, "priority": priority}, number=number)
-    undecided = propose(fleet, variant, "undecided").number
-    monkeypatch.setattr(m, "MAX_APPROVED", 5)
-    assert "at most 5" in fleet.send(m.DECIDE, {"state": "live"}, number=undecided).text
-
-    def select(capacity):
-        selection = fleet.call(m.SELECT, {"capacity": capacity}, variant=variant)
-        return [" ".join(each.name for each in part) for part in (selection.chosen, selection.left_out)]
-
-    assert select(64) == ["urgent old wide new trial", ""]
-    assert select(5) == ["urgent old new", "wide trial"]
-    assert select(0) == ["", "urgent old wide new trial"]
+    monkeypatch.setattr(m, "MAX_APPROVED", 2)
+    for state in ("shadow", "rejected", "live"):
+        fleet.call(m.DECIDE, {"state": state}, number=propose(fleet, variant, state).number)
+    assert "at most 2" in fleet.send(m.DECIDE, {"state": "live"}, number=propose(fleet, variant, "third").number).text
 
 
 def test_only_a_verified_pack_of_rising_rank_is_released(fleet, variant):

@@ -270,17 +270,6 @@ class Decision(Message):
     priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None  # unchanged if left out; at first 0
 
 
-class SelectionQuery(Message):
-    capacity: Capacity  # the patterns that are free, after the artifact's own
-
-
-class Selection(Message):
-    """Live before shadow, then higher priority, then the older. One that does not fit is passed over."""
-
-    chosen: list[Candidate]
-    left_out: list[Candidate]
-
-
 class ReleasedSignature(Message):
     name: Label
     label: Label
@@ -358,7 +347,6 @@ LIST_VARIANTS = Route("GET", "/variants", "operator", Paging, Page[Variant])
 GET_VARIANT = Route("GET", "/variants/{variant}", "operator", None, Variant)
 SET_KEYS = Route("PUT", "/variants/{variant}/keys", "operator", VariantKeys, Variant)
 LIST_LAYOUTS = Route("GET", "/variants/{variant}/layouts", "operator", None, LayoutsInUse)
-SELECT = Route("GET", "/variants/{variant}/selection", "operator", SelectionQuery, Selection)
 
 LIST_REPORTS = Route("GET", "/reports", "operator", ReportQuery, Page[StoredReport])
 COUNT_ALARMS = Route("GET", "/alarms", "operator", AlarmQuery, AlarmCounts)

@@ -32,7 +32,8 @@ def choose_signatures(stage: Signatures, live: Given, shadow: Given, drop: Itera
             "leave some out, or build with a larger `capacity`"
         )
     if unknown := sorted({signature.attack for signature in chosen.values()} - set(stage.classes())):
-        warnings.warn(f"the artifact has no class {', '.join(unknown)}, so its verdict is anomaly", Note, stacklevel=2)
+        advice = f"`signatures(classes = ...)` reserves no class {', '.join(unknown)}, so its verdict is anomaly"
+        warnings.warn(advice, Note, stacklevel=2)
     return list(chosen.values())
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from canc.packing.periods import change_line, period_changes
 from canc.packing.recipient import Recipient
-from canc.packing.signing import peek_draft
+from canc.packing.signing import is_draft, peek_draft
 from canc_runtime.files import StrPath
 from canc_runtime.packs import PackError, fingerprint, peek_pack
 from canc_runtime.text import printable
@@ -21,10 +21,9 @@ _STATES = {
 def describe(data: bytes, artifact: StrPath | None = None, *, unsigned: bool = False) -> dict[str, Any]:
     """With an artifact, a signed pack must verify and load, or this raises a PackError."""
     recipient = Recipient(artifact) if artifact else None
-    is_draft = _is_draft(data)
-    if is_draft and recipient and not unsigned:
+    if is_draft(data) and recipient and not unsigned:
         raise PackError("the pack is refused: it has no signature; to read a draft, leave out the artifact")
-    if is_draft:
+    if is_draft(data):
         pack, state = peek_draft(data), "unsigned"
     else:
         pack, state = (recipient.try_loading(data), "verified") if recipient else (peek_pack(data), "unverified")
@@ -59,11 +58,3 @@ def summary(described: dict[str, Any]) -> str:
     lines += [f"  {s['name']} ({s['class']}{', shadow' if s['shadow'] else ''})" for s in signatures]
     # Anyone can write an unverified pack's names, and a terminal obeys control characters.
     return "\n".join(map(printable, lines))
-
-
-def _is_draft(data: bytes) -> bool:
-    try:
-        peek_draft(data)
-    except PackError:
-        return False
-    return True

@@ -110,6 +110,14 @@ def peek_draft(draft: bytes) -> Pack:
         raise PackError("that is not a whole, unsigned pack; `canc pack --unsigned` writes one") from None
 
 
+def is_draft(data: bytes) -> bool:
+    try:
+        peek_draft(data)
+    except PackError:
+        return False
+    return True
+
+
 def _draft(recipient: Recipient, live: Given, key: bytes, key_file: StrPath, contents: Contents) -> bytes:
     if unknown := contents.keys() - Contents.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -17,11 +17,13 @@ from canc.packing.periods import change_line, period_changes
 from canc.packing.ranking import next_counter
 from canc.packing.recipient import Recipient
 from canc.packing.signing import Contents, draft_pack, pack
-from canc.releasing.candidates import held_candidates, signature_of
+from canc.releasing.candidates import held_candidates
 from canc.releasing.publishing import Archive, Earlier, earlier_releases
+from canc.releasing.selecting import Selection, select
 from canc.signatures.model import Signature
 from canc.signatures.table import encode_table
 from canc.signatures.writer import format_signature
+from canc_fleet.messages import Terminal
 from canc_fleet.operator import Fleet
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath
@@ -46,7 +48,8 @@ class Review:
     newer: Newer  # where new limits come from
     earlier: Earlier
     before: list[Signature] | None  # the table that this replaces; None if its patterns cannot be established
-    left_out: list[int]  # approved candidates that do not fit
+    selection: Selection
+    others: list[Terminal]  # of the variant's other layouts, which this release does not reach
     trial: Trial | None
 
     @property
@@ -70,6 +73,11 @@ class Review:
         doubts = list(key_changes(highest.pack if highest else None, signer))
         if last and signer[:2] > last.pack.rank[:2] and any(each in last.pack.sections for each in self.limits):
             doubts.append("the limits were signed by a key that this retires; if that key leaked, give --limits")
+        if behind := [each.name for each in self.others if (each.newest or (0, 0))[:2] < signer[:2]]:
+            doubts.append(
+                f"earlier keys stay trusted on {len(behind):,} of the terminals, such as {behind[0]}, "
+                "which run other layouts; sign for their builds too"
+            )
         lines = [f"Key         {fingerprint(public)}, root {signer.root}, epoch {signer.epoch}"]
         return lines + [f"Warning     {doubt}" for doubt in doubts]
 
@@ -110,9 +118,10 @@ class Review:
         yield from self._limits()
         trial = str(self.trial or "NOT TRIED on attack-free logs").split("\n")
         yield from (f"{'' if at else 'Trial':12}{line}" for at, line in enumerate(trial))
-        if self.left_out:
-            named = ", ".join(f"#{number}" for number in self.left_out[:_MOST_NAMED])
-            yield f"Warning     no room for {len(self.left_out)} of the approved, such as {named}"
+        for lack, numbers in (("room", self.selection.no_room), ("bus in this build", self.selection.no_bus)):
+            if numbers:
+                named = ", ".join(f"#{number}" for number in numbers[:_MOST_NAMED])
+                yield f"Warning     no {lack} for {len(numbers)} of the approved, such as {named}"
         yield from (f"Warning     {doubt}" for doubt in self.earlier.doubts)
 
     def _changes(self) -> Iterator[str]:
@@ -159,10 +168,10 @@ def review(
     recipient = Recipient(artifact)
     stage, variant = recipient.signatures(), recipient.updates["variant"]
     drop = drop if isinstance(drop, bool | str) else list(drop)
-    room = stage.capacity - sum(len(each.patterns) for each in choose_signatures(stage, (), (), drop))
-    selection = fleet.select(variant, room)
-    signatures = choose_signatures(stage, [signature_of(each) for each in selection.chosen], (), drop)
-    encode_table(stage, signatures, recipient.manifest["buses"])  # refuses an unknown bus before anything is asked
+    built_in = choose_signatures(stage, (), (), drop)
+    selection = select(fleet.candidates(variant), built_in, stage.capacity, recipient.manifest["buses"])
+    signatures = choose_signatures(stage, selection.chosen, (), drop)
+    layouts = ((each, each.status.layout) for each in fleet.terminals(variant) if each.status and not each.revoked)
     earlier = earlier_releases(fleet, recipient, Archive(recipient, archive))
     last = earlier.last.pack if earlier.last else None
     return Review(
@@ -172,7 +181,8 @@ def review(
         newer=limits,
         earlier=earlier,
         before=_table_of(last, fleet, recipient) if last else stage.signatures,
-        left_out=[candidate.number for candidate in selection.left_out],
+        selection=selection,
+        others=[each for each, layout in layouts if layout not in (None, recipient.updates["layout"])],
         trial=None if normal is None else try_signatures(signatures, normal, artifact, **reading),
     )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from canc.cli.fleet.options import add_archive, add_artifact, add_server, connect, say
+from canc_runtime.errors import CancError
 
 if TYPE_CHECKING:
     from canc_fleet.messages import Release
@@ -22,13 +23,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> None:
-    from canc.packing.signing import finish_pack
+    from canc.packing.signing import finish_pack, is_draft
     from canc.releasing.publishing import check_next, publish
     from canc_runtime.packs import read_pack_file, read_signature
 
     data = read_pack_file(options.pack)
     if options.signature:
         data = finish_pack(options.artifact, data, read_signature(options.signature))
+    elif is_draft(data):
+        raise CancError(f"{options.pack} is not signed yet; give its --signature FILE")
     with connect(options) as fleet:
         check_next(fleet, options.artifact, data, archive=options.archive)
         announce(publish(fleet, options.artifact, data, archive=options.archive, replace_keys=options.replace_keys))
