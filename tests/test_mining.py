@@ -178,14 +178,14 @@ def test_mistakes_are_explained(command, folder, arguments, error):
 NUMBERS = itertools.count(1)
 
 
-def report(terminal, frames, verdict="anomaly", **changes):
+def report(terminal, frames, verdict="anomaly", run=None, **changes):
     columns = zip(frames.time_us.tolist(), frames.id.tolist(), frames.data, strict=True)
     rows = [
         {"time_us": time, "bus": "can0", "id": id, "length": 8, "data": data.tobytes().hex()} | changes
         for time, id, data in columns
     ]
     event = {"time_us": 0, "kind": "alarm", "rule": "early", "bus": "can0", "id": "120", "verdict": verdict}
-    stored = {"number": next(NUMBERS), "terminal": terminal, "variant": "car", "received_at": 0}
+    stored = {"number": next(NUMBERS), "terminal": terminal, "variant": "car", "received_at": 0, "run": run}
     return StoredReport.model_validate({"id": "r", "event": event, "frames": rows} | stored)
 
 
@@ -214,6 +214,21 @@ def test_liars_neither_poison_nor_starve_a_fleet(folder):
     for decided in ("known", "rejected"):
         again = canc.mine_reports(honest, folder / "normal.log", folder / "rules", **{decided: [best.signature]})
         assert (again.candidates, again.coverage["anomaly"].known) == ([], 40 * (decided == "known"))
+
+
+def test_drives_on_the_same_clock_do_not_make_genuine_frames_look_injected(folder):
+    def blamed(seed, count):
+        frames = drive(seed, gear=0xF6)
+        return replace(frames, time_us=frames.time_us + 700 * seed)[frames.id == WHEELS][:count]
+
+    def mined(drives, runs):
+        reports = [report("a", frames, run=run) for frames, run in zip(drives, runs, strict=True)]
+        return settings_of(canc.mine_reports(reports, folder / "normal.log", folder / "rules"))
+
+    two = [blamed(2, 32), blamed(3, 32)]
+    assert mined(two, "aa") == ['id = 0x120, payload = "?? ?? F6"']
+    assert mined(two, "ab") == []
+    assert mined([blamed(2, 1)] * 5, "abcde") == []  # one log, run five times
 
 
 def test_a_road_spoof_is_caught_in_another_capture(shared):

@@ -121,6 +121,7 @@ class Report(Message):
     id: ReportId  # unique in one terminal for ever; a second report with the same id is dropped
     event: ReportedEvent
     frames: Annotated[list[ReportedFrame], Field(max_length=MAX_REPORT_FRAMES)] = []  # those that alerted
+    run: ReportId | None = None  # the same for one log or one spell on a bus, whose frames share a clock
     raised_at: Seconds | None = None  # by the terminal's clock
     loaded: Rank | None = None
 

@@ -18,7 +18,7 @@ from canc_fleet.messages import ReportedFrame, StoredReport
 from canc_runtime.artifact import Artifact
 from canc_runtime.buses import Channels
 from canc_runtime.files import StrPath
-from canc_runtime.frames import CLASSIC_BYTES, ERROR, EXTENDED, FD, MAX_STANDARD_ID, NORMAL, REMOTE, Frames
+from canc_runtime.frames import CLASSIC_BYTES, ERROR, EXTENDED, FD, MAX_STANDARD_ID, NORMAL, REMOTE, SECOND, Frames
 from canc_runtime.logs import ReadOptions
 from canc_runtime.replay import ANOMALY
 
@@ -61,7 +61,7 @@ def mine_reports(
                 refused["malformed"].append(report.number)
             if frames:
                 attack = event.verdict if event.verdict in vehicle.classes else None
-                terminals[report.terminal].add(event.id, report.number, _table(frames, attack or ANOMALY, vehicle))
+                terminals[report.terminal].add(report, _table(frames, attack or ANOMALY, vehicle))
     mined = miner.mine([terminals[name].witness() for name in sorted(terminals)], PROPOSALS_A_TERMINAL)
     refusals = [
         Refusal(subject, cause, REASONS[cause], frames, (), tuple(refused[cause][-_MOST_NAMED:]))
@@ -78,23 +78,33 @@ class _Quota:
     """One terminal's reports. The ID with the most gives way, so that a long alarm does not push out a short one."""
 
     def __init__(self) -> None:
-        self._by_id: dict[str | None, dict[int, Frames]] = defaultdict(dict)
+        self._by_id: dict[str | None, dict[int, tuple[str | None, Frames]]] = defaultdict(dict)
         self.dropped = 0
 
-    def add(self, id: str | None, number: int, frames: Frames) -> None:
-        self._by_id[id][number] = frames
+    def add(self, report: StoredReport, frames: Frames) -> None:
+        self._by_id[report.event.id][report.number] = report.run, frames
         if sum(map(len, self._by_id.values())) > REPORTS_A_TERMINAL:
             id, reports = max(self._by_id.items(), key=lambda item: (len(item[1]), -min(item[1])))
-            self.dropped += len(reports.pop(min(reports)))
+            self.dropped += len(reports.pop(min(reports))[1])
             if not reports:
                 del self._by_id[id]
 
     def witness(self) -> Witness[int]:
-        reports = dict(sorted(item for own in self._by_id.values() for item in own.items()))
-        frames = Frames.concatenate(list(reports.values()))
-        numbers = np.repeat(np.array(list(reports), object), list(map(len, reports.values())))
-        order = np.argsort(frames.time_us, kind="stable")
-        return Witness(replace(frames[order], time_us=steady_times(frames.time_us[order])), numbers[order])
+        """Runs go one after another, each frame once. Laid over each other, genuine frames would look injected."""
+        reports = {number: held for own in self._by_id.values() for number, held in own.items()}
+        numbers = sorted(reports)
+        runs, parts = zip(*(reports[number] for number in numbers), strict=True)
+        frames, sizes = Frames.concatenate(parts), list(map(len, parts))
+        run = np.repeat(list(map(runs.index, runs)), sizes)
+        keys = np.column_stack([frames.time_us, frames.stream.astype(np.int64), frames.data])
+        rows = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+        rows = rows[np.lexsort((frames.time_us[rows], run[rows]))]
+        starts = np.flatnonzero(np.diff(run[rows])) + 1
+        spans = np.concatenate([steady_times(times) for times in np.split(frames.time_us[rows], starts)])
+        steps = np.diff(spans, prepend=0)
+        steps[starts] = SECOND
+        origins = np.repeat(np.array(numbers, object), sizes)
+        return Witness(replace(frames[rows], time_us=np.cumsum(steps)), origins[rows])
 
 
 def _is_possible(frame: ReportedFrame, buses: Sequence[str]) -> bool:

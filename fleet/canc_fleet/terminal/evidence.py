@@ -26,9 +26,11 @@ def is_reported(event: Event) -> bool:
     return event.is_alarm or event.rule in ("shadow", "held_back")
 
 
-def new_report(event: ReportedEvent, frames: Sequence[ReportedFrame] = (), loaded: Rank | None = None) -> Report:
-    now = int(time.time())
-    return Report(id=uuid.uuid4().hex, event=event, frames=list(frames), raised_at=max(now, 0), loaded=loaded)
+def new_report(
+    event: ReportedEvent, frames: Sequence[ReportedFrame] = (), loaded: Rank | None = None, run: str | None = None
+) -> Report:
+    now = max(int(time.time()), 0)
+    return Report(id=uuid.uuid4().hex, event=event, frames=list(frames), run=run, raised_at=now, loaded=loaded)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Evidence:
 
     def __init__(self, stages: Sequence[str], most_frames: int) -> None:
         self._stages, self._most = list(stages), most_frames
+        self._run = uuid.uuid4().hex
         self._kept: list[_Alerts] = []
         self._given: dict[tuple[int, str, int, str], None] = {}  # in the order of giving
 
@@ -70,7 +73,7 @@ class Evidence:
             return []
         parts += [_Alerts.of(result) for result in unsettled]
         alerts = _Alerts.in_order(parts or [_Alerts(Frames.of([], 0, [0]), np.zeros(0, np.uint8))])
-        return [new_report(_reported(event), self._frames(event, alerts), loaded) for event in events]
+        return [new_report(_reported(event), self._frames(event, alerts), loaded, self._run) for event in events]
 
     def _frames(self, event: Event, alerts: _Alerts) -> list[ReportedFrame]:
         frames, chosen = alerts.frames, []
