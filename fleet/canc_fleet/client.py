@@ -47,7 +47,7 @@ class Unavailable(FleetError):
 
 
 def read_token(path: StrPath) -> str:
-    token = decode(read_within(Path(path), 1 << 20, "so it is not a token file")).strip()
+    token = decode(read_within(Path(path), 1 << 20, "so it is not a token file", secret=True)).strip()
     if not re.fullmatch(r"[A-Za-z0-9._~+/=-]{16,512}", token):
         raise CancError(f"{path} is not a token file; `canc fleet enrol` writes one")
     return token

@@ -1,17 +1,24 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and never over a secret; reading one within a limit."""
 
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from canc_runtime.errors import CancError
+from canc_runtime.text import decode
 
 StrPath = str | os.PathLike[str]
+
+_SECRET = re.compile(
+    r"^[ \t]*(-----BEGIN [A-Z ]*PRIVATE KEY-----|canc_(operator|terminal)_[\w-]{43}\s*$)", re.MULTILINE
+)
+_HEAD_BYTES = 1 << 14  # a key may follow its certificates
 
 
 @contextmanager
@@ -21,6 +28,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as file:
             yield file
         return
+    with suppress(OSError), path.open("rb") as old:
+        _refuse_secret(path, old.read(_HEAD_BYTES), "and is never overwritten; choose another name")
     path = path.resolve()
     make_parent(path)
     partial = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
@@ -57,8 +66,11 @@ def create_file(path: Path, content: bytes, mode: int = 0o644) -> None:
         raise CancError(f"cannot write {path}: {error.strerror}") from None
 
 
-def read_within(path: Path, most_bytes: int, limit: str) -> bytes:
-    """The whole file, without reading far into one that is too large. `limit` ends the sentence that refuses it."""
+def read_within(path: Path, most_bytes: int, limit: str, *, secret: bool = False) -> bytes:
+    """The whole file, without reading far into one that is too large. `limit` ends the sentence that refuses it.
+
+    A key or a token is refused unless a `secret` is expected, since a parser's error would quote it.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
@@ -66,7 +78,14 @@ def read_within(path: Path, most_bytes: int, limit: str) -> bytes:
         raise CancError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > most_bytes:
         raise CancError(f"{path} is larger than {most_bytes >> 20} MiB, {limit}")
+    if not secret:
+        _refuse_secret(path, data[:_HEAD_BYTES], "which does not belong here; check the order of the arguments")
     return data
+
+
+def _refuse_secret(path: Path, head: bytes, ending: str) -> None:
+    if found := _SECRET.search(decode(head)):
+        raise CancError(f"{path} holds a {'token' if found[2] else 'private key'}, {ending}")
 
 
 def make_parent(path: Path) -> None:

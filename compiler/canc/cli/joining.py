@@ -41,6 +41,8 @@ def check_updates(options: Namespace) -> None:
         raise CancError("give either --pack or --fleet, since a fleet's terminal takes its packs from the server")
     elif not (options.token and options.state):
         raise CancError("--fleet needs --token FILE, from `canc fleet enrol`, and --state DIR, a folder of its own")
+    elif (out := options.verdicts) and out.resolve().parent == options.state.resolve() and out.suffix != ".csv":
+        raise CancError(f"{out} could replace one of the terminal's own files; name it .csv, or put it elsewhere")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def add_passphrase_file(parser: ArgumentParser) -> None:
 
 def read_passphrase(file: Path | None, key: Path, *, new: bool = False) -> str:
     if file:
-        return decode(read_within(file, 1 << 20, "so it is no passphrase")).partition("\n")[0]
+        return decode(read_within(file, 1 << 20, "so it is no passphrase", secret=True)).partition("\n")[0]
     if not sys.stdin.isatty():
         raise CancError(f"there is no terminal on which to ask for the passphrase of {key}; give --passphrase-file")
     try:

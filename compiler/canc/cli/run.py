@@ -53,7 +53,9 @@ def execute(options: Namespace) -> None:
     artifact = canc_runtime.load(options.artifact)
     if options.verdicts:
         own = (options.artifact / name for name in ("manifest.json", *artifact.manifest["files"]))
-        refuse_overwriting_input(options.verdicts, *filter(None, [options.log, options.token]), *options.pack, *own)
+        refuse_overwriting_input(
+            options.verdicts, *filter(None, [options.log, options.token, options.ca]), *options.pack, *own
+        )
     if options.idsm and "src/canc_idsm.h" not in artifact.manifest["files"]:
         raise CancError(f"--idsm needs a detector that this version of canc built, and {options.artifact} is not one")
     if (options.pack or options.fleet) and artifact.manifest["kind"] != "detector":

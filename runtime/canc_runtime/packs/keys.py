@@ -148,5 +148,5 @@ def _is_weak(key: bytes) -> bool:
 
 
 def _read_pem(path: Path) -> bytes:
-    lines = decode(read_within(path, _MOST_BYTES, "so it is no key")).splitlines()
+    lines = decode(read_within(path, _MOST_BYTES, "so it is no key", secret=True)).splitlines()
     return "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
