@@ -9,6 +9,7 @@ import stat
 import threading
 import time
 import warnings
+from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
@@ -482,6 +483,37 @@ def test_a_held_update_survives_a_restart_and_is_verified_again(run, server, off
     assert "matches horn" in run(offline, drive(HORN_ID), "--hold").out
     with pytest.raises(CancError, match="is not a terminal's folder"):
         Shelf(state.parent)
+
+
+def test_a_terminal_says_what_a_pack_takes_from_the_build(run, command, server, state):
+    server.offer(updatable().pack(HORN, drop=True))
+    run(server.url, drive(), "--hold")
+    assert "  + horn (spoof)\n  - built-in (spoof)\n" in command("terminal", "show", state).out
+    assert "1 live, 0 shadow, without the built-in `built-in`\n" in run(server.url, drive()).err
+    server.offer(updatable().pack(counter=2))
+    assert "from the server: 1 live, 0 shadow\n" in run(server.url, drive()).err
+
+
+def test_each_run_marks_its_reports(run, server):
+    run(server.url, alarms(2))
+    run(server.url, alarms(2))
+    assert list(Counter(report["run"] for report in server.reports).values()) == [2, 2]
+
+
+def test_a_slip_neither_destroys_nor_prints_a_secret(run, command, offline, state, tmp_path):
+    secret = tmp_path / "secret"
+    for text in (updatable().key.read_text(), f"canc_operator_{'x' * 43}\n"):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+            secret.write_text(text, encoding, newline="\r\n")
+            assert "is never overwritten" in run(None, drive(), "--verdicts", secret, status=2).err
+            assert secret.read_text(encoding) == text
+            for arguments in (("check", secret), ("signatures", "try", secret, "--normal", tmp_path / "drive.log")):
+                said = command(*arguments, status=2).err
+                assert "does not belong here" in said
+                assert max(text.splitlines(), key=len) not in said
+    (authority := tmp_path / "ca.pem").write_text("certificates")
+    assert "also an input" in run(offline, drive(), "--ca", authority, "--verdicts", authority, status=2).err
+    assert "terminal's own files" in run(offline, drive(), "--verdicts", state / "reports.sqlite", status=2).err
 
 
 def test_a_new_build_forgets_the_versions_of_the_old(run, server, state):

@@ -38,10 +38,10 @@ def execute(options: Namespace) -> None:
 
 
 def _show(shelf: Shelf) -> None:
-    from canc_runtime.packs import Named, PackError, peek_pack
+    from canc_runtime.packs import PackError, peek_pack
     from canc_runtime.text import printable
 
-    running: tuple[Named, ...] = ()
+    running = shelf.built_in()
     if "loaded" not in shelf.newest():
         print("loaded: none, so it runs the detector's built-in signatures")
     for state, rank in shelf.listing():
@@ -51,11 +51,11 @@ def _show(shelf: Shelf) -> None:
             print(f"{state}: version {rank}, damaged ({error})")
             continue
         print(f"{state}: version {rank} for {pack.variant}{', with profile limits' * bool(pack.limits)}")
-        marked = [(" " if state == "loaded" or named in running else "+", named) for named in pack.notes]
-        for mark, named in marked + [("-", named) for named in running if named not in pack.notes]:
-            print(printable(f"  {mark} {named.name} ({named.attack_class}{', shadow' * named.shadow})"))
         if state == "loaded":
             running = pack.notes
+        marked = [(" " if named in running else "+", named) for named in pack.notes]
+        for mark, named in marked + [("-", named) for named in running if named not in pack.notes]:
+            print(printable(f"  {mark} {named.name} ({named.attack_class}{', shadow' * named.shadow})"))
         if state == "held":
             print(f"`canc terminal accept {shelf.folder} {rank}` loads it, and `reject` declines it")
     if "held" not in shelf.newest():

@@ -9,7 +9,7 @@ from typing import Literal, cast
 from canc_fleet.terminal.folder import read_marker, sync_names, write_durably
 from canc_runtime.errors import CancError
 from canc_runtime.files import StrPath
-from canc_runtime.packs import Rank, read_pack_file
+from canc_runtime.packs import Named, Rank, read_pack_file
 
 State = Literal["loaded", "held", "accepted", "rejected"]
 _NAME = re.compile(r"(loaded|held|accepted|rejected)-([0-9]{1,3})\.([0-9]{1,10})\.([0-9]{1,10})\.pack")
@@ -20,8 +20,13 @@ class Shelf:
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = Path(folder)
-        if read_marker(self.folder) is None:
+        if (marker := read_marker(self.folder)) is None:
             raise CancError(f"{folder} is not a terminal's folder; `canc run --fleet URL --state DIR` makes one")
+        self._marker = marker
+
+    def built_in(self) -> tuple[Named, ...]:
+        """The signatures that the detector runs without a pack."""
+        return tuple(Named(*each) for each in self._marker.get("built_in", ()))
 
     def listing(self) -> list[tuple[State, Rank]]:
         """The oldest version first."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from canc_fleet.terminal.folder import read_marker, write_marker
 from canc_fleet.terminal.shelf import Shelf, State
 from canc_runtime.artifact import Artifact
 from canc_runtime.errors import CancError
-from canc_runtime.packs import PackError, Rank
+from canc_runtime.packs import Named, PackError, Rank
 from canc_runtime.replay import Replay
 
 _LOOK_EVERY_SECONDS = 0.2
@@ -23,6 +24,7 @@ class Updates:
 
     def __init__(self, folder: Path, artifact: Artifact, hold: bool, say: Callable[[str], None]) -> None:
         self._entry, self._hold, self._say = artifact.manifest.get("updates"), hold, say
+        self._built_in = _built_in(artifact)
         self._shelf = self._open_shelf(folder, artifact)
         self._stored = self._shelf.newest()
         self._arrived: deque[bytes] = deque(maxlen=1)
@@ -121,15 +123,22 @@ class Updates:
         pack = replay.load(data)
         self.loaded, self._running, self._unsaved, self._refusal = pack.rank, data, True, None
         shadows = sum(signature.shadow for signature in pack.notes)
-        self._say(f"loaded version {pack.rank}, {origin}: {len(pack.notes) - shadows} live, {shadows} shadow")
+        parts = [f"{len(pack.notes) - shadows} live", f"{shadows} shadow"]
+        # A pack outlasts a new build of its layout, and hides what that build brought.
+        if hidden := [f"`{own.name}`" for own in self._built_in if own not in pack.notes]:
+            parts.append(f"without the built-in {', '.join(hidden)}")
+        if pack.limits:
+            parts.append("with limits in place of the built-in ones")
+        self._say(f"loaded version {pack.rank}, {origin}: {', '.join(parts)}")
 
     def _open_shelf(self, folder: Path, artifact: Artifact) -> Shelf:
         """Versions mean something only under one variant, layout and list of keys, which a new build may change."""
         entry = self._entry
         binding = entry and {"variant": entry["variant"], "layout": entry["layout"], "keys": entry["keys"]}
+        fields = {"updates": binding, "built_in": list(map(list, self._built_in))}
         marker = read_marker(folder)
         if marker is None:
-            write_marker(folder, updates=binding)
+            write_marker(folder, **fields)
         shelf = Shelf(folder)
         if marker and entry and marker.get("updates") != binding:
             for state, rank in shelf.listing():
@@ -138,5 +147,13 @@ class Updates:
                 except PackError:
                     shelf.remove(state, rank)
                     self._say(f"removed version {rank}, which was for another build of the detector")
-            write_marker(folder, updates=binding)
+        if marker and entry and any(marker.get(name) != value for name, value in fields.items()):
+            write_marker(folder, **fields)
         return shelf
+
+
+def _built_in(artifact: Artifact) -> list[Named]:
+    if not (entry := artifact.manifest.get("updates")):
+        return []
+    stage = json.loads((artifact.folder / "profiles" / f"{entry['stage']}.json").read_bytes())
+    return [Named(each["name"], each["attack"], each["shadow"]) for each in stage["signatures"]]
