@@ -30,6 +30,7 @@ _OTHER_WORDS = {
 }
 _SAMPLE_ROWS = 20_000
 _BYTE_SEPARATORS = r"\s,;:|\[\]\-"
+_PADDING = r"(?:\B-1(?:\.0)?[\s,;|\]]*)+$"
 _WHOLE_BYTES = rf"^(?:[{_BYTE_SEPARATORS}]|0[xX]|[0-9A-Fa-f]{{2}})*$"
 
 
@@ -156,7 +157,10 @@ class CellReader:
     def _byte_by_byte(self, text: pl.Expr) -> pl.Expr:
         forms = ("{:x}", "{:02x}") if self._data_base == "hex" else ("{}", "{:02}", "{:03}", "{}.0")
         bytes_by_token = {form.format(byte): f"{byte:02x}" for byte in range(256) for form in forms}
-        tokens = text.str.to_lowercase().str.extract_all(rf"[^{_BYTE_SEPARATORS}]+")
+        if "length" in self._layout.roles:
+            text = text.str.replace(_PADDING, "")
+        # A hyphen that follows no digit is a sign, which makes the byte unreadable.
+        tokens = text.str.to_lowercase().str.extract_all(rf"(?:\B-)?[^{_BYTE_SEPARATORS}]+")
         return tokens.list.eval(pl.element().replace_strict(bytes_by_token, default="??")).list.join("")
 
 

@@ -60,7 +60,7 @@ def _as_text(schema: pl.Schema, layout: Layout) -> dict[str, pl.Expr]:
         elif role == "data" and type == pl.Binary:  # in other columns it is text that a writer left unmarked
             column = column.bin.encode("hex")
         elif isinstance(type, pl.List | pl.Array):
-            column = column.cast(pl.List(pl.String)).list.join(" ")
+            column = _unsigned(column, type).cast(pl.List(pl.String)).list.join(" ")
             layout.stated.setdefault(role, "decimal" if pl.Series(dtype=type.inner).dtype.is_numeric() else "hex")
         elif role == "id" and type.is_numeric():
             column = column if type.is_integer() else column.cast(pl.String).str.strip_suffix(".0")
@@ -69,10 +69,18 @@ def _as_text(schema: pl.Schema, layout: Layout) -> dict[str, pl.Expr]:
             column = pl.lit("?")  # one number cannot say how many bytes it has
         columns[role] = column.cast(pl.String).fill_null("")  # a null is an empty cell
     if layout.byte_columns:
-        columns["data"] = pl.concat_str(pl.nth(layout.byte_columns), separator=" ", ignore_nulls=True)
+        each_byte = (_unsigned(pl.nth(at), types[at]) for at in layout.byte_columns)
+        columns["data"] = pl.concat_str(each_byte, separator=" ", ignore_nulls=True)
         if types[layout.byte_columns[0]].is_numeric():
             layout.stated.setdefault("data", "decimal")
     return columns
+
+
+def _unsigned(column: pl.Expr, type: pl.DataType) -> pl.Expr:
+    """Java's and Spark's bytes are signed."""
+    if isinstance(type, pl.List | pl.Array) and type.inner == pl.Int8:
+        return column.cast(pl.List(pl.UInt8), wrap_numerical=True)
+    return column.cast(pl.UInt8, wrap_numerical=True) if type == pl.Int8 else column
 
 
 def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
