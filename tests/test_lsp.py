@@ -253,5 +253,10 @@ def try_damaged_texts(editor, seeds):
             editor.offsets(each)
 
 
+def test_a_last_line_that_ends_too_soon_is_marked_at_its_end(editor):
+    editor.write(text := "canspec 1\ndetector rules =")
+    assert [editor.offsets(each["range"]) for each in editor.diagnostics()] == [[len(text), len(text)]]
+
+
 def test_any_text_and_position_is_answered_with_ranges_inside_the_text(editor):
     try_damaged_texts(editor, range(20))

@@ -79,8 +79,9 @@ class Buffer:
 
     def _offset(self, line: int, column: int) -> int:
         """The span of a line's end runs past it."""
-        row = min(line, len(self._lines)) - 1
-        return self._starts[row] + min(column - 1, len(self._lines[row]))
+        if line > len(self._lines):
+            return len(self.source)
+        return self._starts[line - 1] + min(column - 1, len(self._lines[line - 1]))
 
     def _position(self, offset: int) -> lsp.Position:
         row = bisect_right(self._starts, offset) - 1
