@@ -202,6 +202,27 @@ def test_channels_can_be_mapped_or_dropped(folder, command, tmp_path):
     assert "is on a dropped channel" in nothing.err
 
 
+def test_a_clock_that_is_set_forward_adds_no_hours_without_alarms(folder, tmp_path):
+    later = 1_700_000_000 * SECOND
+    strays = frames_at([105 * SECOND], STRANGER), frames_at([later], STRANGER, "fuzz")
+    write_log(
+        Frames.concatenate([drive(strays[0], start=100 * SECOND), drive(strays[1], start=later)]), tmp_path / "a.csv"
+    )
+    with pytest.warns(Note, match="has 1 silence of over 60 s"):
+        baseline = canc.eval(folder / "x86-64", tmp_path / "a.csv").to_json()["baseline"]
+    assert baseline["false_alarms"]["per_hour"] == pytest.approx(3600 / (20 + 60 + 19), rel=0.01)
+    assert baseline["time_in_alarm"] == {"seconds": 2, "share": 2 / 100}
+
+
+def test_a_low_rate_over_many_hours_is_not_printed_as_zero(folder):
+    evaluation = canc.eval(folder / "x86-64", folder / "attacked.csv")
+    evaluation.detector.detection.quiet_us, evaluation.detector.detection.false_alarms = 1200 * 3600 * SECOND, 3
+    text = " ".join(str(evaluation).split())
+    assert "False alarms 3 in 1,200 h" in text
+    assert "per hour 0.0025" in text
+    assert "at 95% 0.0065" in text
+
+
 def test_a_copy_of_a_log_is_pointed_out(folder, command, tmp_path):
     command("convert", folder / "clean.log", tmp_path / "copy.csv")
     notes = command("eval", folder / "x86-64", folder / "clean.log", folder / "attacked.csv", tmp_path / "copy.csv").err

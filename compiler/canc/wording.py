@@ -11,5 +11,10 @@ def duration(microseconds: float) -> str:
     return f"{microseconds:.0f} us"
 
 
+def hourly(rate: float) -> str:
+    """A rare thing is not rounded to never."""
+    return f"{rate:.2g}" if 0 < rate < 0.95 else f"{rate:,.1f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from canc.wording import hourly
+
 if TYPE_CHECKING:
     from canc_runtime.artifact import Artifact
 
@@ -55,7 +57,7 @@ def _detection(validation: dict[str, Any] | None) -> Iterator[tuple[str, str]]:
         count, bound = recorded["false_alarms"], recorded["false_alarms_per_hour_bound"]
         yield (
             "False alarms",
-            f"{count} in {recorded['quiet_seconds']:,.0f} s of validation data: under {bound:,.1f}/h at 95%",
+            f"{count} in {recorded['quiet_seconds']:,.0f} s of validation data: under {hourly(bound)}/h at 95%",
         )
     else:
         yield "False alarms", "not measured: the validation data has no attack-free time"

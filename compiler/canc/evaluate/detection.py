@@ -63,7 +63,7 @@ class Detection:
         false = compress(alarms, timeline.is_quiet(np.array([alarm.time_us for alarm in alarms], np.int64)))
         self.false_alarm_causes.update(" ".join(filter(None, (alarm.rule, alarm.bus, alarm.id))) for alarm in false)
         self.quiet_us += timeline.quiet_us
-        self.seconds += frames.duration_us // SECOND + 1
+        self.seconds += timeline.seconds
         self.seconds_in_alarm += timeline.seconds_in_alarm(alerts)
 
     def merge(self, other: Detection) -> None:

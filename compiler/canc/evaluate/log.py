@@ -10,12 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from canc.evaluate.baseline import BASELINE_FILE, BASELINE_STAGES, Baseline
 from canc.evaluate.scorecard import Scorecard
 from canc.evaluate.seen import SEEN_FILE, Seen
+from canc.evaluate.timeline import LONGEST_SILENCE_US, unrecorded
 from canc.evaluate.trace import LogTrace, trace_log
 from canc.inspection.watch import watch_clock
 from canc.traffic.capture import Capture, fingerprints
+from canc.wording import counted, duration
 from canc_runtime.artifact import Artifact, load
 from canc_runtime.buses import BusMap, Channels, without_channels
 from canc_runtime.errors import ArtifactError, CancError, Note
@@ -98,5 +102,11 @@ class Evaluator:
             warnings.warn(message, Note, stacklevel=3)
         if not attacks:
             message = f"{name} has no attack labels, so every frame is taken as normal and every alarm as false"
+            warnings.warn(message, Note, stacklevel=3)
+        if pauses := unrecorded(np.sort(frames.time_us, kind="stable")):
+            message = (
+                f"{name} has {counted(len(pauses), 'silence')} of over {duration(LONGEST_SILENCE_US)}; the "
+                f"{duration(sum(end - start for start, end in pauses))} past that count towards no rate"
+            )
             warnings.warn(message, Note, stacklevel=3)
         return EvaluatedLog(name, len(frames), frames.duration_us / SECOND, attacks, bool(learned))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from canc.spreading.logs import Failure, failure_lines
-from canc.wording import counted, duration
+from canc.wording import counted, duration, hourly
 from canc_runtime.frames import SECOND
 
 Json = dict[str, Any]
@@ -52,8 +52,8 @@ def summary_rows(report: Json) -> Rows:
             "Delay, median": _delay(card["events"]["median_delay"]),
             "Delay, longest": _delay(card["events"]["longest_delay"]),
             "False alarms": f"{false['count']:,} in {_span(false['hours'])}" if false["hours"] else _NOTHING,
-            "  per hour": format_figure(false["per_hour"], ",.1f"),
-            "  at most, at 95%": format_figure(false["per_hour_bound"], ",.1f"),
+            "  per hour": hourly(false["per_hour"]) if false["hours"] else _NOTHING,
+            "  at most, at 95%": hourly(false["per_hour_bound"]) if false["hours"] else _NOTHING,
             "Time in alarm": f"{alarm['seconds']:,} s ({alarm['share']:.1%})",
             "  of the attacks' time": format_figure(card["events"]["share_in_alarm"], ".1%"),
         }
@@ -143,4 +143,6 @@ def format_table(rows: Rows) -> str:
 
 
 def _span(hours: float) -> str:
+    if hours >= 100:
+        return f"{hours:,.0f} h"
     return f"{hours:.3g} h" if hours >= 1 else duration(hours * 3600 * SECOND)

@@ -12,6 +12,8 @@ from canc.traffic.capture import Capture
 from canc_runtime.frames import SECOND
 from canc_runtime.replay import Result
 
+LONGEST_SILENCE_US = 60 * SECOND  # a replay polls this far into one, so no alarm can come later
+
 
 @dataclass(frozen=True, eq=False)
 class AttackEvent:
@@ -32,8 +34,14 @@ class AttackEvent:
         return len(np.unique((times - self.start_us) // SECOND))
 
 
+def unrecorded(time_us: NDArray[np.int64]) -> list[tuple[int, int]]:
+    """What is past the limit of each silence in sorted times: the logger was off, or its clock was set forward."""
+    rows = np.flatnonzero(np.diff(time_us) > LONGEST_SILENCE_US)
+    return list(zip((time_us[rows] + LONGEST_SILENCE_US).tolist(), time_us[rows + 1].tolist(), strict=True))
+
+
 class Timeline:
-    """Quiet time is more than a second from every attack."""
+    """Quiet time is recorded, and more than a second from every attack."""
 
     def __init__(self, capture: Capture) -> None:
         frames = capture.frames
@@ -58,10 +66,16 @@ class Timeline:
             else:
                 edges += [start, end]
         self._edges = np.array(edges, np.int64)
-        clipped = np.clip(self._edges, self._start_us, end_us)
-        self.quiet_us = end_us - self._start_us - int((clipped[1::2] - clipped[::2]).sum())
+        pauses = unrecorded(self._sorted_times)
+        self.seconds = (end_us - self._start_us - sum(end - start for start, end in pauses)) // SECOND + 1
+        self.quiet_us = self._far_from_attacks_us(self._start_us, end_us)
+        self.quiet_us -= sum(self._far_from_attacks_us(*pause) for pause in pauses)
         if capture.share:
             self.quiet_us = round(self.quiet_us * capture.share.width)
+
+    def _far_from_attacks_us(self, start_us: int, end_us: int) -> int:
+        clipped = np.clip(self._edges, start_us, end_us)
+        return end_us - start_us - int((clipped[1::2] - clipped[::2]).sum())
 
     def is_quiet(self, time_us: NDArray[np.int64], since_us: NDArray[np.int64] | None = None) -> NDArray[np.bool_]:
         """At these times, or all the while from `since_us` to them."""

@@ -16,7 +16,7 @@ from canc.reports.charts import Json, axis, chart, named_axis
 from canc.reports.page import Block, Caveats, Chart, Section, Table, Text, Tile, Tiles, failure_notes, write_page
 from canc.reports.timeline import timeline_section
 from canc.spreading.logs import Failure
-from canc.wording import counted, duration
+from canc.wording import counted, duration, hourly
 from canc_runtime.artifact import Artifact
 from canc_runtime.frames import SECOND
 from canc_runtime.manifest import Manifest
@@ -84,8 +84,8 @@ def _doubts(report: Json) -> Iterator[str]:
     elif false["hours"] < _HOURS_FOR_ONE_AN_HOUR:
         yield (
             f"The logs are too short to support a low rate of false alarms: they show only that it is under "
-            f"{false['per_hour_bound']:,.1f} an hour, at 95%. To show one an hour takes {_HOURS_FOR_ONE_AN_HOUR} hours "
-            "without any."
+            f"{hourly(false['per_hour_bound'])} an hour, at 95%. To show one an hour takes {_HOURS_FOR_ONE_AN_HOUR} "
+            "hours without any."
         )
     if events and false["hours"] and false["per_hour"] > _NOISY_AN_HOUR:
         yield "False alarms are so frequent here that the detector may have caught some events by chance."
@@ -127,7 +127,7 @@ def _trade_off(report: Json, sweeps: dict[str, np.ndarray]) -> Chart:
         return float(np.log10(1 + per_hour * hours))
 
     def point(caught: int, false: int) -> str:
-        return f"{caught:,} of {events:,} caught<br>{counted(false, 'false alarm')}, {false / hours:,.1f} an hour"
+        return f"{caught:,} of {events:,} caught<br>{counted(false, 'false alarm')}, {hourly(false / hours)} an hour"
 
     data: list[Json] = [
         {
