@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,49 @@ def test_a_users_own_columns_are_understood_and_checked():
     assert (frames.time_us.tolist(), frames.id.tolist(), frames.payload(1)) == ([500_000, 750_000], [16, 32], b"\xff")
     with pytest.raises(canc.CancError, match=r"^DataFrame:2: the ID is not a CAN ID"):
         canc.Frames.from_polars(table.with_columns(frame=pl.Series([1, -1])), options)
+
+
+def test_signed_bytes_keep_their_bits_and_other_negative_ones_are_refused(tmp_path):
+    table = pl.DataFrame({"time_us": [0, 1000], "id": [16, 32], "b0": [-119, 127], "b1": [5, -1]})
+    signed = table.cast({"b0": pl.Int8, "b1": pl.Int8})
+    listed = [own.select("time_us", "id", data=pl.concat_list("b0", "b1")) for own in (signed, table)]
+    for own in (signed, listed[0]):
+        assert canc.Frames.from_polars(own).to_polars()["data"].to_list() == [b"\x89\5", b"\x7f\xff"]
+    padded = table.with_columns(b0=137, dlc=pl.Series([2, 1]))
+    assert canc.Frames.from_polars(padded).to_polars()["data"].to_list() == [b"\x89\5", b"\x89"]
+    for own in (table, listed[1], padded.drop("dlc"), padded.with_columns(dlc=2)):
+        with pytest.raises(canc.CancError, match=r"the data is not|does not fit the data"):
+            canc.Frames.from_polars(own)
+
+    def written(data):
+        (tmp_path / "a.csv").write_text(f'time_us,id,data\n0,0x10,"[137, 5]"\n9,0x10,"{data}"\n20,0x10,"[137, 5]"\n')
+        return tmp_path / "a.csv"
+
+    assert canc.read_log(written("137-5")).payload(1) == b"\x89\5"
+    with pytest.raises(canc.CancError, match=r"a\.csv:3: the data is not"):
+        canc.read_log(written("[-119, 5]"))
+
+
+def test_frames_of_other_numpy_types_give_the_same_verdicts_and_log(example, tmp_path):
+    frames, detector = example["attacked"], example["detector"]
+    wide = replace(frames, time_us=frames.time_us * 1.0, id=frames.id.astype(int), data=frames.data.astype(int))
+    assert detector.run(wide).to_polars().equals(example["result"].to_polars())
+    canc.write_log([wide[:9], frames[9:].to_polars()], tmp_path / "a.csv")
+    assert canc.read_log(tmp_path / "a.csv").to_polars().equals(frames.to_polars())
+    with pytest.raises(canc.CancError, match="needs a number for each time"):
+        detector.run(replace(frames, id=frames.id[:5]))
+    with pytest.raises(canc.CancError, match="add one to `classes`"):
+        detector.run(replace(frames, classes=("normal",)))
+
+
+def test_an_artifact_and_a_spec_outlive_a_change_of_folder(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(example["folder"])
+    detector, spec = canc.load("car"), canc.check("car.canspec")
+    assert detector.folder == Path("car")
+    monkeypatch.chdir(tmp_path)
+    canc.write_log(example["attacked"], "drive.parquet")  # named like the spec's own, which it must not replace
+    assert canc.eval(detector, "drive.parquet").to_json()["detector"]["events"]["caught"] == 2
+    assert canc.build(spec, "x86-64").manifest["sources"] == detector.manifest["sources"]
 
 
 def test_a_compiled_model_takes_and_gives_a_dataframe(tmp_path):

@@ -89,7 +89,7 @@ def test(
     `emulate` caps the instructions run on each target, and may be `math.inf`.
     `output` keeps the artifacts, in a folder for each target.
     """
-    path = spec.path if isinstance(spec, Spec) else Path(spec)
+    path = spec.anchor.path if isinstance(spec, Spec) else Path(spec)
     targets = [target] if isinstance(target, str | PathLike) else target
     pinned = Path(record) if record else record_path(path)
     if junit and Path(junit).resolve() == pinned.resolve():

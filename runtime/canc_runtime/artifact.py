@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from canc_runtime.anchored import Anchored
 from canc_runtime.buses import BusMap, Channels
 from canc_runtime.dataframes import Log, frames_of
 from canc_runtime.errors import ArtifactError, CancError
@@ -19,6 +20,7 @@ from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.loading import Packs
 from canc_runtime.logs import ReadOptions, read_chunks
+from canc_runtime.logs.given import given_frames
 from canc_runtime.machine import Machine, open_machine
 from canc_runtime.manifest import ModelEntry, read_manifest
 from canc_runtime.replay import Modes, Replay, Result
@@ -49,9 +51,13 @@ class Artifact:
     """A detector from `canc build` or a model from `canc compile`. Cortex-M code runs in an emulator."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self._folder = Anchored(folder)
         self.manifest = read_manifest(folder)
         self.machine = open_machine(folder / self.manifest["binary"], self.manifest["emulator"])
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
 
     @property
     def cost(self) -> Footprint:
@@ -77,7 +83,7 @@ class Artifact:
 
     def stream(
         self,
-        log: Log | Iterable[Frames],
+        log: Log | Iterable[Frames | pl.DataFrame],
         channels: Channels | None = None,
         modes: Modes | None = None,
         *,
@@ -93,8 +99,11 @@ class Artifact:
         """
         replay = self.replay(modes, exact_scores, packs)
         if isinstance(log, Frames | pl.DataFrame):
-            log = [frames_of(log, options)]
-        chunks = read_chunks(log, options) if isinstance(log, str | PathLike) else log
+            log = [log]
+        if isinstance(log, str | PathLike):
+            chunks = read_chunks(log, options)
+        else:
+            chunks = (given_frames(chunk, options) for chunk in log)
         buses = BusMap(self.manifest["buses"], {**self.manifest["channels"], **(channels or {})})
         return replay.stream(map(buses.assign, chunks), buses.kept, between)
 

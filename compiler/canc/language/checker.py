@@ -23,6 +23,7 @@ from canc.language.space import Point, Space, find_space
 from canc.language.spec import Spec
 from canc.language.types import Type
 from canc.language.updates import require_updatable
+from canc_runtime.anchored import Anchored
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, read_within
 from canc_runtime.text import decode
@@ -70,10 +71,10 @@ def check(spec: StrPath | Spec, set: Overrides | None = None) -> Spec:
 
     `set` overrides settings and arguments, as in `{"trees.depth": 4, "alarm.false_alarms": "2/h"}`.
     """
-    if isinstance(spec, Spec) and not set:
+    if isinstance(spec, Spec) and not set and spec.anchor.path == spec.path:
         return spec
     if isinstance(spec, Spec):
-        path, source, earlier = spec.path, spec.source, spec.overrides
+        path, source, earlier = spec.anchor.path, spec.source, spec.overrides
     else:
         path, source, earlier = Path(spec), decode(read_spec(Path(spec))), {}
     space, (checked, *_) = check_space(path, source, set)
@@ -168,6 +169,7 @@ def _check_document(path: Path, source: str, document: syntax.Document, binder: 
         raise AlreadyReported
     spec = Spec(
         path=path,
+        anchor=Anchored(path),
         source=source,
         document=document,
         data=blocks["data", ""],

@@ -12,12 +12,14 @@ from canc.language.expectations import Expectation
 from canc.language.messages import MessageBlock, ModeBlock
 from canc.language.operator import Pipeline
 from canc.language.updates import Updates
+from canc_runtime.anchored import Anchored
 from canspec.syntax import Document
 
 
 @dataclass(frozen=True)
 class Spec:
     path: Path
+    anchor: Anchored = field(compare=False, repr=False)  # of `path`
     source: str
     document: Document
     data: Data

@@ -60,7 +60,7 @@ def tune(
     No trial but the first starts after `timeout` seconds. `on_trial` gets a line for each, and `progress` its phases.
     Guided trials are picked `batch` at a time, which is how many of them can run at once.
     """
-    started, path = time.monotonic(), spec.path if isinstance(spec, Spec) else Path(spec)
+    started, path = time.monotonic(), spec.anchor.path if isinstance(spec, Spec) else Path(spec)
     if not 1 <= trials <= MAX_TRIALS:
         raise CancError(f"a search has from 1 to {MAX_TRIALS:,} trials, not {trials:,}")
     if seed < 0:

@@ -14,6 +14,7 @@ from isal import igzip
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, replacing
 from canc_runtime.frames import Frames
+from canc_runtime.logs.given import given_frames
 
 # Each of these modules of logs/formats has `write(chunks: Iterable[Frames], file: BinaryIO)`.
 _WRITERS = {".log": "candump", ".txt": "candump", ".csv": "csv", ".parquet": "parquet", ".asc": "asc", ".blf": "blf"}
@@ -34,16 +35,16 @@ def holds_labels(path: Path) -> bool:
     return _format(path)[0] in _WITH_LABELS
 
 
-def write_log(frames: Frames | Iterable[Frames] | pl.DataFrame, path: StrPath) -> int:
+def write_log(frames: Frames | pl.DataFrame | Iterable[Frames | pl.DataFrame], path: StrPath) -> int:
     """Write the whole log or nothing, and return the number of frames. Text formats can end in .gz."""
     path = Path(path)
     name, compress = _format(path)
-    given = Frames.from_polars(frames) if isinstance(frames, pl.DataFrame) else frames
+    given = [frames] if isinstance(frames, Frames | pl.DataFrame) else frames
     count = attacks = 0
 
     def counted() -> Iterator[Frames]:
         nonlocal count, attacks
-        for chunk in filter(len, [given] if isinstance(given, Frames) else given):
+        for chunk in filter(len, map(given_frames, given)):
             count, attacks = count + len(chunk), attacks + int(chunk.is_attack.sum())
             yield chunk
         if not count:
