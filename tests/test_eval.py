@@ -214,6 +214,21 @@ def test_a_clock_that_is_set_forward_adds_no_hours_without_alarms(folder, tmp_pa
     assert baseline["time_in_alarm"] == {"seconds": 2, "share": 2 / 100}
 
 
+def test_buses_that_a_logger_wrote_in_turn_are_merged_by_time(tmp_path):
+    two = Frames.concatenate([drive(), replace(drive(start=50), buses=("can1",))]).sorted_by_time()
+    write_log(two, tmp_path / "sorted.log")
+    write_log(two[np.lexsort((two.bus, two.time_us // SECOND))], tmp_path / "turns.log")
+    (tmp_path / "a.canspec").write_text('canspec 1\ndata { train = "turns.log" }\ndetector rules = profile()\n')
+    with pytest.warns(Note, match="turns.log: Time steps back 20 times from one bus"):
+        detector = canc.build(tmp_path / "a.canspec", "x86-64", tmp_path / "built")
+    with pytest.warns(Note):
+        merged, expected = (canc.eval(detector, tmp_path / name).to_json() for name in ("turns.log", "sorted.log"))
+    assert merged["logs"][0] == expected["logs"][0] | {"name": str(tmp_path / "turns.log"), "trained_on": True}
+    assert merged["detector"] == expected["detector"]
+    assert not detector.run(two).alerted.any()
+    assert [finding.is_serious for finding in canc.inspect(tmp_path / "turns.log").logs[0].clock] == [True]
+
+
 def test_a_low_rate_over_many_hours_is_not_printed_as_zero(folder):
     evaluation = canc.eval(folder / "x86-64", folder / "attacked.csv")
     evaluation.detector.detection.quiet_us, evaluation.detector.detection.false_alarms = 1200 * 3600 * SECOND, 3

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from canc.wording import counted, duration
+from canc_runtime.constants import REORDER_WINDOW_US
 from canc_runtime.frames import Frames
 
 RESTART_US = 250_000  # no driver's queue delays a frame this long, so a longer step back is the clock's doing
@@ -128,19 +129,56 @@ class BusClock:
         )
 
 
+class BusOrder:
+    """The steps back in time from a frame of one bus to the next frame, of another."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, str] | None = None  # the time and bus of the last frame
+        self._steps = self._longest_us = 0
+
+    def add(self, frames: Frames) -> None:
+        if not len(frames):
+            return
+        time_us, bus = frames.time_us, frames.bus
+        rows = np.flatnonzero((time_us[1:] < time_us[:-1]) & (bus[1:] != bus[:-1]))
+        back = time_us[rows] - time_us[rows + 1]
+        if self._last and time_us[0] < self._last[0] and frames.buses[bus[0]] != self._last[1]:
+            back = np.append(back, self._last[0] - time_us[0])
+        self._steps, self._longest_us = self._steps + len(back), int(back.max(initial=self._longest_us))
+        self._last = int(time_us[-1]), frames.buses[bus[-1]]
+
+    def findings(self, clocks: Iterable[BusClock]) -> list[Finding]:
+        if not self._steps:
+            return []
+        text = f"Time steps back {counted(self._steps, 'time')} from one bus to another"
+        # A bus's own long step back has its own finding, and explains one between buses.
+        is_reset = any(clock.restarts or clock.longest_back_us > REORDER_WINDOW_US for clock in clocks)
+        if is_reset or self._longest_us <= REORDER_WINDOW_US:
+            text += ": the logger wrote their queues in turn. That does not harm timing within a bus."
+            return [Finding("interleaved", False, text)]
+        text += (
+            f", by up to {duration(self._longest_us)}, which a detector takes for a restart of its clock. "
+            "`canc build`, `test` and `eval` merge the buses by time; for other commands, sort the log by time."
+        )
+        return [Finding("interleaved", True, text)]
+
+
 class ClockCheck:
     """Give it the chunks of one log, in order."""
 
     def __init__(self) -> None:
         self._clocks: defaultdict[str, BusClock] = defaultdict(BusClock)
+        self._order = BusOrder()
 
     def add(self, frames: Frames) -> None:
+        self._order.add(frames)
         for name, rows in rows_by_bus(frames):
             self._clocks[name].add(frames.time_us[rows])
 
     def warnings(self) -> list[str]:
-        """One for each serious fault of each bus."""
-        return [
+        """One for each serious fault of each bus, and of their order."""
+        of_order = [finding.text for finding in self._order.findings(self._clocks.values()) if finding.is_serious]
+        return of_order + [
             f"{name}: {finding.text}"
             for name, clock in sorted(self._clocks.items())
             for finding in clock.findings()

@@ -9,12 +9,11 @@ from dataclasses import replace
 import numpy as np
 
 from canc.inspection.bus import BusTally
-from canc.inspection.clock import Finding, rows_by_bus
+from canc.inspection.clock import BusOrder, rows_by_bus
 from canc.inspection.results import BusReport, LogReport
 from canc.inspection.sketch import Sketcher
 from canc.inspection.streams import StreamTable
 from canc.payload.database import Message, MessageKey
-from canc.wording import counted
 from canc_runtime.errors import LogError
 from canc_runtime.frames import MAX_NAMES, Frames, recode
 
@@ -33,8 +32,7 @@ class LogTally:
         self._buses: dict[str, BusTally] = {}
         self._streams = StreamTable(self._message_of)
         self._attacks: Counter[str] = Counter()
-        self._last: tuple[int, int] | None = None  # the time and bus of the last frame
-        self._steps_back_between_buses = 0
+        self._order = BusOrder()
 
     def add(self, frames: Frames) -> None:
         for piece in frames.pieces(_SLICE_FRAMES):
@@ -44,7 +42,8 @@ class LogTally:
         buses = [self._bus_report(name, bitrate) for name in sorted(self._buses)]
         buses = [bus for bus in buses if bus.frames]
         attacks = dict(sorted((+self._attacks).items()))
-        return LogReport(self._path, sum(bus.frames for bus in buses), attacks, self._interleaving(), tuple(buses))
+        order = tuple(self._order.findings(bus.clock for bus in self._buses.values()))
+        return LogReport(self._path, sum(bus.frames for bus in buses), attacks, order, tuple(buses))
 
     def _add_slice(self, frames: Frames) -> None:
         self._buses |= {name: BusTally() for name in frames.buses if name not in self._buses}
@@ -54,7 +53,7 @@ class LogTally:
         frames = replace(frames, bus=recode(frames.bus, frames.buses, names), buses=names)
         labels = np.bincount(frames.label[frames.is_attack], minlength=len(frames.classes))
         self._attacks.update(dict(zip(frames.classes, labels.tolist(), strict=True)))
-        self._add_order(frames)
+        self._order.add(frames)
         steady_us = np.empty_like(frames.time_us)
         for name, rows in rows_by_bus(frames):
             steady_us[rows] = self._buses[name].add(frames[rows])
@@ -62,13 +61,6 @@ class LogTally:
         self._streams.add(frames)
         if self.sketcher:
             self.sketcher.add(frames)
-
-    def _add_order(self, frames: Frames) -> None:
-        time_us, bus = frames.time_us, frames.bus
-        self._steps_back_between_buses += int(np.count_nonzero((time_us[1:] < time_us[:-1]) & (bus[1:] != bus[:-1])))
-        if self._last and time_us[0] < self._last[0] and bus[0] != self._last[1]:
-            self._steps_back_between_buses += 1
-        self._last = int(time_us[-1]), int(bus[-1])
 
     def _message_of(self, bus: int, extended: bool, id: int) -> Message | None:
         own, shared = self._messages.get(list(self._buses)[bus], {}), self._messages.get("", {})
@@ -78,12 +70,3 @@ class LogTally:
         number, bus = list(self._buses).index(name), self._buses[name]
         ids = self._streams.reports(number, not bus.clock.is_too_coarse, bus.silent_us)
         return bus.report(name, bitrate, ids, int(self._streams.unlisted[number]))
-
-    def _interleaving(self) -> tuple[Finding, ...]:
-        if not self._steps_back_between_buses:
-            return ()
-        text = (
-            f"Time steps back {counted(self._steps_back_between_buses, 'time')} from one bus to another: the logger "
-            "wrote their queues in turn. That does not harm timing within a bus."
-        )
-        return (Finding("interleaved", False, text),)

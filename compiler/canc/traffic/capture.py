@@ -66,11 +66,17 @@ class Capture:
         return digest.hexdigest()
 
     def with_steady_clock(self) -> Capture:
-        """Close up the places where the logger's clock was reset, as the device does."""
+        """Close up the places where the logger's clock was reset, as the device does.
+
+        If no bus's own time was reset, the logger wrote the buses in turn, and they are merged instead.
+        """
         steps = np.diff(self.frames.time_us, prepend=self.frames.time_us[:1])
         resets = np.where(steps < -REORDER_WINDOW_US, steps, 0)
         if not resets.any():
             return self
+        own_steps = (np.diff(self.frames.time_us[self.frames.bus == bus]) for bus in range(len(self.frames.buses)))
+        if not any((own < -REORDER_WINDOW_US).any() for own in own_steps):
+            return replace(self, frames=self.frames.sorted_by_time())
         return replace(self, frames=replace(self.frames, time_us=self.frames.time_us - np.cumsum(resets)))
 
     def part(self, start: float, end: float) -> Capture:
