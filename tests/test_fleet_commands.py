@@ -270,11 +270,11 @@ def test_later_releases_keep_new_limits(command, fleet, server, approved, sign, 
 
 
 def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monkeypatch):
-    def upload(*ids):
+    def upload(*ids, start=0):
         reports = batch(*ids, bus=bus)
         for report in reports["reports"]:
             forged = {"bus": bus, "id": USUAL_ID, "length": 1, "data": "ff"}
-            report["frames"] = [forged | {"time_us": 100_000 * at} for at in range(20)]
+            report["frames"] = [forged | {"time_us": start + 100_000 * at} for at in range(20)]
         server.call(m.UPLOAD_REPORTS, reports, token=server.terminal)
 
     built, normal = updatable().artifact, key_folder() / "train.log"
@@ -282,7 +282,8 @@ def test_watching_makes_candidates_and_leaves_a_rejected_one(fleet, server, monk
     upload("r1")
     assert fleet("mine", built.folder, "--normal", normal, "--trust").out.startswith("#1  candidate")
     assert "spoof" in fleet("list", "reports").out
-    upload("r2")
+    upload("r2", start=10_000_000)
+    upload("r3")  # the frames of r1 again, which are no new evidence
     with Fleet(server.url, server.operator_file) as operator:
         newest, outages = operator.newest_report, [Unavailable("down")]
 
