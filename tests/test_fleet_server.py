@@ -88,8 +88,8 @@ def start_body(fleet, route, token, length):
     return connection
 
 
-def propose(fleet, variant, name, **more):
-    fields = {"variant": variant, "name": name, "label": "spoof", "text": f"text of {name}", "patterns": 1}
+def propose(fleet, variant, name, patterns=1, **more):
+    fields = {"variant": variant, "name": name, "label": "spoof", "text": f"text of {name}", "patterns": patterns}
     return fleet.call(m.PROPOSE, fields | more)
 
 
@@ -300,6 +300,25 @@ def test_a_candidate_keeps_its_evidence_and_its_history(fleet, variant):
         *((ann.name, action) for action in ("approve in shadow", "approve", "retire")),
     ]
     assert [each.number for each in fleet.every(m.LIST_CANDIDATES, variant=variant, state="live")] == [namesake]
+
+
+def test_the_selection_fits_the_capacity_by_its_rule(fleet, variant):
+    with_key(fleet, variant)
+    listed = [("trial", 1, "shadow", 9), ("old", 2, "live", 0), ("wide", 5, "live", 0), ("new", 1, "live", 0)]
+    names = {}
+    for name, patterns, state, priority in [*listed, ("urgent", 2, "live", 1), ("bad", 1, "rejected", 9)]:
+        names[number := propose(fleet, variant, name, patterns).number] = name
+        fleet.call(m.DECIDE, {"state": state, "priority": priority}, number=number)
+
+    def select(capacity, without=""):
+        among = [number for number, name in names.items() if name != without]
+        selection = fleet.call(m.SELECT, {"capacity": capacity, "among": among}, variant=variant)
+        return [" ".join(map(names.get, part)) for part in (selection.chosen, selection.left_out)]
+
+    assert select(64) == ["urgent old wide new trial", ""]
+    assert select(5) == ["urgent old new", "wide trial"]
+    assert select(5, without="old") == ["urgent new trial", "wide"]
+    assert select(0) == ["", "urgent old wide new trial"]
 
 
 def test_the_approved_are_limited(fleet, variant, monkeypatch):

@@ -271,6 +271,18 @@ class Decision(Message):
     priority: Annotated[int, Field(ge=-1000, le=1000)] | None = None  # unchanged if left out; at first 0
 
 
+class SelectionRequest(Message):
+    capacity: Capacity  # the patterns that are free, after the artifact's own
+    among: Annotated[list[Number], Field(max_length=MAX_APPROVED)]  # the candidates that the build can use
+
+
+class Selection(Message):
+    """Live before shadow, then higher priority, then the older. One that does not fit is passed over."""
+
+    chosen: list[Number]
+    left_out: list[Number]
+
+
 class ReleasedSignature(Message):
     name: Label
     label: Label
@@ -348,6 +360,7 @@ LIST_VARIANTS = Route("GET", "/variants", "operator", Paging, Page[Variant])
 GET_VARIANT = Route("GET", "/variants/{variant}", "operator", None, Variant)
 SET_KEYS = Route("PUT", "/variants/{variant}/keys", "operator", VariantKeys, Variant)
 LIST_LAYOUTS = Route("GET", "/variants/{variant}/layouts", "operator", None, LayoutsInUse)
+SELECT = Route("POST", "/variants/{variant}/selection", "operator", SelectionRequest, Selection)
 
 LIST_REPORTS = Route("GET", "/reports", "operator", ReportQuery, Page[StoredReport])
 COUNT_ALARMS = Route("GET", "/alarms", "operator", AlarmQuery, AlarmCounts)

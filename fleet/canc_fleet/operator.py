@@ -85,6 +85,9 @@ class Fleet(Client):
     def retire(self, number: int, reason: str = "") -> m.Candidate:
         return self._decide(number, "retired", reason)
 
+    def select(self, variant: str, capacity: int, among: list[int]) -> m.Selection:
+        return self._ask(m.SELECT, checked(m.SelectionRequest, capacity=capacity, among=among), variant=variant)
+
     def keys(self, variant: str) -> list[str]:
         """The root keys under which the server checks this variant's releases."""
         return self._ask(m.GET_VARIANT, variant=variant).keys

@@ -169,7 +169,7 @@ def review(
     stage, variant = recipient.signatures(), recipient.updates["variant"]
     drop = drop if isinstance(drop, bool | str) else list(drop)
     built_in = choose_signatures(stage, (), (), drop)
-    selection = select(fleet.candidates(variant), built_in, stage.capacity, recipient.manifest["buses"])
+    selection = select(fleet, variant, built_in, stage.capacity, recipient.manifest["buses"])
     signatures = choose_signatures(stage, selection.chosen, (), drop)
     layouts = ((each, each.status.layout) for each in fleet.terminals(variant) if each.status and not each.revoked)
     earlier = earlier_releases(fleet, recipient, Archive(recipient, archive))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from canc.releasing.candidates import signature_of
 from canc.signatures.model import Signature
-from canc_fleet.messages import APPROVED, Candidate
+from canc_fleet.messages import APPROVED
+from canc_fleet.operator import Fleet
 
 
 class Selection(NamedTuple):
@@ -16,21 +17,15 @@ class Selection(NamedTuple):
     no_bus: list[int]
 
 
-def select(
-    candidates: Iterable[Candidate], built_in: list[Signature], capacity: int, buses: Sequence[str]
-) -> Selection:
-    """Only what operators set counts, so a terminal cannot push a signature out by reporting more of another."""
-    approved = (each for each in candidates if each.state in APPROVED)
-    selection, free = Selection([], [], []), capacity - sum(len(each.patterns) for each in built_in)
-    for candidate in sorted(approved, key=lambda each: (each.state != "live", -each.priority, each.number)):
+def select(fleet: Fleet, variant: str, built_in: list[Signature], capacity: int, buses: Sequence[str]) -> Selection:
+    """The server picks what fits. It reads no signature, so it is told which ones this build can use."""
+    usable, no_bus = {}, []
+    for candidate in (each for each in fleet.candidates(variant) if each.state in APPROVED):
         signature = signature_of(candidate)
-        if signature in built_in:
-            continue
         if any(pattern.bus not in (None, *buses) for pattern in signature.patterns):
-            selection.no_bus.append(candidate.number)
-        elif len(signature.patterns) > free:
-            selection.no_room.append(candidate.number)
-        else:
-            selection.chosen.append(signature)
-            free -= len(signature.patterns)
-    return selection
+            no_bus.append(candidate.number)
+        elif signature not in built_in:
+            usable[candidate.number] = signature
+    picked = fleet.select(variant, capacity - sum(len(each.patterns) for each in built_in), list(usable))
+    chosen = [usable.pop(number) for number in picked.chosen if number in usable]
+    return Selection(chosen, picked.left_out, no_bus)

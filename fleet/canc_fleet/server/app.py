@@ -46,6 +46,7 @@ _HANDLERS: dict[messages.Route, Callable[..., Any]] = {
     messages.GET_VARIANT: releases.get_variant,
     messages.SET_KEYS: releases.set_keys,
     messages.LIST_LAYOUTS: releases.list_layouts,
+    messages.SELECT: candidates.choose,
     messages.LIST_REPORTS: reports.list_reports,
     messages.COUNT_ALARMS: reports.count_alarms,
     messages.LIST_CANDIDATES: candidates.list_candidates,

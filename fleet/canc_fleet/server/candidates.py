@@ -1,4 +1,4 @@
-"""Candidate signatures, and operators' decisions on them."""
+"""Candidate signatures, operators' decisions on them, and the choice of those that fit a capacity."""
 
 from __future__ import annotations
 
@@ -89,12 +89,31 @@ def _check_move(call: Call, old: messages.Candidate, state: str) -> None:
     if state == "retired" and old.state not in APPROVED:
         raise Refusal(HTTPStatus.CONFLICT, f"candidate {old.number} is not approved, so it cannot be retired")
     if state in APPROVED and old.state not in APPROVED:
-        names = select(candidates.c.name, candidates.c.number).where(
-            candidates.c.variant == old.variant, candidates.c.state.in_(APPROVED)
-        )
+        names = select(candidates.c.name, candidates.c.number).where(*_approved_for(old.variant))
         approved = {row.name: row.number for row in call.connection.execute(names)}
         if old.name in approved:
             raise Refusal(HTTPStatus.CONFLICT, f"candidate {approved[old.name]} has the same name; retire it first")
         if len(approved) >= messages.MAX_APPROVED:
             reason = f"a variant has at most {messages.MAX_APPROVED:,} approved signatures; retire one first"
             raise Refusal(HTTPStatus.CONFLICT, reason)
+
+
+def _approved_for(variant: str) -> tuple[Any, ...]:
+    return candidates.c.variant == variant, candidates.c.state.in_(APPROVED)
+
+
+def choose(call: Call, request: messages.SelectionRequest, variant: str) -> messages.Selection:
+    """Only what operators set counts, so a terminal cannot push a signature out by reporting more of another."""
+    variant_row(call, variant)
+    usable = select(candidates.c.number, candidates.c.patterns).where(
+        *_approved_for(variant), candidates.c.number.in_(request.among)
+    )
+    order = candidates.c.state != "live", candidates.c.priority.desc(), candidates.c.number
+    chosen, left_out, free = [], [], request.capacity
+    for number, patterns in call.connection.execute(usable.order_by(*order)):
+        if patterns <= free:
+            chosen.append(number)
+            free -= patterns
+        else:
+            left_out.append(number)
+    return messages.Selection(chosen=chosen, left_out=left_out)
