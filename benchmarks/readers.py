@@ -73,7 +73,7 @@ def speed(frames: Frames, folder: Path) -> None:
 
 def streaming(frames: Frames, folder: Path) -> None:
     write_log(frames, folder / "train.log")
-    artifact = canc.build(canc.init(folder / "train.log", folder / "a.canspec"), output=folder / "artifact").folder
+    artifact = canc.build(canc.init(folder / "train.log", folder / "a.canspec"), "x86-64", folder / "artifact").folder
     log, span = folder / "long.log", frames.duration_us + 1000
     (folder / "long.canspec").write_text((folder / "a.canspec").read_text().replace("train.log", log.name))
     print("| Frames | Command | Seconds | Peak MB |\n|---|---|---|---|")

@@ -78,6 +78,9 @@ def main() -> None:
         for fleet, seconds, logs in (("small", 10, 4), ("large", 600, options.logs)):
             size = f"{logs} logs, {write_fleet(folder / fleet, seconds, logs):,} frames"
             cases |= {f"`eval`, {size}": ["eval", "car", fleet], f"`inspect`, {size}": ["inspect", fleet]}
+        timed(folder, "build", "car.canspec", "--target", "cortex-m7", "-o", "device")
+        frames = write_fleet(folder / "emulated", 600, 8)
+        cases[f"`eval` in the Cortex-M7 emulator, 8 logs, {frames:,} frames"] = ["eval", "device", "emulated"]
         if options.trials:
             cases[f"`tune`, {options.trials} trials"] = [
                 "tune",
