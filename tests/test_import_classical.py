@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -164,6 +165,28 @@ def test_xgboost_files(model: Any, labels: np.ndarray, tmp_path: Path) -> None:
     for path in (tmp_path / "model.json", tmp_path / "model.ubj"):
         model.save_model(path)
         close(interpreted(path, ODD), answer(model, ODD))
+
+
+@pytest.mark.parametrize("inside_the_model", [False, True])
+def test_dropout_weights_count_wherever_a_version_saves_them(inside_the_model: bool, tmp_path: Path) -> None:
+    model, path = xgboost.XGBClassifier(**FEW, booster="dart", rate_drop=0.5).fit(X, NUMBER), tmp_path / "model.json"
+    saved = json.loads(model.get_booster().save_raw("json"))
+    booster = saved["learner"]["gradient_booster"]
+    trees = booster.get("gbtree", booster)["model"]
+    weights = {"weight_drop": booster.get("weight_drop") or trees.pop("weight_drop")}
+    assert min(weights["weight_drop"]) < 1
+    booster = saved["learner"]["gradient_booster"] = (
+        {"name": "gbtree", "model": trees | weights}
+        if inside_the_model
+        else {"name": "dart", "gbtree": {"name": "gbtree", "model": trees}} | weights
+    )
+    path.write_text(json.dumps(saved))
+    close(interpreted(path, X), model.predict_proba(X))
+
+    (booster["model"] if inside_the_model else booster)["tree_scales"] = [2.0]
+    path.write_text(json.dumps(saved))
+    with pytest.raises(canc.CancError, match="'tree_scales', which canc does not know"):
+        interpreted(path, X)
 
 
 def test_early_stopping_counts_as_it_does_in_xgboost(tmp_path: Path) -> None:

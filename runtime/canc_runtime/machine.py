@@ -67,7 +67,7 @@ def _native(argument: Argument) -> object:
     if not isinstance(argument, np.ndarray):
         return ctypes.c_uint32(argument)
     try:
-        return _NO_BYTES.from_buffer(argument)  # type: ignore[arg-type]
+        return _NO_BYTES.from_buffer(argument)  # type: ignore[arg-type, unused-ignore]
     except TypeError:  # it is read-only
         return ctypes.c_void_p(argument.ctypes.data)
 

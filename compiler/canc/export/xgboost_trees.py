@@ -19,6 +19,8 @@ _PLAIN = (
     *("reg:quantileerror", "binary:logitraw", "rank:pairwise", "rank:ndcg", "rank:map"),
 )
 _LOGISTIC = ("binary:logistic", "reg:logistic")
+_BOOSTER_FIELDS = {"name", "gbtree", "model", "weight_drop"}
+_MODEL_FIELDS = {"cats", "gbtree_model_param", "iteration_indptr", "tree_info", "trees", "weight_drop"}
 _NO_CHILD = -1
 _MOST_SCORES = 1 << 16
 
@@ -32,6 +34,12 @@ def xgboost_ensemble(learner: Mapping[str, Any], input: str, output: str, rounds
     if booster["name"] not in ("gbtree", "dart"):
         raise ModelError(f"the XGBoost booster {booster['name']!r} has no trees; export it with onnxmltools")
     model = booster.get("gbtree", booster)["model"]
+    if unknown := (booster.keys() - _BOOSTER_FIELDS) | (model.keys() - _MODEL_FIELDS):
+        raise ModelError(
+            f"the XGBoost model has the field {min(unknown)!r}, which canc does not know and which could change its "
+            "scores; upgrade canc, or train with an earlier XGBoost"
+        )
+    weights = model.get("weight_drop") or booster.get("weight_drop")  # dropout's; the place differs by version
     scores = max(int(parameters["num_class"]), int(parameters.get("num_target", 1)), 1)
     if scores > _MOST_SCORES:
         raise ModelError(f"the XGBoost model has {scores} outputs; the limit is {_MOST_SCORES}")
@@ -45,8 +53,7 @@ def xgboost_ensemble(learner: Mapping[str, Any], input: str, output: str, rounds
     trees = model["trees"] if rounds is None else model["trees"][: model["iteration_indptr"][rounds]]
     for number, tree in enumerate(trees):
         score, sign = places[model["tree_info"][number]]
-        scale = sign * booster["weight_drop"][number] if "weight_drop" in booster else sign
-        writer.add_tree(0, _reader(tree, score, scale, is_pair))
+        writer.add_tree(0, _reader(tree, score, sign, weights[number] if weights else 1, is_pair))
     features = int(parameters["num_feature"])
     if is_softmax or (objective in CLASSIFYING and scores == 1):
         return Ensemble(writer.boosted(input, output, [margins[1] - margins[0]] if is_pair else margins), features)
@@ -61,7 +68,9 @@ def _base_margins(objective: str, text: str, scores: int) -> list[float]:
     return [math.log(base) if objective in _EXPONENTIAL else float(base) for base in bases]
 
 
-def _reader(tree: Mapping[str, Any], score: int, scale: float, is_pair: bool) -> Callable[[int], Split | Weights]:
+def _reader(
+    tree: Mapping[str, Any], score: int, sign: int, weight: float, is_pair: bool
+) -> Callable[[int], Split | Weights]:
     width = int(tree["tree_param"].get("size_leaf_vector", 1))
     sets = zip(*(tree.get(f"categories_{name}", ()) for name in ("nodes", "segments", "sizes")), strict=True)
     categories = {node: tree["categories"][start : start + size] for node, start, size in sets}
@@ -70,10 +79,10 @@ def _reader(tree: Mapping[str, Any], score: int, scale: float, is_pair: bool) ->
         left, right, value = (tree[name][node] for name in ("left_children", "right_children", "split_conditions"))
         if left == _NO_CHILD and width > 1:
             vectors, place = (tree["leaf_weights"], right) if "leaf_weights" in tree else (tree["base_weights"], node)
-            vector = vectors[place * width : (place + 1) * width]
+            vector = [weight * each for each in vectors[place * width : (place + 1) * width]]
             return {0: vector[1] - vector[0]} if is_pair else dict(enumerate(vector))
         if left == _NO_CHILD:
-            return {score: scale * value}
+            return {score: sign * weight * value}
         feature, missing = tree["split_indices"][node], bool(tree["default_left"][node])
         if node in categories:  # a value's fraction is dropped, and a negative one goes left
             bounds = range_bounds((just_below(code), just_below(code + 1)) for code in categories[node])
