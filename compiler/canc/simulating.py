@@ -7,7 +7,6 @@ from canc.traffic import simulator
 from canc.traffic.attacks import inject as inject_attacks
 from canc_runtime.dataframes import Log, frames_of
 from canc_runtime.frames import SECOND, Frames, format_id, split_stream
-from canc_runtime.logs.given import given_frames
 
 
 def simulate(seconds: float = 60, *, seed: int = 0, vehicle: int = 0, attacks: str | Sequence[str] = ()) -> Frames:
@@ -17,7 +16,7 @@ def simulate(seconds: float = 60, *, seed: int = 0, vehicle: int = 0, attacks: s
 
 def inject(log: Log, attacks: str | Sequence[str], *, seed: int = 0, progress: Progress = quiet) -> Frames:
     """The log's frames with one attack of each kind. `progress` is told when each runs, and on which ID."""
-    frames = given_frames(frames_of(log))
+    frames = frames_of(log)
     if not attacks:
         return frames
     injection = inject_attacks(frames, [attacks] if isinstance(attacks, str) else list(attacks), seed, events=1)

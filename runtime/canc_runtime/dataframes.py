@@ -14,7 +14,7 @@ from canc_runtime.events import Event
 from canc_runtime.files import StrPath
 from canc_runtime.frames import Frames
 from canc_runtime.logs import ReadOptions, read_log, spelling
-from canc_runtime.logs.cells import flag_cells
+from canc_runtime.logs.given import given_frames
 
 if TYPE_CHECKING:
     from canc_runtime.replay import Result
@@ -32,9 +32,7 @@ _EVENT_COLUMNS = {
 
 
 def frames_of(log: Log, options: ReadOptions | None = None) -> Frames:
-    if isinstance(log, Frames):
-        return log
-    return table_frames(log, options) if isinstance(log, pl.DataFrame) else read_log(log, options)
+    return given_frames(log, options) if isinstance(log, Frames | pl.DataFrame) else read_log(log, options)
 
 
 def table_frames(table: pl.DataFrame, options: ReadOptions | None = None) -> Frames:
@@ -48,23 +46,10 @@ def table_frames(table: pl.DataFrame, options: ReadOptions | None = None) -> Fra
             raise LogError(str(error).replace(f"{folder}/", "")) from None
 
 
-def frame_table(frames: Frames) -> pl.DataFrame:
-    columns = {
-        "time_us": pl.Series(frames.time_us),
-        "bus": _names(frames.buses).gather(frames.bus),
-        "id": pl.Series(frames.id),
-        "flags": flag_cells(frames),
-        "length": pl.Series(frames.length),
-        "data": spelling.payloads(frames).str.decode("hex"),
-        "label": _names(frames.classes).gather(frames.label),
-    }
-    return pl.DataFrame(columns)
-
-
 def verdict_table(result: Result) -> pl.DataFrame:
     stages = result.interface["stages"] if result.interface else []
-    return frame_table(result.frames).with_columns(
-        verdict=_names(result.classes).gather(result.label),
+    return spelling.frame_table(result.frames).with_columns(
+        verdict=spelling.names(result.label, result.classes),
         stage=pl.Series(result.stage).replace_strict(dict(enumerate(stages)), default=None, return_dtype=pl.String),
         score=pl.Series(result.score),
     )
@@ -73,7 +58,3 @@ def verdict_table(result: Result) -> pl.DataFrame:
 def event_table(events: Sequence[Event]) -> pl.DataFrame:
     table = pl.DataFrame({name: [getattr(event, name) for event in events] for name in _EVENT_COLUMNS}, _EVENT_COLUMNS)
     return table.with_columns(pl.col("id").str.to_integer(base=16).cast(pl.UInt32))
-
-
-def _names(names: Sequence[str]) -> pl.Series:
-    return pl.Series(names, dtype=pl.String)

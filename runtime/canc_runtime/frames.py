@@ -91,7 +91,7 @@ class Frames:
 
     def to_polars(self) -> pl.DataFrame:
         """A row for each frame: time_us, bus, id, flags, length, data and label."""
-        from canc_runtime.dataframes import frame_table
+        from canc_runtime.logs.spelling import frame_table
 
         return frame_table(self)
 

@@ -86,6 +86,11 @@ class Manifest(Interface):
     digest: str
 
 
+def rules_file(stage: str) -> str:
+    """Where in an artifact a stage of rules keeps what it has learned."""
+    return f"profiles/{stage}.json"
+
+
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 

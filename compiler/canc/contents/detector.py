@@ -24,7 +24,7 @@ from canc_runtime.artifact import predict
 from canc_runtime.emulator import Emulator
 from canc_runtime.frames import Frames
 from canc_runtime.machine import Machine
-from canc_runtime.manifest import ModelEntry
+from canc_runtime.manifest import ModelEntry, rules_file
 
 _FRAMES_COUNTED = 10_000
 _FRAMES_AN_ATTACK = 400
@@ -54,7 +54,7 @@ def detector_contents(spec: Spec, trained: Trained, sources: Sources) -> Content
         "spec.canspec": spec.source.encode(),
         CURVES_FILE: curves_file({stage: model.curves for stage, model in detector.models.items()}),
         **{entries[stage]["onnx"]: model.onnx for stage, model in detector.models.items()},
-        **{f"profiles/{stage}.json": p.model_dump_json(indent=2).encode() for stage, p in detector.rule_stages.items()},
+        **{rules_file(stage): p.model_dump_json(indent=2).encode() for stage, p in detector.rule_stages.items()},
     }
     description: dict[str, Any] = {
         "kind": "detector",

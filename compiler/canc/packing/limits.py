@@ -14,7 +14,7 @@ from canc.profile.model import Message, Profile
 from canc.profile.section import encode_limits
 from canc_runtime.errors import CancError, Note
 from canc_runtime.files import StrPath, read_within
-from canc_runtime.manifest import read_manifest
+from canc_runtime.manifest import read_manifest, rules_file
 from canc_runtime.packs import Pack, Section, SectionType
 from canc_runtime.text import decode
 from canc_runtime.validation import first_fault
@@ -87,7 +87,7 @@ def _encode(recipient: Recipient, stage: str, source: Path) -> bytes:
 
 def _read_profile(source: Path, stage: str) -> Profile:
     if source.is_dir():
-        name = f"profiles/{stage}.json"
+        name = rules_file(stage)
         if name not in read_manifest(source)["files"]:
             raise CancError(f"{source} has no stage `{stage}`; give the profile's own file")
         source /= name

@@ -9,7 +9,7 @@ from canc.profile.model import Profile
 from canc.signatures.model import Signatures
 from canc_runtime.errors import ArtifactError, CancError
 from canc_runtime.files import StrPath
-from canc_runtime.manifest import read_manifest
+from canc_runtime.manifest import read_manifest, rules_file
 from canc_runtime.packs import Pack, PackError, fingerprint, read_pack
 
 
@@ -61,4 +61,4 @@ class Recipient:
         return pack
 
     def _learned(self, stage: str) -> bytes:
-        return (self.folder / "profiles" / f"{stage}.json").read_bytes()
+        return (self.folder / rules_file(stage)).read_bytes()

@@ -13,6 +13,7 @@ from canc_fleet.terminal.folder import read_marker, write_marker
 from canc_fleet.terminal.shelf import Shelf, State
 from canc_runtime.artifact import Artifact
 from canc_runtime.errors import CancError
+from canc_runtime.manifest import rules_file
 from canc_runtime.packs import Named, PackError, Rank
 from canc_runtime.replay import Replay
 
@@ -155,5 +156,5 @@ class Updates:
 def _built_in(artifact: Artifact) -> list[Named]:
     if not (entry := artifact.manifest.get("updates")):
         return []
-    stage = json.loads((artifact.folder / "profiles" / f"{entry['stage']}.json").read_bytes())
+    stage = json.loads((artifact.folder / rules_file(entry["stage"])).read_bytes())
     return [Named(each["name"], each["attack"], each["shadow"]) for each in stage["signatures"]]

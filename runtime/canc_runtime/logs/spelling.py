@@ -1,4 +1,4 @@
-"""Columns of frames as text."""
+"""Columns of frames as text, and as a table."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from canc_runtime.frames import ERROR, EXTENDED, REMOTE, SECOND, Frames, format_id
+from canc_runtime.logs.cells import flag_cells
 
 _FRAMES_AT_ONCE = 1 << 18
 
@@ -41,3 +42,20 @@ def payloads(frames: Frames) -> pl.Series:
     padded = np.frombuffer(frames.data.tobytes().hex().upper().encode(), f"S{digits}")
     lengths = np.where(frames.flags & REMOTE, 0, 2 * frames.length)
     return pl.Series(padded).cast(pl.String).str.head(pl.Series(lengths))
+
+
+def names(codes: NDArray[np.uint8], choices: Sequence[str]) -> pl.Series:
+    return pl.Series(choices, dtype=pl.String).gather(codes)
+
+
+def frame_table(frames: Frames) -> pl.DataFrame:
+    columns = {
+        "time_us": pl.Series(frames.time_us),
+        "bus": names(frames.bus, frames.buses),
+        "id": pl.Series(frames.id),
+        "flags": flag_cells(frames),
+        "length": pl.Series(frames.length),
+        "data": payloads(frames).str.decode("hex"),
+        "label": names(frames.label, frames.classes),
+    }
+    return pl.DataFrame(columns)

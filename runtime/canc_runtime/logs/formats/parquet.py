@@ -11,8 +11,8 @@ import polars as pl
 
 from canc_runtime.frames import Frames
 from canc_runtime.logs import spelling
-from canc_runtime.logs.cells import CellReader, flag_cells
-from canc_runtime.logs.header import Layout, read_header
+from canc_runtime.logs.cells import CellReader
+from canc_runtime.logs.header import OWN_COLUMNS, Layout, read_header
 from canc_runtime.logs.places import local_file
 from canc_runtime.logs.rows import to_frames
 from canc_runtime.logs.source import Source
@@ -88,15 +88,7 @@ def write(chunks: Iterable[Frames], file: BinaryIO) -> None:
     with tempfile.TemporaryDirectory() as folder:
         parts = []
         for number, frames in enumerate(spelling.pieces(chunks)):
-            columns = {
-                "time": pl.Series(frames.time_us).cast(pl.Duration("us")),
-                "id": pl.Series(frames.id),
-                "data": spelling.payloads(frames).str.decode("hex"),
-                "label": pl.Series(frames.classes).gather(frames.label),
-                "bus": pl.Series(frames.buses).gather(frames.bus),
-                "length": pl.Series(frames.length),
-                "flags": flag_cells(frames),
-            }
+            table = spelling.frame_table(frames).with_columns(time=pl.col("time_us").cast(pl.Duration("us")))
             parts.append(Path(folder, f"{number}.parquet"))
-            pl.DataFrame(columns).write_parquet(parts[-1], compression="lz4")
+            table.select(OWN_COLUMNS).write_parquet(parts[-1], compression="lz4")
         pl.scan_parquet(parts, glob=False).sink_parquet(file)
